@@ -1,0 +1,38 @@
+"""Where vlmcli keeps things. `VLMCLI_HOME` moves all of them."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+
+_APP = "vlmcli"
+
+
+def _home() -> Path | None:
+    home = os.environ.get("VLMCLI_HOME")
+    return Path(home).expanduser().absolute() if home else None
+
+
+def models_dir() -> Path:
+    import platformdirs
+
+    return (_home() or platformdirs.user_data_path(_APP, appauthor=False)) / "models"
+
+
+def cache_dir() -> Path:
+    import platformdirs
+
+    return (_home() or platformdirs.user_cache_path(_APP, appauthor=False)) / "cache"
+
+
+def config_dir() -> Path:
+    import platformdirs
+
+    return _home() or platformdirs.user_config_path(_APP, appauthor=False)
+
+
+def shipped_file(name: str) -> Path:
+    """A file of `configs/`: inside the package in a wheel, beside it in a checkout."""
+    package = Path(__file__).parent
+    in_wheel = package / "_configs" / name
+    return in_wheel if in_wheel.exists() else package.parent / "configs" / name
