@@ -1,0 +1,61 @@
+"""Turns a SmolVLM checkpoint (safetensors) into a GGUF model and projector, without torch."""
+
+from __future__ import annotations
+
+import os
+import tempfile
+from pathlib import Path
+
+from vlmcli.errors import UsageError
+from vlmcli.models.disk import explain_write_errors, require_space
+from vlmcli.models.files import ModelFiles, Progress
+
+WEIGHT_TYPES = ("f32", "f16", "bf16", "q8_0", "q4_0")
+DEFAULT_TEXT_TYPE = "q8_0"
+DEFAULT_PROJECTOR_TYPE = "q8_0"
+
+
+def convert_checkpoint(
+    source: Path,
+    destination: Path,
+    *,
+    text_type: str = DEFAULT_TEXT_TYPE,
+    projector_type: str = DEFAULT_PROJECTOR_TYPE,
+    on_progress: Progress | None = None,
+) -> ModelFiles:
+    """Write `model.gguf` and `mmproj.gguf` into the folder `destination`, replacing any that are there."""
+    # These bring in numpy and gguf, which a caller that only wants the constants should not wait for.
+    from vlmcli.models.convert.checkpoint import Checkpoint
+    from vlmcli.models.convert.language import language_model
+    from vlmcli.models.convert.projector import projector
+
+    for weight_type in (text_type, projector_type):
+        if weight_type.lower() not in WEIGHT_TYPES:
+            raise UsageError(f"Unknown weight type {weight_type!r}. Choose from {', '.join(WEIGHT_TYPES)}.")
+    checkpoint = Checkpoint(source)
+    model_path, mmproj_path = destination / "model.gguf", destination / "mmproj.gguf"
+    outputs = {
+        mmproj_path: projector(checkpoint, projector_type.lower()),
+        model_path: language_model(checkpoint, text_type.lower()),
+    }
+    total_bytes = sum(output.data_bytes for output in outputs.values())
+    done_bytes = 0
+
+    def advance(written_bytes: int) -> None:
+        nonlocal done_bytes
+        done_bytes += written_bytes
+        if on_progress:
+            on_progress("Converting", done_bytes, total_bytes)
+
+    with explain_write_errors(destination):
+        destination.mkdir(parents=True, exist_ok=True)
+        require_space(destination, total_bytes)
+        with tempfile.TemporaryDirectory(prefix=".converting-", dir=destination) as staging:
+            drafts = {path: Path(staging, f"{path.stem}.part") for path in outputs}
+            for path, output in outputs.items():
+                output.write(drafts[path], advance)
+            # The model goes first and comes back last, so an old one is never left beside a new projector.
+            model_path.unlink(missing_ok=True)
+            for path, draft in drafts.items():
+                os.replace(draft, path)
+    return ModelFiles(model_path, mmproj_path)
