@@ -1,0 +1,46 @@
+"""The peak memory of `render`, as arithmetic on a header."""
+
+from __future__ import annotations
+
+import math
+
+from vlmcli.images.geometry import View, strip_rows, view_of
+from vlmcli.images.info import Box, ImageInfo, Size
+
+_MIB = 1 << 20
+_RGB_PIXEL_BYTES = 4  # Pillow pads RGB.
+_ROW_POINTER_BYTES = 8
+_FILTER_BYTES_PER_LINE = 64  # About 7 weights of 8 bytes, and their bounds.
+_CODE_BYTES = 2 * _MIB  # Pages of the codecs that a first use touches.
+_HELPER_BYTES = {"PDF": 40 * _MIB, "HEIF": 40 * _MIB}  # Python with Pillow and the decoder loaded.
+
+
+def render_peak_bytes(info: ImageInfo, size: Size, box: Box | None = None) -> int:
+    """The most that `render` adds to the resident memory of this process and its helper, with the result."""
+    cost = info.cost
+    result = _image_bytes(size, _RGB_PIXEL_BYTES)
+    fixed = _CODE_BYTES + cost.kept_bytes + _HELPER_BYTES.get(info.format, 0)
+    if info.format == "PDF":
+        return fixed + result + max(cost.passing_bytes, result)  # The page is drawn in the helper, then copied.
+    view = view_of(info, size, box)
+    original = _image_bytes(view.decoded_size, cost.pixel_bytes) if cost.pixel_bytes else 0
+    resizing = result + _resizing_bytes(view, cost.strip_pixel_bytes)
+    peak = original + max(cost.passing_bytes, resizing)
+    return fixed + (max(peak, 2 * result) if info.format == "HEIF" else peak)
+
+
+def _resizing_bytes(view: View, strip_pixel_bytes: int) -> int:
+    """The working set of `resample`."""
+    decoded_width, decoded_height = view.decoded_size
+    width = view.size[0]
+    rows = min(decoded_height, strip_rows(decoded_width))
+    window_rows = min(decoded_height, math.ceil(view.band_rows * view.row_scale) + 2 * view.row_reach)
+    held_rows = min(decoded_height, window_rows + 2 * min(rows, strip_rows(width)))
+    strip = _image_bytes((decoded_width, rows), strip_pixel_bytes)
+    narrowed = _image_bytes((width, window_rows + held_rows + 2 * view.band_rows), _RGB_PIXEL_BYTES)
+    weights = _FILTER_BYTES_PER_LINE * (max(width, min(decoded_width, 8 * width)) + window_rows + view.band_rows)
+    return strip + narrowed + weights
+
+
+def _image_bytes(size: Size, pixel_bytes: int) -> int:
+    return (size[0] * pixel_bytes + _ROW_POINTER_BYTES) * size[1]

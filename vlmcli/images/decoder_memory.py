@@ -1,0 +1,81 @@
+"""What each of Pillow's decoders allocates, from a file's header."""
+
+from __future__ import annotations
+
+import io
+import math
+from typing import TYPE_CHECKING, BinaryIO, cast
+
+from PIL import Image
+
+from vlmcli.images import png
+from vlmcli.images.info import DecodeCost
+
+if TYPE_CHECKING:
+    from PIL.JpegImagePlugin import JpegImageFile
+
+MIB = 1 << 20
+_JPEG_BLOCK_BYTES = 8 * 8 * 2
+_START_OF_SCAN = b"\xff\xda"
+
+
+def pixel_bytes(mode: str) -> int:
+    """Pillow keeps a byte for each 1-bit pixel, and four for any pixel with several channels."""
+    return 1 if mode in ("1", "L", "P") else 2 if mode.startswith("I;16") else 4
+
+
+def strip_pixel_bytes(image: Image.Image) -> int:
+    """Bytes for each pixel of a strip, over the copies that are alive while it is converted."""
+    if image.has_transparency_data:
+        return 36
+    return 4 if image.mode in ("1", "L") else 16
+
+
+def in_memory_cost(image: Image.Image) -> DecodeCost:
+    return DecodeCost(pixel_bytes=0, strip_pixel_bytes=strip_pixel_bytes(image))
+
+
+def decode_cost(image: Image.Image, stream: BinaryIO) -> DecodeCost:
+    """The cost of an image that has just been opened from `stream`."""
+    held, passing, kept = pixel_bytes(image.mode), 0, 0
+    pixels, channels = image.width * image.height, len(image.getbands())
+    header_end = stream.tell()
+    file_bytes = stream.seek(0, io.SEEK_END)
+    if image.format in ("JPEG", "MPO"):
+        passing = _jpeg_coefficient_bytes(cast("JpegImageFile", image), stream, header_end)
+    elif image.format == "PNG":
+        if png.read_layout(stream, image).in_strips:
+            held = 0
+        elif "bbox" in image.info:
+            kept = pixels * held  # An animation keeps the background for its next frame.
+    elif image.format == "GIF":
+        kept = pixels if getattr(image, "disposal_method", 0) >= 2 else 0
+    elif image.format == "WEBP":
+        kept = 12 * pixels + 2 * file_bytes
+    elif image.format == "AVIF":
+        kept = 12 * pixels + 2 * file_bytes + 8 * MIB
+    elif image.format == "JPEG2000":
+        passing = 6 * channels * pixels + 2 * file_bytes
+    else:
+        passing = 3 * channels * pixels + file_bytes
+    if image.mode == "LAB" or (image.mode == "CMYK" and "icc_profile" in image.info):
+        kept += 6 * MIB  # The colour management library and its tables.
+    return DecodeCost(held, passing, kept, strip_pixel_bytes(image))
+
+
+def _jpeg_coefficient_bytes(image: JpegImageFile, stream: BinaryIO, header_end: int) -> int:
+    """A JPEG in several scans is held as full-size coefficients, however small it is decoded."""
+    if not image.info.get("progressive") and _first_scan_is_whole(image, stream, header_end):
+        return 0
+    sampling = [(max(1, across), max(1, down)) for _, across, down, _ in image.layer]
+    unit_width, unit_height = (8 * max(factors) for factors in zip(*sampling, strict=True))
+    units = math.ceil(image.width / unit_width) * math.ceil(image.height / unit_height)
+    return units * sum(across * down for across, down in sampling) * _JPEG_BLOCK_BYTES
+
+
+def _first_scan_is_whole(image: JpegImageFile, stream: BinaryIO, header_end: int) -> bool:
+    """Pillow stops after the first scan's header, whose length tells how many channels the scan has."""
+    if image.format == "MPO":
+        return True  # The position is lost, but cameras write these, and in one scan.
+    stream.seek(max(0, header_end - 8 - 2 * len(image.layer)))
+    return stream.read(2) == _START_OF_SCAN

@@ -1,0 +1,44 @@
+"""HEIC and HEIF through pillow-heif. Only the helper process imports this."""
+
+from __future__ import annotations
+
+import io
+from typing import Any
+
+import pillow_heif
+from PIL import Image
+
+from vlmcli.images.geometry import view_of
+from vlmcli.images.heap import trim_heap
+from vlmcli.images.info import Box, DecodeCost, ImageInfo, Size, check_size
+from vlmcli.images.pillow_guard import decoding
+from vlmcli.images.raster import render_loaded
+from vlmcli.images.source import ImageSource
+
+
+def probe(source: ImageSource) -> list[ImageInfo]:
+    """The primary picture. libheif applies the file's rotation, and EXIF's only repeats it."""
+    picture, file_bytes = _open(source)
+    check_size(source, picture.size)
+    pixels = picture.size[0] * picture.size[1]
+    cost = DecodeCost(4, 8 * pixels, 2 * file_bytes, 36)
+    return [ImageInfo(source, None, picture.size[0], picture.size[1], "HEIF", cost=cost)]
+
+
+def render(info: ImageInfo, size: Size, box: Box | None) -> Image.Image:
+    picture, _ = _open(info.source)
+    with decoding(info.source):
+        picture.load()
+        trim_heap()
+        image = Image.frombytes(picture.mode, picture.size, picture.data, "raw", picture.mode, picture.stride)
+    del picture
+    trim_heap()
+    if image.size != (info.width, info.height):
+        raise info.source.unreadable("its pixels do not have the size that its header gave")
+    return render_loaded(image, view_of(info, size, box))
+
+
+def _open(source: ImageSource) -> tuple[Any, int]:
+    with source.open() as stream, decoding(source):
+        container = pillow_heif.open_heif(stream, convert_hdr_to_8bit=True)
+        return container[container.primary_index], stream.seek(0, io.SEEK_END)

@@ -1,0 +1,117 @@
+"""Where an image's content comes from: a file, bytes or a Pillow image."""
+
+from __future__ import annotations
+
+import hashlib
+import io
+import os
+import stat
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, BinaryIO
+
+from vlmcli.errors import InputError, UsageError
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
+
+# These name an open file of this process, so they mean something else in another process or at a second read.
+_DESCRIPTOR_PATHS = ("/dev/stdin", "/dev/fd/", "/proc/self/fd/")
+_HASH_CHUNK_BYTES = 1 << 18
+
+
+@dataclass(frozen=True)
+class ImageSource:
+    """A name for the record, and exactly one of `path`, `data` and `image`. Make one with `as_source`."""
+
+    name: str
+    path: Path | None = None
+    data: bytes | None = field(default=None, repr=False)
+    image: Image | None = field(default=None, repr=False, hash=False)
+
+    def sha256(self) -> str:
+        """The hash of the file's bytes, or of a Pillow image's pixels and what says how to show them."""
+        return self._sha256
+
+    @cached_property
+    def _sha256(self) -> str:
+        digest = hashlib.sha256()
+        if self.image is not None:
+            from vlmcli.images.raster import content_chunks
+
+            for chunk in content_chunks(self.image):
+                digest.update(chunk)
+        else:
+            with self.open() as stream:
+                while chunk := stream.read(_HASH_CHUNK_BYTES):
+                    digest.update(chunk)
+        return digest.hexdigest()
+
+    @contextmanager
+    def open(self) -> Iterator[BinaryIO]:
+        """A seekable stream over the file or the bytes."""
+        if self.path is None:
+            yield io.BytesIO(self.data or b"")
+            return
+        with _file_errors(self.name):
+            if stat.S_ISCHR(self.path.stat().st_mode):
+                raise self.unreadable("it is a terminal or a device. Give an image file, or pipe one in")
+            stream = self.path.open("rb")
+        with stream:
+            yield stream
+
+    def unreadable(self, reason: str) -> InputError:
+        return _unreadable(self.name, reason)
+
+
+def as_source(value: str | os.PathLike[str] | bytes | Image | ImageSource, name: str | None = None) -> ImageSource:
+    """Wrap what the user gave. A pipe is read here; a missing or damaged file is reported only when it is used."""
+    if isinstance(value, ImageSource):
+        return value if name in (None, value.name) else ImageSource(str(name), value.path, value.data, value.image)
+    if isinstance(value, (bytes, bytearray, memoryview)):
+        return ImageSource(name or "<bytes>", data=bytes(value))
+    if isinstance(value, (str, os.PathLike)):
+        given = os.fsdecode(value)
+        return _from_path(Path(given).absolute(), name or given)
+    from PIL.Image import Image
+
+    if not isinstance(value, Image):
+        raise UsageError(f"An image must be a path, bytes or a Pillow image, not {type(value).__name__}.")
+    from vlmcli.images.pillow_guard import decoding
+
+    source = ImageSource(name or "<image>", image=value)
+    with decoding(source):
+        value.load()  # Its file may be closed later, and a first load from two threads is not safe.
+    return source
+
+
+def _from_path(path: Path, name: str) -> ImageSource:
+    try:
+        mode = path.stat().st_mode
+    except (OSError, ValueError):
+        return ImageSource(name, path)
+    if stat.S_ISFIFO(mode) or (str(path).startswith(_DESCRIPTOR_PATHS) and not stat.S_ISCHR(mode)):
+        with _file_errors(name):
+            return ImageSource(name, data=path.read_bytes())
+    return ImageSource(name, path)
+
+
+@contextmanager
+def _file_errors(name: str) -> Iterator[None]:
+    try:
+        yield
+    except FileNotFoundError as error:
+        raise _unreadable(name, "no such file. Check the path") from error
+    except IsADirectoryError as error:
+        raise _unreadable(name, "it is a folder. Name a file in it, or use `vlmcli batch`") from error
+    except OSError as error:
+        raise _unreadable(name, (error.strerror or str(error)).lower()) from error
+    except ValueError as error:
+        raise _unreadable(name, "this system cannot have a file of that name") from error
+
+
+def _unreadable(name: str, reason: str) -> InputError:
+    return InputError(f"Cannot read {name}: {reason}.")

@@ -1,0 +1,38 @@
+"""How many threads can really run at once."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+
+from vlmcli.machine.cgroups import cpu_quotas
+from vlmcli.machine.kernel_files import ROOT, read
+
+
+def usable_cpus(root: Path = ROOT) -> int:
+    """Physical cores within the affinity mask and the CPU quota.
+
+    A part of a CPU is dropped: the engine's threads wait for each other, so one that is throttled stalls them all.
+    """
+    return max(1, int(min([_allowed_cores(root), *cpu_quotas(root)])))
+
+
+def _allowed_cores(root: Path) -> int:
+    allowed = _allowed_cpus()
+    # Threads of one core have the same list of siblings.
+    cores = {read(root / f"sys/devices/system/cpu/cpu{cpu}/topology/thread_siblings_list") for cpu in allowed}
+    if "" not in cores:
+        return len(cores)
+    import psutil
+
+    return min(len(allowed), psutil.cpu_count(logical=False) or len(allowed))
+
+
+def _allowed_cpus() -> set[int]:
+    if hasattr(os, "sched_getaffinity"):
+        return os.sched_getaffinity(0)
+    import psutil
+
+    process = psutil.Process()
+    mask = process.cpu_affinity() if hasattr(process, "cpu_affinity") else None  # macOS has no masks.
+    return set(mask or range(os.cpu_count() or 1))
