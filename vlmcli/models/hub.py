@@ -18,7 +18,7 @@ from pathlib import Path
 
 import huggingface_hub as hf
 from huggingface_hub import constants, errors
-from huggingface_hub.utils import build_hf_headers, httpx
+from huggingface_hub.utils import build_hf_headers, httpx  # type: ignore[attr-defined]  # Exported lazily.
 
 from vlmcli.errors import ModelError
 from vlmcli.models.disk import require_space
@@ -47,13 +47,13 @@ class HubRepo:
 
     def __init__(self, name: str) -> None:
         self.name = name
-        self._endpoint = os.environ.get("HF_ENDPOINT", constants.ENDPOINT).rstrip("/")
         with self._explain_errors(name):
             try:
-                info = hf.HfApi(self._endpoint).model_info(name, timeout=constants.HF_HUB_DOWNLOAD_TIMEOUT)
+                info = hf.HfApi().model_info(name, timeout=constants.HF_HUB_DOWNLOAD_TIMEOUT)
             except (ValueError, KeyError, TypeError) as error:
                 raise ModelError(
-                    f"{self._endpoint} gave no listing for {name} ({error}). Check the name, HF_ENDPOINT and any proxy."
+                    f"{constants.ENDPOINT} gave no listing for {name} ({error}). "
+                    "Check the name, HF_ENDPOINT and any proxy."
                 ) from error
         self.revision = info.sha or "main"
         self.files = [sibling.rfilename for sibling in info.siblings or []]
@@ -79,9 +79,9 @@ class HubRepo:
 
     def _describe(self, name: str, folder: Path) -> _Download:
         # Listings may lack sizes, so each file is asked about.
-        url = hf.hf_hub_url(self.name, name, revision=self.revision, endpoint=self._endpoint)
+        url = hf.hf_hub_url(self.name, name, revision=self.revision)
         with self._explain_errors(f"{self.name}/{name}"):
-            metadata = hf.get_hf_file_metadata(url, endpoint=self._endpoint)
+            metadata = hf.get_hf_file_metadata(url)
         version = metadata.etag or self.revision
         # Named after its version, so that a file which has changed on the hub is not joined to old bytes.
         path = folder / (hashlib.sha256(f"{name}\n{version}".encode()).hexdigest()[:16] + ".part")
@@ -111,7 +111,7 @@ class HubRepo:
             raise ModelError(self._refusal(what, error.response.status_code)) from error
         except (httpx.HTTPError, httpx.InvalidURL) as error:
             raise ModelError(
-                f"Cannot download {what} from {self._endpoint}: {str(error) or type(error).__name__}. "
+                f"Cannot download {what} from {constants.ENDPOINT}: {str(error) or type(error).__name__}. "
                 "Check the connection and pull again; the download goes on from where it stopped."
             ) from error
         finally:
@@ -119,9 +119,10 @@ class HubRepo:
 
     def _refusal(self, what: str, status: int) -> str:
         log_in = "log in with `hf auth login` or set HF_TOKEN"
+        page = f"{constants.ENDPOINT}/{self.name}"
         reasons = {
             401: f"it does not exist, or it is private or gated. Check the name; if that is right, {log_in}.",
-            403: f"access is denied. If it is gated, accept its terms at {self._endpoint}/{self.name}, then {log_in}.",
+            403: f"access is denied. If it is gated, accept its terms at {page}, then {log_in}.",
             404: "it does not exist. Check the name, or choose a model from `vlmcli models`.",
         }
         return f"Cannot download {what} (HTTP {status}): {reasons.get(status, 'the hub refused. Try again later.')}"

@@ -9,6 +9,7 @@ import json
 import math
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,7 +17,7 @@ from numpy.typing import NDArray
 from vlmcli.errors import ModelError
 from vlmcli.models.convert.config import Config, damaged, read_model_config, unreadable, unsupported
 
-_STORAGE = {"F32": np.dtype("<f4"), "F16": np.dtype("<f2"), "BF16": np.dtype("<u2")}
+_STORAGE: dict[str, np.dtype[Any]] = {"F32": np.dtype("<f4"), "F16": np.dtype("<f2"), "BF16": np.dtype("<u2")}
 _LENGTH_BYTES = 8
 _MAX_HEADER_BYTES = 100_000_000  # The format's own limit.
 
@@ -94,19 +95,15 @@ def _read_header(path: Path) -> list[StoredTensor]:
     except OSError as error:
         raise unreadable(path, error) from error
     try:
-        entries = [
-            (name, str(entry["dtype"]), tuple(map(int, entry["shape"])), *map(int, entry["data_offsets"]))
-            for name, entry in json.loads(header).items()
-            if name != "__metadata__"
-        ]
-        return [_locate(path, _LENGTH_BYTES + header_bytes, file_bytes, *entry) for entry in entries]
+        entries = {name: entry for name, entry in json.loads(header).items() if name != "__metadata__"}
+        return [_locate(path, _LENGTH_BYTES + header_bytes, file_bytes, name, entry) for name, entry in entries.items()]
     except (ValueError, TypeError, KeyError, AttributeError, OverflowError, RecursionError) as error:
         raise damaged(path, "its safetensors header is malformed") from error
 
 
-def _locate(
-    path: Path, data_start: int, file_bytes: int, name: str, dtype: str, shape: tuple[int, ...], begin: int, end: int
-) -> StoredTensor:
+def _locate(path: Path, data_start: int, file_bytes: int, name: str, entry: dict[str, Any]) -> StoredTensor:
+    dtype, shape = str(entry["dtype"]), tuple(map(int, entry["shape"]))
+    begin, end = map(int, entry["data_offsets"])
     if dtype not in _STORAGE:
         raise unsupported(f"{name}, which is stored as {dtype}")
     if begin < 0 or min(shape, default=0) < 1 or end - begin != math.prod(shape) * _STORAGE[dtype].itemsize:

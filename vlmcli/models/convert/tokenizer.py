@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from pathlib import Path
 
 import gguf
@@ -37,6 +38,7 @@ def add_tokenizer(keys: gguf.GGUFWriter, folder: Path, vocabulary_size: int) -> 
             raise damaged(settings.path, f"the end token {token!r} is not in the vocabulary")
     for key, add in (
         ("add_prefix_space", keys.add_add_space_prefix),
+        ("clean_up_tokenization_spaces", functools.partial(keys.add_bool, "tokenizer.ggml.clean_spaces")),
         ("add_bos_token", keys.add_add_bos_token),
         ("add_eos_token", keys.add_add_eos_token),
     ):
