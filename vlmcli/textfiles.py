@@ -35,7 +35,7 @@ _JSON_STRING = r'"(?:[^"\\]|\\.)*"'
 
 # Windows-1252 gives a character for nearly any byte, so the text itself must look Western European.
 _WESTERN_ALPHABETS = ("äöüßé", "àâæçéèêëîïôœùûü", "áéíóúüñ", "áàâãçéêíóôõú", "àèéìòù", "åäöæøé")
-_WESTERN_SIGNS = "\u00a0€‚„…‘’“”•–—™¡£§©«®°±²µ·»¿×"
+_WESTERN_SIGNS = "\u00a0€‚„…‘’“”•–—™¡£§©ªº«®°±²µ·»¿×"
 
 
 def read_text(path: str | os.PathLike[str], what: str) -> str:
@@ -152,6 +152,8 @@ def _decode(data: bytes, name: str) -> str:
 
 def _decode_unmarked_wide(data: bytes, name: str) -> str:
     """UTF-16 or UTF-32 with no mark. In the right one, spaces, digits and line ends come out as ASCII."""
+    # UTF-8 with a few NULs also decodes as UTF-16, into ideographs with little ASCII among them.
+    least_ascii_share = 0.5 if _is_utf8_text(data.replace(b"\0", b"")) else 0.01
     readings = []
     for encoding in ("utf-32-le", "utf-32-be", "utf-16-le", "utf-16-be"):
         try:
@@ -159,16 +161,16 @@ def _decode_unmarked_wide(data: bytes, name: str) -> str:
         except UnicodeDecodeError:
             continue
         plain = len(text.encode("ascii", errors="ignore"))
-        # UTF-8 with a stray NUL also decodes as UTF-16, into ideographs with next to no ASCII among them.
-        if not _BINARY.search(text) and plain >= len(text) / (2 if _is_ascii_text(data) else 50):
+        if not _BINARY.search(text) and plain > len(text) * least_ascii_share:
             readings.append((plain, text))
     if not readings:
         raise _not_text(name)
     return max(readings)[1]
 
 
-def _is_ascii_text(data: bytes) -> bool:
-    return data.isascii() and not _BINARY.search(data.replace(b"\0", b"").decode("ascii"))
+def _is_utf8_text(data: bytes) -> bool:
+    text = data.decode("utf-8", errors="replace")
+    return "\ufffd" not in text and not _BINARY.search(text)
 
 
 def _looks_western(text: str) -> bool:

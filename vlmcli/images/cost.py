@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 
-from vlmcli.images.geometry import View, strip_rows, view_of
+from vlmcli.images.geometry import View, filtered_columns, strip_rows, view_of
 from vlmcli.images.info import Box, ImageInfo, Size
 
 _MIB = 1 << 20
@@ -12,21 +12,27 @@ _RGB_PIXEL_BYTES = 4  # Pillow pads RGB.
 _ROW_POINTER_BYTES = 8
 _FILTER_BYTES_PER_LINE = 64  # About 7 weights of 8 bytes, and their bounds.
 _CODE_BYTES = 2 * _MIB  # Pages of the codecs that a first use touches.
-_HELPER_BYTES = {"PDF": 40 * _MIB, "HEIF": 40 * _MIB}  # Python with Pillow and the decoder loaded.
+_TRANSFER_BYTES = 5 * _MIB  # A strip on its way from the helper, in each of its forms.
+_HELPER_BYTES = {"PDF": 33 * _MIB, "HEIF": 31 * _MIB}  # Python with Pillow and the decoder loaded.
 
 
 def render_peak_bytes(info: ImageInfo, size: Size, box: Box | None = None) -> int:
     """The most that `render` adds to the resident memory of this process and its helper, with the result."""
     cost = info.cost
     result = _image_bytes(size, _RGB_PIXEL_BYTES)
-    fixed = _CODE_BYTES + cost.kept_bytes + _HELPER_BYTES.get(info.format, 0)
+    fixed = _CODE_BYTES + cost.kept_bytes
+    transfer = 0
+    if info.format in _HELPER_BYTES:
+        fixed += _HELPER_BYTES[info.format] + len(info.source.data or b"")
+        transfer = 2 * result + min(_TRANSFER_BYTES, 5 * result)  # Both processes hold the result for a moment.
     if info.format == "PDF":
-        return fixed + result + max(cost.passing_bytes, result)  # The page is drawn in the helper, then copied.
+        # PDFium scales a picture across first, at its full height, and then down into a layer of its own.
+        scaling = _image_bytes((size[0], cost.embedded_rows), _RGB_PIXEL_BYTES) + result if cost.embedded_rows else 0
+        return fixed + max(result + cost.passing_bytes + scaling, transfer)
     view = view_of(info, size, box)
     original = _image_bytes(view.decoded_size, cost.pixel_bytes) if cost.pixel_bytes else 0
     resizing = result + _resizing_bytes(view, cost.strip_pixel_bytes)
-    peak = original + max(cost.passing_bytes, resizing)
-    return fixed + (max(peak, 2 * result) if info.format == "HEIF" else peak)
+    return fixed + max(original + cost.passing_bytes, original + resizing, transfer)
 
 
 def _resizing_bytes(view: View, strip_pixel_bytes: int) -> int:
@@ -38,7 +44,8 @@ def _resizing_bytes(view: View, strip_pixel_bytes: int) -> int:
     held_rows = min(decoded_height, window_rows + 2 * min(rows, strip_rows(width)))
     strip = _image_bytes((decoded_width, rows), strip_pixel_bytes)
     narrowed = _image_bytes((width, window_rows + held_rows + 2 * view.band_rows), _RGB_PIXEL_BYTES)
-    weights = _FILTER_BYTES_PER_LINE * (max(width, min(decoded_width, 8 * width)) + window_rows + view.band_rows)
+    columns = max(width, min(decoded_width, 2 * filtered_columns(width)))
+    weights = _FILTER_BYTES_PER_LINE * (columns + window_rows + view.band_rows)
     return strip + narrowed + weights
 
 

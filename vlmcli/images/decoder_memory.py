@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import io
 import math
+import os
+import re
 from typing import TYPE_CHECKING, BinaryIO, cast
 
 from PIL import Image
@@ -16,6 +18,9 @@ if TYPE_CHECKING:
 
 MIB = 1 << 20
 _JPEG_BLOCK_BYTES = 8 * 8 * 2
+_AVIF_HEADER_BYTES = 1 << 16
+_AV1_HIGH_DEPTH, _AV1_SUBSAMPLED = 0x40, 0x0C
+_AV1_THREAD_BYTES = MIB // 4
 _START_OF_SCAN = b"\xff\xda"
 
 
@@ -51,16 +56,43 @@ def decode_cost(image: Image.Image, stream: BinaryIO) -> DecodeCost:
     elif image.format == "GIF":
         kept = pixels if getattr(image, "disposal_method", 0) >= 2 else 0
     elif image.format == "WEBP":
-        kept = 12 * pixels + 2 * file_bytes
+        kept = 2 * 4 * pixels + 2 * file_bytes  # Two RGBA canvases, and a copy of the file.
+        passing = 4 * pixels
     elif image.format == "AVIF":
-        kept = 12 * pixels + 2 * file_bytes + 8 * MIB
+        planes = _avif_plane_bytes(image, stream)
+        tables = pixels * (2 if image.has_transparency_data else 1)  # Alpha has a codec of its own.
+        kept = planes + tables + 2 * file_bytes + _AV1_THREAD_BYTES * (os.cpu_count() or 1) + 3 * MIB
+        passing = channels * pixels
     elif image.format == "JPEG2000":
         passing = 6 * channels * pixels + 2 * file_bytes
-    else:
+    elif image.format == "PSD" or not _reads_straight_in(image):
         passing = 3 * channels * pixels + file_bytes
     if image.mode == "LAB" or (image.mode == "CMYK" and "icc_profile" in image.info):
         kept += 6 * MIB  # The colour management library and its tables.
     return DecodeCost(held, passing, kept, strip_pixel_bytes(image))
+
+
+def yuv_bytes(pixels: int, chroma: int, bit_depth: int, alpha: bool) -> int:
+    """The planes of a video frame; `chroma` is 420, 422 or 444."""
+    samples = {420: 1.5, 422: 2}.get(chroma, 3) + alpha
+    return math.ceil(pixels * samples * (2 if bit_depth > 8 else 1))
+
+
+def _avif_plane_bytes(image: Image.Image, stream: BinaryIO) -> int:
+    """Pillow does not tell depth or subsampling; the third byte of each av1C box does."""
+    stream.seek(0)
+    head = stream.read(_AVIF_HEADER_BYTES)
+    flags = [box[0] for box in re.findall(rb"av1C\x81.(.)", head, re.DOTALL)] or [_AV1_HIGH_DEPTH]
+    chroma = 420 if all(flag & _AV1_SUBSAMPLED == _AV1_SUBSAMPLED for flag in flags) else 444
+    bit_depth = 10 if any(flag & _AV1_HIGH_DEPTH for flag in flags) else 8
+    planes = yuv_bytes(image.width * image.height, chroma, bit_depth, image.has_transparency_data)
+    return planes * (2 if b"grid" in head else 1)  # A grid's tiles are copied into one frame.
+
+
+def _reads_straight_in(image: Image.Image) -> bool:
+    """The other decoders are written in Python, and gather all pixels in buffers of their own first."""
+    tiles = getattr(image, "tile", [])
+    return bool(tiles) and all(tile[0] in ("raw", "tga_rle", "pcx") for tile in tiles)
 
 
 def _jpeg_coefficient_bytes(image: JpegImageFile, stream: BinaryIO, header_end: int) -> int:
@@ -70,7 +102,7 @@ def _jpeg_coefficient_bytes(image: JpegImageFile, stream: BinaryIO, header_end: 
     sampling = [(max(1, across), max(1, down)) for _, across, down, _ in image.layer]
     unit_width, unit_height = (8 * max(factors) for factors in zip(*sampling, strict=True))
     units = math.ceil(image.width / unit_width) * math.ceil(image.height / unit_height)
-    return units * sum(across * down for across, down in sampling) * _JPEG_BLOCK_BYTES
+    return int(units * sum(across * down for across, down in sampling) * _JPEG_BLOCK_BYTES)
 
 
 def _first_scan_is_whole(image: JpegImageFile, stream: BinaryIO, header_end: int) -> bool:

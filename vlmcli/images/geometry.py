@@ -63,6 +63,11 @@ def filter_reach(scale: float) -> int:
     return math.ceil(LANCZOS_LOBES * max(1.0, scale)) + 1
 
 
+def filtered_columns(width: int) -> int:
+    """Rows over twice this long are first averaged down towards it: much faster, and it looks the same at `width`."""
+    return max(2048, 4 * width)
+
+
 def strip_rows(width: int) -> int:
     return max(1, STRIP_PIXELS // width)
 

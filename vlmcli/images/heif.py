@@ -8,6 +8,7 @@ from typing import Any
 import pillow_heif
 from PIL import Image
 
+from vlmcli.images.decoder_memory import strip_pixel_bytes, yuv_bytes
 from vlmcli.images.geometry import view_of
 from vlmcli.images.heap import trim_heap
 from vlmcli.images.info import Box, DecodeCost, ImageInfo, Size, check_size
@@ -21,7 +22,14 @@ def probe(source: ImageSource) -> list[ImageInfo]:
     picture, file_bytes = _open(source)
     check_size(source, picture.size)
     pixels = picture.size[0] * picture.size[1]
-    cost = DecodeCost(4, 8 * pixels, 2 * file_bytes, 36)
+    bit_depth = picture.info.get("bit_depth", 8)
+    planes = yuv_bytes(pixels, picture.info.get("chroma", 444), bit_depth, picture.has_alpha)
+    rgb = pixels * (3 + picture.has_alpha)
+    # The codec's planes and libheif's copy, the codec's tables, and RGB (at 16 bits first, for a deep picture).
+    peak = 2 * planes + pixels * 3 // 2 + rgb * (3 if bit_depth > 8 else 1)
+    passing = max(rgb, peak - 4 * pixels)  # Pillow's image is made when only the RGB is left.
+    looks = Image.new(picture.mode, (1, 1))
+    cost = DecodeCost(4, passing, 2 * file_bytes, strip_pixel_bytes(looks))
     return [ImageInfo(source, None, picture.size[0], picture.size[1], "HEIF", cost=cost)]
 
 

@@ -14,6 +14,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, TYPE_CHECKING, Any, cast
 
+from vlmcli.errors import EngineError, InputError
 from vlmcli.images.info import Box, ImageInfo, Size
 from vlmcli.images.source import ImageSource
 
@@ -29,6 +30,10 @@ class _HelperGoneError(Exception):
     """The pipe to the helper broke."""
 
 
+class _DecoderDiedError(InputError):
+    """The decoder crashed or hung on this input."""
+
+
 class Helper:
     """One process, started on demand, that serves one request at a time."""
 
@@ -38,8 +43,14 @@ class Helper:
         self._idle_timer: threading.Timer | None = None
 
     def probe(self, source: ImageSource, format_name: str) -> list[ImageInfo]:
-        with self._request(source, format_name, "probe", source) as replies:
-            return cast("list[ImageInfo]", next(replies))
+        try:
+            return self._probe(source, format_name)
+        except _DecoderDiedError:
+            if format_name != "PDF":
+                raise
+        # One page's content may be to blame, and that must not cost the other pages.
+        read_content = False
+        return self._probe(source, format_name, read_content)
 
     def render(self, info: ImageInfo, size: Size, box: Box | None) -> Image:
         from PIL import Image
@@ -68,6 +79,10 @@ class Helper:
             self._process.poll()  # Finds that it is not our child, and so drops it without a warning.
         self._lock, self._process, self._idle_timer = threading.Lock(), None, None
 
+    def _probe(self, source: ImageSource, format_name: str, *options: object) -> list[ImageInfo]:
+        with self._request(source, format_name, "probe", source, *options) as replies:
+            return cast("list[ImageInfo]", next(replies))
+
     @contextmanager
     def _request(self, source: ImageSource, format_name: str, *call: object) -> Iterator[Iterator[Any]]:
         with self._lock:
@@ -86,7 +101,8 @@ class Helper:
                     process.wait(timeout=1)  # Let it finish dying, so that the status is its own.
                 self._stop()
                 fate = f"hung for {TIMEOUT_SECONDS:g} s" if timed_out.is_set() else _crash(process.returncode)
-                raise source.unreadable(f"the {format_name} decoder {fate}. The file may be damaged") from None
+                error = source.unreadable(f"the {format_name} decoder {fate}. The file may be damaged")
+                raise _DecoderDiedError(*error.args) from None
             except BaseException:
                 self._stop()  # Replies may still be on their way.
                 raise
@@ -99,14 +115,7 @@ class Helper:
             self._idle_timer.cancel()
         if self._process is None or self._process.poll() is not None:
             self._stop()
-            search_path = [*map(str, sys.path), str(Path(__file__).parents[2])]
-            self._process = subprocess.Popen(
-                [sys.executable, "-X", f"utf8={sys.flags.utf8_mode}", "-c", _START, *search_path],
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                stderr=subprocess.DEVNULL,
-                start_new_session=True,  # Ctrl-C is for the parent to handle.
-            )
+            self._process = _start_process()
         return self._process
 
     def _stop(self) -> None:
@@ -114,6 +123,20 @@ class Helper:
         if process is not None:
             with suppress(OSError), process:  # Closes the pipes, then waits.
                 process.kill()
+
+
+def _start_process() -> subprocess.Popen[bytes]:
+    search_path = [*map(str, sys.path), str(Path(__file__).parents[2])]
+    try:
+        return subprocess.Popen(
+            [sys.executable, "-X", f"utf8={sys.flags.utf8_mode}", "-c", _START, *search_path],
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
+            start_new_session=True,  # Ctrl-C is for the parent to handle.
+        )
+    except OSError as error:
+        raise EngineError(f"Cannot start {sys.executable} to decode PDF and HEIF files: {error}.") from error
 
 
 def _exchange(process: subprocess.Popen[bytes], request: tuple[object, ...]) -> Iterator[Any]:

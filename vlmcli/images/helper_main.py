@@ -61,9 +61,11 @@ def _serve(replies: BinaryIO, timeout: float, format_name: str, action: str, *ar
 def _answers(format_name: str, action: str, subject: Any, *arguments: Any) -> Iterator[object]:
     decoder = _decoder(format_name, subject if action == "probe" else subject.source)
     if action == "probe":
-        yield decoder.probe(subject)
+        yield decoder.probe(subject, *arguments)
     else:
-        yield from cut_strips(decoder.render(subject, *arguments))
+        result = decoder.render(subject, *arguments)
+        trim_heap()  # The parent is about to make its copy.
+        yield from cut_strips(result)
         yield None
 
 

@@ -20,6 +20,7 @@ class DecodeCost:
     passing_bytes: int = 0  # Buffers that the decoder frees before resizing starts.
     kept_bytes: int = 0  # Buffers that stay until the file is closed.
     strip_pixel_bytes: int = 12  # For each pixel of the strip in work, over all its copies.
+    embedded_rows: int = 0  # The height of the tallest picture on a PDF page.
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from typing import Any
 
 import pypdfium2 as pdfium
@@ -16,10 +16,16 @@ from vlmcli.images.source import ImageSource
 _PIXELS_PER_POINT = 200 / 72
 _MAX_PAGE_PIXELS = 100_000_000  # A poster gets a lower nominal resolution rather than a refusal.
 _PAGES_PER_OPENING = 16  # A document keeps all that it has parsed until it is closed.
+_US_LETTER_POINTS = (612, 792)
+_SCAN_COST = DecodeCost(0, passing_bytes=2480 * 3508 * 4, embedded_rows=3508)  # A4 at 300 dpi.
+_OBJECT_BYTES = 1024  # A parsed path, text run or form, with its graphics state.
+_SEGMENT_BYTES = 32  # A point of a path, parsed and rasterised.
+_JPEG_2000_PIXEL_BYTES = 24  # Four bytes for each sample, beside the codec's buffers and the bitmap.
 _WHITE = (255, 255, 255, 255)
 
 
-def probe(source: ImageSource) -> list[ImageInfo]:
+def probe(source: ImageSource, read_content: bool = True) -> list[ImageInfo]:
+    """Without `read_content`, only the page sizes are read, and each page is costed as a colour scan."""
     with _opened(source) as document:
         count = len(document)
     if count == 0:
@@ -27,7 +33,8 @@ def probe(source: ImageSource) -> list[ImageInfo]:
     pages: list[ImageInfo] = []
     for first in range(0, count, _PAGES_PER_OPENING):
         with _opened(source) as document:
-            pages += (_describe(source, document, i) for i in range(first, min(count, first + _PAGES_PER_OPENING)))
+            for index in range(first, min(count, first + _PAGES_PER_OPENING)):
+                pages.append(_describe(source, document, index, read_content))
     return pages
 
 
@@ -64,21 +71,38 @@ def _opened(source: ImageSource) -> Iterator[Any]:
             yield document
 
 
-def _describe(source: ImageSource, document: Any, index: int) -> ImageInfo:
-    try:
-        with closing(document[index]) as page:
-            width, height = page.get_size()
-            content_bytes = sum(_object_bytes(item) for item in page.get_objects())
-    except pdfium.PdfiumError:
-        # It stays an item, so that rendering reports this page and the others are still read.
-        width, height, content_bytes = 612, 792, 0
+def _describe(source: ImageSource, document: Any, index: int, read_content: bool) -> ImageInfo:
+    (width, height), cost = _US_LETTER_POINTS, _SCAN_COST
+    # A damaged page stays an item, so that rendering reports it and the others are still read.
+    with suppress(pdfium.PdfiumError):
+        width, height = document.get_page_size(index)
+        if read_content:
+            with closing(document[index]) as page:
+                cost = _content_cost(page)
     scale = min(_PIXELS_PER_POINT, math.sqrt(_MAX_PAGE_PIXELS / max(1, width * height)))
     size = max(1, round(width * scale)), max(1, round(height * scale))
-    return ImageInfo(source, index + 1, *size, "PDF", index, cost=DecodeCost(0, content_bytes))
+    return ImageInfo(source, index + 1, *size, "PDF", index, cost=cost)
 
 
-def _object_bytes(item: Any) -> int:
-    if item.type != pdfium.raw.FPDF_PAGEOBJ_IMAGE:
-        return 1024
-    width, height = item.get_px_size()
-    return int(width * height * 4)
+def _content_cost(page: Any) -> DecodeCost:
+    """What a page costs depends on what is on it: PDFium holds each picture at its full size."""
+    total = tallest = 0
+    for item in page.get_objects():
+        total += _OBJECT_BYTES
+        if item.type == pdfium.raw.FPDF_PAGEOBJ_PATH:
+            total += _SEGMENT_BYTES * max(0, pdfium.raw.FPDFPath_CountSegments(item))
+        elif item.type == pdfium.raw.FPDF_PAGEOBJ_IMAGE:
+            width, height = item.get_px_size()
+            compressed = pdfium.raw.FPDFImageObj_GetImageDataRaw(item, None, 0)
+            total += math.ceil(width * height * _picture_pixel_bytes(item)) + 3 * compressed
+            tallest = max(tallest, height)
+    return DecodeCost(0, passing_bytes=total, embedded_rows=tallest)
+
+
+def _picture_pixel_bytes(picture: Any) -> float:
+    filters = picture.get_filters()
+    if "JPXDecode" in filters:
+        return _JPEG_2000_PIXEL_BYTES
+    if "JBIG2Decode" in filters or "CCITTFaxDecode" in filters:
+        return 2 / 8  # One bit, decoded and cached.
+    return float(picture.get_metadata().bits_per_pixel or 24) / 8 + 1  # And a byte for a mask, which may be there.

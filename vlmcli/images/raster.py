@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import io
+import struct
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from typing import TYPE_CHECKING, BinaryIO, cast
 
-from PIL import Image
+from PIL import Image, UnidentifiedImageError
 
 from vlmcli.images import formats, png
 from vlmcli.images.decoder_memory import decode_cost, in_memory_cost
@@ -106,10 +107,13 @@ def _opened(source: ImageSource) -> Iterator[tuple[BinaryIO, Image.Image]]:
     with source.open() as stream, pillow_settings:
         with decoding(source):
             head = stream.read(formats.HEAD_BYTES)
-            _require_decoder(source, formats.sniff(head))
+            name = formats.sniff(head)
+            _require_decoder(source, name)
+            if name == "GIF":  # Pillow may fill a whole canvas as it opens one.
+                check_size(source, struct.unpack_from("<HH", head, len("GIF89a")))
             try:
                 image = Image.open(stream, formats=formats.PILLOW_FORMATS)
-            except Image.UnidentifiedImageError:
+            except UnidentifiedImageError:
                 raise source.unreadable(formats.why_unknown(head)) from None
         with closing(image):
             yield stream, image

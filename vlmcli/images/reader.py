@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from vlmcli.errors import UsageError
 from vlmcli.images import formats
 from vlmcli.images.heap import trim_heap
+from vlmcli.images.helper import HELPER
 from vlmcli.images.info import Box, ImageInfo, Size
 from vlmcli.images.source import ImageSource
 
@@ -23,8 +24,6 @@ def probe(source: ImageSource) -> list[ImageInfo]:
         with source.open() as stream:
             name = formats.sniff(stream.read(formats.HEAD_BYTES))
         if name in _ISOLATED_FORMATS:
-            from vlmcli.images.helper import HELPER
-
             return [dataclasses.replace(info, source=source) for info in HELPER.probe(source, name)]
     from vlmcli.images import raster
 
@@ -38,8 +37,6 @@ def render(info: ImageInfo, size: Size, box: Box | None = None) -> Image:
     if box is not None and not (0 <= box[0] < box[2] <= info.width and 0 <= box[1] < box[3] <= info.height):
         raise UsageError(f"The box {box} is empty or outside the {info.width}×{info.height} of {info.source.name}.")
     if info.format in _ISOLATED_FORMATS:
-        from vlmcli.images.helper import HELPER
-
         return HELPER.render(info, size, box)
     from vlmcli.images import raster
 
@@ -48,7 +45,5 @@ def render(info: ImageInfo, size: Size, box: Box | None = None) -> Image:
 
 def release_memory() -> None:
     """Give back what decoding left behind: freed heap, and the helper process if it is idle."""
-    from vlmcli.images.helper import HELPER
-
     HELPER.stop_if_idle()
     trim_heap()

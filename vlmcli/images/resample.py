@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 
 from PIL import Image
 
-from vlmcli.images.geometry import View, filter_reach, strip_rows, turned, upright_corner
+from vlmcli.images.geometry import View, filter_reach, filtered_columns, strip_rows, turned, upright_corner
 
 _TO_UPRIGHT = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
@@ -18,8 +18,6 @@ _TO_UPRIGHT = {
     7: Image.Transpose.TRANSVERSE,
     8: Image.Transpose.ROTATE_90,
 }
-# Past twice this factor, columns are first averaged in groups: much faster, and it looks the same.
-_REDUCING_GAP = 4.0
 
 Flatten = Callable[[Image.Image], Image.Image]
 
@@ -62,6 +60,7 @@ def _narrowed_strips(strips: Iterator[Image.Image], flatten: Flatten, view: View
     first_column, last_column = _with_reach(left, right, filter_reach((right - left) / width), view.decoded_size[0])
     first_row, last_row = _with_reach(top, bottom, view.row_reach, view.decoded_size[1])
     most_rows = strip_rows(width)  # Widening makes a strip larger, so it may need cutting again.
+    gap = max(1.0, filtered_columns(width) / width)
     strip_top = 0
     for strip in strips:
         strip_bottom = min(last_row, strip_top + strip.height)
@@ -70,7 +69,7 @@ def _narrowed_strips(strips: Iterator[Image.Image], flatten: Flatten, view: View
             needed = (first_column, row - strip_top, last_column, row - strip_top + rows)
             piece = flatten(strip if needed == (0, 0, *strip.size) else strip.crop(needed))
             columns = (left - first_column, 0, right - first_column, rows)
-            yield row, piece.resize((width, rows), Image.Resampling.LANCZOS, columns, _REDUCING_GAP)
+            yield row, piece.resize((width, rows), Image.Resampling.LANCZOS, columns, gap)
         strip_top += strip.height
 
 

@@ -60,8 +60,11 @@ class ImageSource:
             if stat.S_ISCHR(self.path.stat().st_mode):
                 raise self.unreadable("it is a terminal or a device. Give an image file, or pipe one in")
             stream = self.path.open("rb")
-        with stream:
-            yield stream
+        try:
+            with stream:
+                yield stream
+        except OSError as error:  # A failing disk, or a network share that went away.
+            raise self.unreadable((error.strerror or str(error)).lower()) from error
 
     def unreadable(self, reason: str) -> InputError:
         return _unreadable(self.name, reason)

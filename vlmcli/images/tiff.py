@@ -9,7 +9,7 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from PIL import Image
+from PIL import _imaging
 from PIL.ExifTags import Base as Tag
 from PIL.TiffImagePlugin import TiffImageFile
 
@@ -71,7 +71,7 @@ def _cost(image: TiffImageFile, file_bytes: int) -> DecodeCost:
 def _quiet_libtiff() -> Iterator[None]:
     """libtiff writes its errors to stderr, beside the exception that Pillow raises for them."""
     try:
-        set_handler = ctypes.CDLL(Image.core.__file__).TIFFSetErrorHandler
+        set_handler = ctypes.CDLL(_imaging.__file__).TIFFSetErrorHandler
     except (OSError, AttributeError):  # Linked statically, as on Windows.
         set_handler = None
     if set_handler is None:

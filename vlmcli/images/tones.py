@@ -5,7 +5,7 @@ from __future__ import annotations
 import io
 import math
 from collections.abc import Callable, Iterator
-from functools import cached_property
+from functools import cached_property, reduce
 
 from PIL import Image, ImageChops
 
@@ -64,7 +64,7 @@ class Flattener:
     def _levels(self) -> tuple[float, float]:
         if self._given_levels is not None:
             return self._given_levels
-        if self._image.mode.startswith("I;16"):
+        if self._image.mode.startswith("I;16") or (self._image.mode == "I" and self._image.format in ("PPM", "PNG")):
             return 0, _MAX_16_BIT
         # 32-bit pixels state no range: take the smallest usual one that holds them, else their own.
         low, high = math.inf, -math.inf
@@ -85,10 +85,10 @@ class Flattener:
             colour, alpha = self._split(strip)
             if alpha is None:
                 continue
-            grey = _converted(colour, "L")
+            palest, darkest = (reduce(pick, colour.split()) for pick in (ImageChops.lighter, ImageChops.darker))
             visible += _total(alpha.histogram())
-            light += _total(alpha.histogram(grey.point(lambda tone: 255 * (tone >= _NEAR_WHITE))))
-            dark += _total(alpha.histogram(grey.point(lambda tone: 255 * (tone <= _NEAR_BLACK))))
+            light += _total(alpha.histogram(darkest.point(lambda tone: 255 * (tone >= _NEAR_WHITE))))
+            dark += _total(alpha.histogram(palest.point(lambda tone: 255 * (tone <= _NEAR_BLACK))))
         return "black" if light > visible / 2 and dark < visible / 10 else "white"
 
     @cached_property

@@ -1,0 +1,67 @@
+"""The estimate against the real peak, each time in a new process."""
+
+import json
+import struct
+import subprocess
+import sys
+import zlib
+
+import pytest
+from PIL import Image
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads peaks from /proc")
+
+MIB = 1 << 20
+MEASURE = """
+import json, os, sys
+import psutil
+from vlmcli import images, machine
+
+(info,) = images.probe(images.as_source(sys.argv[1]))
+images.release_memory()
+images.helper.IDLE_SECONDS = 60
+before = machine.resident_bytes(os.getpid())
+picture = images.render(info, (448, 336))
+peak = machine.peak_resident_bytes() - before
+for child in psutil.Process().children():
+    peak += int(open(f"/proc/{child.pid}/status").read().split("VmHWM:")[1].split()[0]) * 1024
+print(json.dumps([peak, images.render_peak_bytes(info, (448, 336)), picture.getextrema()]))
+"""
+
+
+def measure(data, tmp_path):
+    path = tmp_path / "picture"
+    path.write_bytes(data)
+    return json.loads(subprocess.check_output([sys.executable, "-c", MEASURE, path]))
+
+
+@pytest.mark.parametrize(
+    ("format_name", "mode", "options"),
+    [
+        ("JPEG", "RGB", {}),
+        ("JPEG", "RGB", {"progressive": True, "subsampling": 0}),
+        ("PNG", "RGBA", {"compress_level": 1}),
+        ("TIFF", "RGB", {"compression": "packbits", "strip_size": 1 << 30}),
+        ("WEBP", "RGB", {"method": 0}),
+        ("AVIF", "RGB", {"speed": 10}),
+        ("HEIF", "RGB", {"enc_params": {"preset": "ultrafast"}}),
+        ("PDF", "RGB", {}),
+    ],
+)
+def test_estimate_covers_the_peak(format_name, mode, options, quadrants, encode, tmp_path):
+    image = quadrants.resize((2000, 1500), Image.Resampling.NEAREST).convert(mode)
+    if mode == "RGBA":
+        image.putalpha(200)
+    peak, estimate, _ = measure(encode(image, format_name, **options), tmp_path)
+    assert peak <= estimate <= 1.3 * peak + 12 * MIB
+
+
+def test_a_400_megapixel_png_is_read_in_a_few_megabytes(tmp_path):
+    def chunk(body):
+        return struct.pack(">I", len(body) - 4) + body + struct.pack(">I", zlib.crc32(body))
+
+    header = b"IHDR" + struct.pack(">IIBBBBB", 20000, 20000, 1, 0, 0, 0, 0)
+    pixels = b"IDAT" + zlib.compress((b"\0" + b"\xff" * 2500) * 20000, 1)
+    peak, estimate, extrema = measure(b"\x89PNG\r\n\x1a\n" + chunk(header) + chunk(pixels) + chunk(b"IEND"), tmp_path)
+    assert peak <= estimate < 12 * MIB
+    assert extrema == [[255, 255]] * 3

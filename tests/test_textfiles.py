@@ -1,0 +1,141 @@
+import os
+import threading
+
+import pytest
+
+from vlmcli.errors import InputError
+from vlmcli.textfiles import decode_text, parse_json, printable, read_text, read_toml
+
+
+@pytest.mark.parametrize("text", ["Größe?\nA 😀\n", "图片里一共有什么?\n请回答。\n", "Что на фото?\n", "a"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be", "utf-32-le", "utf-32-be"])
+@pytest.mark.parametrize("mark", ["", "\ufeff"])
+@pytest.mark.parametrize("line_end", ["\n", "\r\n", "\r"])
+def test_unicode_in_any_form(text, encoding, mark, line_end):
+    assert decode_text((mark + text.replace("\n", line_end)).encode(encoding), "f") == text
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Größe der Tür",
+        "Décris ce qu’il y a à côté",
+        "¿Qué año?",
+        "Descrição",
+        "“Total” in € – 5 °C",
+        "Vad är på bilden?",
+    ],
+)
+def test_western_text_from_windows(text):
+    assert decode_text(text.encode("cp1252"), "f") == text
+
+
+@pytest.mark.parametrize(
+    ("text", "encoding"),
+    [
+        ("Что на фото?", "cp1251"),
+        ("Co jest na zdjęciu? Opisz całość.", "cp1250"),
+        ("Popište obrázek", "cp1250"),
+        ("Fotoğrafta ne var?", "cp1254"),
+        ("Τι δείχνει;", "cp1253"),
+        ("图片里有什么", "gbk"),
+        ("画像を説明して", "shift_jis"),
+        ("사진 설명", "euc_kr"),
+        ("Größe der Tür", "mac_roman"),
+        ("Größe der Tür", "cp850"),
+    ],
+)
+def test_other_code_pages_are_refused_rather_than_misread(text, encoding):
+    with pytest.raises(InputError, match=r"f\.txt: line 2 is not UTF-8"):
+        decode_text(b"first\r\n" + text.encode(encoding), "f.txt")
+
+
+@pytest.mark.parametrize(
+    ("data", "cause"),
+    [
+        (b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR\0\0\0\x01", "binary"),
+        (b"some text\0with a NUL", "binary"),
+        ("größe.png\0tür.png\0x".encode(), "binary"),
+        (b"PK\x03\x04", "office document"),
+        (b"{\\rtf1 hello}", "rich text"),
+        ("cut".encode("utf-16")[:-1], "cut off"),
+        ("Tür ".encode() + "Tür".encode("cp1252"), "not UTF-8"),
+    ],
+)
+def test_what_is_not_text(data, cause):
+    with pytest.raises(InputError, match=cause):
+        decode_text(data, "f")
+
+
+def test_unreadable_paths_name_role_file_and_cause(tmp_path):
+    with pytest.raises(InputError, match=r"prompt file .*gone\.txt: no such file"):
+        read_text(tmp_path / "gone.txt", "prompt file")
+    with pytest.raises(InputError, match="folder"):
+        read_text(tmp_path, "prompt file")
+
+
+@pytest.mark.skipif(not hasattr(os, "mkfifo"), reason="needs named pipes")
+def test_a_pipe_is_read_to_its_end(tmp_path):
+    pipe = tmp_path / "pipe"
+    os.mkfifo(pipe)
+    threading.Thread(target=pipe.write_bytes, args=(b"line\r\n" * 50000,), daemon=True).start()
+    assert read_text(pipe, "list") == "line\n" * 50000
+
+
+def test_toml_from_notepad(tmp_path):
+    (tmp_path / "c.toml").write_bytes('model = "größe"\r\n'.encode("utf-16"))
+    assert read_toml(tmp_path / "c.toml", "config") == {"model": "größe"}
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ("prompt = “hello”", "curly quotes"),
+        (r'image = "C:\Users\a.png"', "single quotes"),
+        (r'image = "D:\pics\a.png"', "single quotes"),
+        ("model = smolvlm", "double quotes"),
+        ("model: smolvlm", "key = value"),
+        ("offline = True", "lower case"),
+        ("version = 2", "already defined"),
+        ("model\u00a0= 'a'", "no-break space"),
+        ("choices = ['a',", "TOML"),
+    ],
+)
+def test_toml_errors_name_line_and_cause(line, cause, tmp_path):
+    (tmp_path / "c.toml").write_text(f"version = 1\n{line}\n", encoding="utf-8")
+    with pytest.raises(InputError, match=rf"config .*c\.toml: line 2 .*{cause}"):
+        read_toml(tmp_path / "c.toml", "config")
+
+
+def test_json():
+    assert parse_json('\ufeff{"a": [1.5, "NaN", null]}', "s") == {"a": [1.5, "NaN", None]}
+    for text, cause in [(" ", "empty"), ("[" * 200000, "deeply")]:
+        with pytest.raises(InputError, match=cause):
+            parse_json(text, "s")
+
+
+@pytest.mark.parametrize(
+    ("rest", "cause"),
+    [
+        ('"a": 1,}', "comma after the last"),
+        ("'a': 1}", "double quotes"),
+        ("a: 1}", "shell"),
+        ("“a”: 1}", "curly"),
+        (r'"a": "C:\pics"}', "backslash"),
+        ('"a": True}', "true"),
+        ("// why\n}", "comments"),
+        ('"a": [1', "ends early"),
+        ('"a": NaN}', "NaN is not a finite"),
+        ('"a": -Infinity}', "finite"),
+        ('"a": 1e999}', "finite"),
+    ],
+)
+def test_json_errors_name_line_and_cause(rest, cause):
+    with pytest.raises(InputError, match=rf"s\.json: line 2, .*{cause}"):
+        parse_json('{"first": "NaN",\n' + rest, "s.json")
+
+
+def test_printable():
+    assert printable("a\x1b[2J\r\x07\x9b\u202e\udcff") == r"a\x1b[2J\r\x07\x9b\u202e\udcff"
+    harmless = "图 👩‍👩‍👧 שלום\tC:\\new\n"
+    assert printable(harmless) == harmless
