@@ -42,7 +42,7 @@ def _resizing_bytes(view: View, strip_pixel_bytes: int) -> int:
     rows = min(decoded_height, strip_rows(decoded_width))
     window_rows = min(decoded_height, math.ceil(view.band_rows * view.row_scale) + 2 * view.row_reach)
     held_rows = min(decoded_height, window_rows + 2 * min(rows, strip_rows(width)))
-    strip = _image_bytes((decoded_width, rows), strip_pixel_bytes)
+    strip = _image_bytes((decoded_width, rows + 2), strip_pixel_bytes)  # Decoders also keep a row or two of context.
     narrowed = _image_bytes((width, window_rows + held_rows + 2 * view.band_rows), _RGB_PIXEL_BYTES)
     columns = max(width, min(decoded_width, 2 * filtered_columns(width)))
     weights = _FILTER_BYTES_PER_LINE * (columns + window_rows + view.band_rows)
