@@ -2,12 +2,18 @@
 
 from __future__ import annotations
 
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from vlmcli.record import Record
+
 
 class VlmError(Exception):
     """Base of every failure that vlmcli raises on purpose."""
 
     kind = "engine"
     exit_code = 6
+    record: Record | None = None  # The plan and the attempts, when the failure came after planning.
 
 
 class UsageError(VlmError):

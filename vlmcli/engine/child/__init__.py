@@ -1,0 +1,1 @@
+"""The child process: it carries out plans, and decides nothing about memory or detail."""

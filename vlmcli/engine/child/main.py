@@ -1,0 +1,103 @@
+"""The child's entry point: read commands, and step the scheduler while there is work."""
+
+from __future__ import annotations
+
+import os
+import pickle
+import queue
+import signal
+import sys
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import BinaryIO
+
+from vlmcli.engine.child.faults import FatalError
+from vlmcli.engine.install import rebuild_command
+from vlmcli.engine.protocol import Cancel, Command, Configure, Count, Counted, Event, Fatal, Job, Open, Probe
+
+
+def main(verbosity: str) -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent decides what Ctrl-C means.
+    _be_the_one_that_dies()
+    # Whatever native code prints to stdout joins the log, and cannot corrupt the messages.
+    channel = os.fdopen(os.dup(1), "wb")
+    os.dup2(2, 1)
+
+    def send(event: Event) -> None:
+        channel.write(pickle.dumps(event, pickle.HIGHEST_PROTOCOL))
+        channel.flush()
+
+    commands: queue.SimpleQueue[Command] = queue.SimpleQueue()
+    threading.Thread(target=_listen, args=(sys.stdin.buffer, commands), daemon=True).start()
+    try:
+        _start_engine(verbosity == "verbose")
+        _serve(commands, send)
+    except FatalError as error:
+        send(Fatal(error.kind, str(error)))
+    except MemoryError:
+        send(Fatal("memory", "The engine could not allocate memory"))
+    except Exception:
+        sys.excepthook(*sys.exc_info())
+    finally:
+        sys.stderr.flush()
+        os._exit(1)
+
+
+def _be_the_one_that_dies() -> None:
+    """When memory runs out the kernel should pick the engine, and its crash should not dump gigabytes of core."""
+    with suppress(OSError):
+        Path("/proc/self/oom_score_adj").write_text("800")
+    if sys.platform != "win32":
+        import resource
+
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+
+
+def _listen(stream: BinaryIO, commands: queue.SimpleQueue[Command]) -> None:
+    """The pipe closes when the parent goes, however it goes; this thread runs even while the engine computes."""
+    try:
+        while True:
+            commands.put(pickle.load(stream))
+    except MemoryError:
+        os.write(2, b"MemoryError\n")
+    finally:
+        os._exit(0)
+
+
+def _start_engine(verbose: bool) -> None:
+    try:
+        from vlmcli.engine.child import native
+    except (ImportError, OSError, RuntimeError, AttributeError) as error:
+        message = f"The engine does not load ({error}). Reinstall it with: {rebuild_command()}"
+        raise FatalError("install", message) from None
+    native.start(verbose)
+
+
+def _serve(commands: queue.SimpleQueue[Command], send: Callable[[Event], None]) -> None:
+    from vlmcli.engine.child import devices
+    from vlmcli.engine.child.runtime import Runtime
+    from vlmcli.engine.child.scheduler import Scheduler
+
+    scheduler = None
+    while True:
+        if scheduler and not scheduler.idle and commands.empty():
+            scheduler.step()
+            continue
+        command = commands.get()
+        if isinstance(command, Probe):
+            send(devices.probe(command))
+        elif isinstance(command, Open):
+            runtime = Runtime(command, send)
+            scheduler = Scheduler(runtime, send)
+        elif isinstance(command, Configure):
+            runtime.configure(command)
+        elif isinstance(command, Count):
+            with runtime.vocabulary() as model:
+                units = model.prompt_units(part or b"" for part in command.parts)
+            send(Counted(sum(isinstance(unit, int) for unit in units)))
+        elif isinstance(command, Job) and scheduler:
+            scheduler.add(command)
+        elif isinstance(command, Cancel) and scheduler:
+            scheduler.cancel(command.id)

@@ -1,0 +1,105 @@
+"""The language model's weights and vocabulary."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+from collections.abc import Callable, Iterable, Sequence
+from itertools import groupby
+
+from vlmcli.engine.child import devices
+from vlmcli.engine.child.native import failure, llama
+from vlmcli.engine.protocol import Configure, Text
+
+
+class Model:
+    """Without `layout` only the header and the vocabulary are loaded, which is all that the projector needs."""
+
+    def __init__(self, path: str, layout: Configure | None = None, report: Callable[[float], None] | None = None):
+        params = llama.llama_model_default_params()
+        layers = layout.layers if layout else ()
+        device_list = (ctypes.c_void_p * (len(layers) + 1))(*(devices.by_name(name) for name, _ in layers))
+        params.devices = ctypes.addressof(device_list)
+        params.n_gpu_layers = sum(count for _, count in layers)
+        # Each boundary lies half a layer early, so that no rounding moves a layer to the neighbouring device.
+        shares = (ctypes.c_float * llama.llama_max_devices())(*(count for _, count in layers))
+        if len(layers) > 1:
+            shares[0] -= 0.5
+            shares[len(layers) - 1] += 0.5
+        params.tensor_split = shares
+        params.no_alloc = layout is None
+        params.load_mode = llama.LLAMA_LOAD_MODE_MMAP if layout and layout.mapped else llama.LLAMA_LOAD_MODE_NONE
+        params.use_extra_bufts = bool(layout and layout.repack)
+
+        def on_progress(fraction: float, _: object) -> bool:
+            if report:
+                report(fraction)
+            return True
+
+        params.progress_callback = llama.llama_progress_callback(on_progress)
+        self.handle = llama.llama_model_load_from_file(os.fsencode(path), params)
+        if not self.handle:
+            raise failure(f"load {path}", "model")
+        self._shares = shares  # The engine keeps the pointer.
+        self.has_weights = layout is not None
+        self.vocab = llama.llama_model_get_vocab(self.handle)
+        self.token_count: int = llama.llama_vocab_n_tokens(self.vocab)
+        self.input_width: int = llama.llama_model_n_embd_inp(self.handle)
+        self._piece_buffer = ctypes.create_string_buffer(256)
+
+    def free(self) -> None:
+        llama.llama_model_free(self.handle)
+
+    def is_end(self, token: int) -> bool:
+        return bool(llama.llama_vocab_is_eog(self.vocab, token))
+
+    def is_control(self, token: int) -> bool:
+        return bool(llama.llama_vocab_is_control(self.vocab, token)) or self.is_end(token)
+
+    def piece(self, token: int) -> bytes:
+        """A token's bytes; a control token has none."""
+        while True:
+            buffer = self._piece_buffer
+            length = llama.llama_token_to_piece(self.vocab, token, buffer, len(buffer), 0, False)
+            if length >= 0:
+                return ctypes.string_at(buffer, length)
+            self._piece_buffer = ctypes.create_string_buffer(-length)
+
+    def tokenize(self, text: str, special: bool) -> list[int]:
+        data = text.encode(errors="replace")
+        tokens = (llama.llama_token * (len(data) + 8))()
+        count = llama.llama_tokenize(self.vocab, data, len(data), tokens, len(tokens), False, special)
+        if count < 0:
+            tokens = (llama.llama_token * -count)()
+            count = llama.llama_tokenize(self.vocab, data, len(data), tokens, len(tokens), False, special)
+        return list(tokens[:count])
+
+    def plain_tokens(self, text: str) -> list[int]:
+        """Tokens for text that must stay text. Some vocabularies match a turn's end even when told not to."""
+        tokens = self.tokenize(text, special=False)
+        if not any(map(self.is_control, tokens)) or len(text) == 1:
+            return tokens
+        middle = len(text) // 2
+        return self.plain_tokens(text[:middle]) + self.plain_tokens(text[middle:])
+
+    def prompt_units(self, parts: Iterable[Text | bytes]) -> list[int | bytes]:
+        """Tokens for the text, with each image's key left in its place."""
+        units: list[int | bytes] = []
+        for is_text, group in groupby(parts, key=lambda part: isinstance(part, Text)):
+            run = list(group)
+            texts = [part for part in run if isinstance(part, Text)]
+            units += self._run_tokens(texts) if is_text else [part for part in run if isinstance(part, bytes)]
+        first = llama.llama_vocab_bos(self.vocab)
+        if llama.llama_vocab_get_add_bos(self.vocab) and first >= 0 and units[:1] != [first]:
+            units.insert(0, first)
+        return units
+
+    def _run_tokens(self, texts: Sequence[Text]) -> list[int]:
+        """Tokenized whole, as the model was trained, unless that would turn the user's words into control tokens."""
+        whole = self.tokenize("".join(part.text for part in texts), special=True)
+        apart = [
+            token
+            for part in texts
+            for token in (self.tokenize(part.text, special=True) if part.trusted else self.plain_tokens(part.text))
+        ]
+        return whole if list(filter(self.is_control, whole)) == list(filter(self.is_control, apart)) else apart

@@ -1,0 +1,84 @@
+"""The engine's C API, and its log."""
+
+from __future__ import annotations
+
+import ctypes
+import importlib
+import os
+import sys
+import types
+from collections import deque
+from typing import Any
+
+from vlmcli.engine.child.faults import FatalError
+from vlmcli.engine.install import library_dir, package_dir
+
+
+def _import_bindings() -> tuple[Any, Any, Any]:
+    """The package's own `__init__` loads its high-level API with NumPy and Jinja, which costs time and memory."""
+    folder = package_dir()
+    if folder is None:
+        raise ImportError("llama-cpp-python is not installed")
+    if "llama_cpp" not in sys.modules:
+        package = sys.modules["llama_cpp"] = types.ModuleType("llama_cpp")
+        package.__path__, package.__spec__ = [str(folder)], importlib.machinery.ModuleSpec("llama_cpp", None)
+        package.__spec__.origin = str(folder / "__init__.py")
+        bindings = importlib.import_module("llama_cpp.llama_cpp")
+        vars(package).update((name, value) for name, value in vars(bindings).items() if not name.startswith("__"))
+    load = importlib.import_module("llama_cpp._ctypes_extensions").load_shared_library
+    libraries = [load(name, library_dir()) for name in ("ggml", "ggml-base")]
+    return importlib.import_module("llama_cpp.llama_cpp"), importlib.import_module("llama_cpp.mtmd_cpp"), libraries
+
+
+llama, mtmd, _ggml_libraries = _import_bindings()
+
+_ERROR_LEVEL = 4
+_errors: deque[str] = deque(maxlen=6)
+_verbose = False
+
+
+def ggml(name: str, result: Any, *arguments: Any) -> Any:
+    """Call a function of ggml's backend API, which the Python package does not bind."""
+    function = next(getattr(library, name) for library in _ggml_libraries if hasattr(library, name))
+    function.restype = result
+    return function(*arguments)
+
+
+def _on_log(level: int, text: bytes | None, _: object) -> None:
+    if level == _ERROR_LEVEL and text:
+        _errors.append(text.decode(errors="replace").strip())
+    if _verbose and text:
+        os.write(2, text)
+
+
+_log_callback = llama.llama_log_callback(_on_log)
+
+
+def start(verbose: bool) -> None:
+    global _verbose
+    _verbose = verbose
+    for set_log in (llama.llama_log_set, mtmd.mtmd_helper_log_set):
+        set_log(_log_callback, None)
+    llama.llama_backend_init()
+
+
+def logged_errors() -> list[str]:
+    errors = list(_errors)
+    _errors.clear()
+    return errors
+
+
+def failure(action: str, kind: str) -> FatalError:
+    """The engine only returns NULL or a number; its log tells a lack of memory from a refusal."""
+    errors = logged_errors()
+    log = " ".join(errors).lower()
+    if "alloc" in log or "out of memory" in log:
+        kind = "memory"
+    elif "backend" in log and "initialize" in log:
+        kind = "backend"
+    return FatalError(kind, f"The engine could not {action}" + (f" ({errors[0][:300]})" if errors else ""))
+
+
+def trim_heap() -> None:
+    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+        trim(0)

@@ -1,0 +1,164 @@
+"""What is loaded in the child. Each part loads at its first use, so a cache hit never loads the projector."""
+
+from __future__ import annotations
+
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+from weakref import WeakValueDictionary
+
+from vlmcli.engine.child.context import Context, Unit
+from vlmcli.engine.child.encoded import Encoded
+from vlmcli.engine.child.model import Model
+from vlmcli.engine.child.native import trim_heap
+from vlmcli.engine.child.projector import Projector
+from vlmcli.engine.install import ENGINE_REQUIREMENT, library_dir
+from vlmcli.engine.protocol import Bitmap, Configure, Event, Open, Progress
+from vlmcli.engine.store import Store, file_identity, make_key
+
+
+class Runtime:
+    def __init__(self, files: Open, send: Callable[[Event], None]) -> None:
+        self.files, self._send = files, send
+        self.store = Store(Path(files.cache_dir), files.cache_bytes) if files.cache_dir else None
+        self.load_seconds = 0.0
+        self._layout: Configure | None = None
+        self._model: Model | None = None
+        self._context: Context | None = None
+        self._projector: Projector | None = None
+        self._in_use: WeakValueDictionary[bytes, Encoded] = WeakValueDictionary()
+        self._carried: tuple[tempfile.TemporaryDirectory[str], list[Unit]] | None = None
+        self._last_progress: Progress | None = None
+
+    @property
+    def layout(self) -> Configure:
+        assert self._layout
+        return self._layout
+
+    @property
+    def has_context(self) -> bool:
+        return self._context is not None
+
+    def configure(self, layout: Configure) -> None:
+        """Free only what the new layout changes: a larger context keeps the weights where they are."""
+        if self._layout and layout != self._layout:
+            sizes = {name: getattr(layout, name) for name in ("context", "sequences", "micro_batch")}
+            if replace(self._layout, **sizes) == layout:
+                self._free_context()
+            else:
+                self.unload()
+        self._layout = layout
+
+    def unload(self) -> None:
+        self._free_context()
+        for part in (self._projector, self._model):
+            if part:
+                part.free()
+        self._projector = self._model = None
+        trim_heap()
+
+    @contextmanager
+    def vocabulary(self) -> Iterator[Model]:
+        """For counting tokens. If it has to be loaded for that, it is not kept."""
+        loaded = self._model is not None
+        yield self._any_model()
+        if not loaded:
+            self.unload()
+
+    @property
+    def model(self) -> Model:
+        if self._model is None or not self._model.has_weights:
+            self.unload()
+            with self._loading("Loading the model") as report:
+                self._model = Model(self.files.model, self.layout, report)
+            trim_heap()
+        return self._model
+
+    @property
+    def context(self) -> Context:
+        if self._context is None:
+            model = self.model
+            with self._loading("Loading the model"):
+                self._context = Context(model, self.layout, self.files.threads, self.files.mixes_batches)
+            if self._carried:
+                folder, units = self._carried
+                self._context.restore(self._context.slots[0], Path(folder.name, "state"), units)
+                folder.cleanup()
+                self._carried = None
+        return self._context
+
+    def bitmap_key(self, bitmap: Bitmap) -> bytes:
+        layout = self.layout
+        return make_key(
+            self._identity, layout.flash, layout.projector_device, bitmap.width, bitmap.height, bitmap.pixels
+        )
+
+    def prefix_key(self, units: list[Unit]) -> bytes:
+        layout = self.layout
+        return make_key(self._identity, layout.flash, layout.layers, layout.repack, layout.micro_batch, units)
+
+    def recall(self, key: bytes) -> Encoded | None:
+        encoded = self._in_use.get(key)
+        if encoded is None and self.store and (path := self.store.find(key)):
+            encoded = Encoded.read(path, self.files.input_width)
+        if encoded is not None:
+            self._in_use[key] = encoded
+        return encoded
+
+    def encode(self, key: bytes, bitmap: Bitmap, done: int, total: int) -> Encoded:
+        if self._projector is None:
+            if self.layout.swap:
+                self.unload()
+            model = self._any_model() if self.layout.swap else self.model
+            with self._loading("Loading the projector"):
+                self._projector = Projector(self.files, self.layout, model)
+            trim_heap()
+        encoded = self._projector.encode(bitmap, lambda part: self.report("Encoding the image", (done + part) / total))
+        self._in_use[key] = encoded
+        if self.store:
+            self.store.put(key, encoded.size, encoded.write)
+        return encoded
+
+    def report(self, label: str, fraction: float) -> None:
+        progress = Progress(label, int(fraction * 50) * 2, 100)
+        if progress != self._last_progress:
+            self._last_progress = progress
+            self._send(progress)
+
+    @cached_property
+    def _identity(self) -> bytes:
+        """Everything apart from the layout and the input that an embedding or a cell depends on."""
+        files, folder = self.files, library_dir()
+        libraries = sorted(map(str, folder.glob("*ggml-*"))) if folder else []
+        paths = [*files.shards, *filter(None, [files.projector]), *libraries]
+        return make_key(ENGINE_REQUIREMENT, files.image_limits, files.bare_pieces, list(map(file_identity, paths)))
+
+    def _any_model(self) -> Model:
+        if self._model is None:
+            with self._loading("Loading the vocabulary"):
+                self._model = Model(self.files.model)
+        return self._model
+
+    def _free_context(self) -> None:
+        if self._context is None:
+            return
+        # A conversation outlives its context: it waits in a file while the context grows or the encoder has its turn.
+        talks = [slot for slot in self._context.slots if slot.in_conversation and slot.units]
+        if slot := max(talks, key=lambda slot: slot.end.cells, default=None):
+            with suppress(OSError):
+                folder = tempfile.TemporaryDirectory(prefix="vlmcli-")
+                if self._context.save(slot, Path(folder.name, "state")):
+                    self._carried = folder, slot.units
+        self._context.free()
+        self._context = None
+
+    @contextmanager
+    def _loading(self, label: str) -> Iterator[Callable[[float], None]]:
+        started = time.perf_counter()
+        self.report(label, 0)
+        yield lambda fraction: self.report(label, fraction)
+        self.load_seconds += time.perf_counter() - started

@@ -1,0 +1,204 @@
+"""One job on its way through the engine: its images, its prompt and its answer."""
+
+from __future__ import annotations
+
+import time
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+
+from vlmcli.engine.child.answers import Answer, Chooser, Writer
+from vlmcli.engine.child.context import Context, Mark, Slot, Unit
+from vlmcli.engine.child.encoded import Embeddings, Encoded
+from vlmcli.engine.child.faults import JobError
+from vlmcli.engine.child.runtime import Runtime
+from vlmcli.engine.protocol import Bitmap, Delta, Finished, Job, Text
+from vlmcli.machine import peak_resident_bytes
+from vlmcli.record import Timings
+
+_SHARED_TEXT_TOKENS = 32  # A shorter text before the first image is cheaper to compute again than to share.
+
+
+def common_length(first: Sequence[Unit], second: Sequence[Unit]) -> int:
+    differences = (index for index, (one, other) in enumerate(zip(first, second, strict=False)) if one != other)
+    return next(differences, min(len(first), len(second)))
+
+
+class Task:
+    slot: Slot
+    answer: Answer
+
+    def __init__(self, job: Job, runtime: Runtime) -> None:
+        self.job, self._runtime = job, runtime
+        self.seconds: defaultdict[str, float] = defaultdict(float)
+        self.prompt: list[Unit] = []
+        self.checkpoints: list[int] = []
+        self.logits_row: int | None = None
+        self.prefilled = False
+        self._cached_tokens = 0
+        self._bitmaps: dict[bytes, Bitmap] = {}
+        self._encoded: dict[bytes, Encoded] = {}
+        self._image_numbers: list[int] = []
+        self._parts: list[Text | bytes] = []
+        self._feeding: Iterator[None] | None = None
+        self._done = 0
+        for part in job.parts:
+            if isinstance(part, Bitmap):
+                key = runtime.bitmap_key(part)
+                self._bitmaps[key] = part  # Identical tiles share one key, and so are encoded once.
+                self._image_numbers.append(part.image)
+            self._parts.append(part if isinstance(part, Text) else key)
+        job.parts.clear()
+
+    def tokenize(self) -> None:
+        """Batches always break at the checkpoints, so reusing a prefix up to one changes no bit of the result."""
+        if self.prompt:
+            return
+        self.prompt = self._runtime.model.prompt_units([*self._parts, Text(self.job.answer_so_far, trusted=False)])
+        if not self.prompt or isinstance(self.prompt[-1], bytes):
+            raise JobError("model", "The chat template ends the prompt without any text. Try --chat-template chatml.")
+        images = [index for index, unit in enumerate(self.prompt) if isinstance(unit, bytes)]
+        if images:
+            self.checkpoints = [images[0]] * (images[0] >= _SHARED_TEXT_TOKENS) + [images[-1] + 1]
+
+    def reusable(self, units: Sequence[Unit]) -> int:
+        """How much of a sequence that holds `units` this prompt can start from."""
+        length = min(common_length(self.prompt, units), len(self.prompt) - 1)
+        return length if self.job.conversation else max((end for end in self.checkpoints if end <= length), default=0)
+
+    def missing(self, start: int | None = None) -> list[bytes]:
+        """The bitmaps that still have to be encoded: those from the prompt's unit `start` on, or all."""
+        units = self._parts if start is None else self.prompt[start:]
+        for key in dict.fromkeys(unit for unit in units if unit in self._bitmaps):
+            assert isinstance(key, bytes)
+            if encoded := self._runtime.recall(key):
+                self._keep(key, encoded)
+        return list(dict.fromkeys(unit for unit in units if isinstance(unit, bytes) and unit in self._bitmaps))
+
+    def encode_one(self, missing: Sequence[bytes]) -> None:
+        runtime, key = self._runtime, missing[0]
+        started, loading = time.perf_counter(), runtime.load_seconds
+        self._keep(key, runtime.encode(key, self._bitmaps[key], self._done, self._done + len(missing)))
+        self._done += 1
+        self.seconds["encode_s"] += time.perf_counter() - started - (runtime.load_seconds - loading)
+
+    def _keep(self, key: bytes, encoded: Encoded) -> None:
+        self._encoded[key] = encoded
+        del self._bitmaps[key]
+
+    def start(self, slot: Slot) -> None:
+        self.slot, self._cached_tokens = slot, slot.end.cells
+        slot.in_conversation = self.job.conversation
+        model, sampling = self._runtime.model, self.job.sampling
+        if sampling.choices:
+            self.answer = Chooser(model, sampling.choices)
+            return
+        # Whatever closes the user's turn closes the model's too, even if the vocabulary does not list it as an end.
+        closing = self._parts[-1]
+        tokens = model.tokenize(closing.text, special=True) if isinstance(closing, Text) and closing.trusted else []
+        turn_end = next(filter(model.is_control, tokens), None)
+        self.answer = Writer(model, sampling, turn_end, started=bool(self.job.answer_so_far))
+
+    @property
+    def prompt_cells(self) -> int:
+        done = min(len(self.slot.units), len(self.prompt))
+        rest = (self._encoded[unit].cells if isinstance(unit, bytes) else 1 for unit in self.prompt[done:])
+        return self.slot.mark_at(done).cells + sum(rest)
+
+    def feed(self, context: Context) -> None:
+        """Add as many rows to the batch as it takes. `logits_row` is set once the last one is in."""
+        self._feeding = self._feeding or self._rows(context)
+        next(self._feeding, None)
+        if self.logits_row is not None:
+            self._feeding = None
+
+    def _rows(self, context: Context) -> Iterator[None]:
+        """Yields whenever the batch has to run before more can be added."""
+        slot, units = self.slot, [*self.prompt, *self.answer.tokens] if not self._is_writing() else None
+        if units is None:  # The usual step: one new token.
+            pending: Sequence[Unit] = self.answer.tokens[-1:]
+        else:
+            self._check_room(context)
+            pending = units[len(slot.units) :]
+        for unit in pending:
+            cells, position, _ = slot.end
+            encoded = self._encoded[unit] if isinstance(unit, bytes) else Encoded([unit])
+            for piece in encoded.pieces:
+                if isinstance(piece, int):
+                    while not context.has_room(embedding=False):
+                        yield
+                    context.add_token(slot, piece, position)
+                    position += 1
+                else:
+                    row = 0
+                    while (row := context.add_embeddings(slot, piece, row, position)) < piece.count:
+                        yield
+                    position += piece.advance
+            slot.units.append(unit)
+            slot.marks.append(Mark(cells + encoded.cells, position, encoded.image_tokens))
+            if len(slot.units) in self.checkpoints:
+                yield
+                self._store_prefix(context)
+        self.logits_row = context.ask_for_logits()
+
+    def _is_writing(self) -> bool:
+        return self.prefilled and isinstance(self.answer, Writer)
+
+    def _check_room(self, context: Context) -> None:
+        """The plan of an unmeasured family is a guess, and the engine would abort on either of these."""
+        pieces = [piece for encoded in self._encoded.values() for piece in encoded.pieces]
+        unbroken = max((p.count for p in pieces if isinstance(p, Embeddings) and p.non_causal), default=0)
+        if self.prompt_cells + self.job.least_answer > self.job.cells:
+            raise JobError("longer", tokens=self.prompt_cells)
+        if unbroken > context.capacity:
+            raise JobError("context", f"An image of {unbroken} tokens must fit one batch. Give -ub {unbroken}.")
+
+    def _store_prefix(self, context: Context) -> None:
+        store, slot = self._runtime.store, self.slot
+        if store and self.job.store_prefix and len(slot.units) == self.checkpoints[-1]:
+            store.put(
+                self._runtime.prefix_key(slot.units), context.state_bytes(slot), lambda to: context.save(slot, to)
+            )
+
+    def read_logits(self, context: Context) -> None:
+        assert self.logits_row is not None
+        room = self.job.cells - self.slot.mark_at(len(self.prompt)).cells
+        limit = self.job.max_tokens
+        self.answer.read(context, self.logits_row, room if limit is None else min(room, limit))
+        self.logits_row, self.prefilled = None, True
+        if isinstance(self.answer, Chooser) and not self.answer.finish_reason:  # On to another branch of its tree.
+            units = [*self.prompt, *self.answer.tokens]
+            context.rewind(self.slot, min(common_length(self.slot.units, units), len(units) - 1))
+
+    def delta(self) -> Delta | None:
+        text = self.answer.take_text()
+        if not text:
+            return None
+        logprobs, self.answer.logprobs = self.answer.logprobs, []
+        return Delta(self.job.id, text, logprobs)
+
+    def finished(self) -> Finished:
+        answer, runtime = self.answer, self._runtime
+        assert answer.finish_reason
+        image_tokens: Counter[int] = Counter()
+        marks = (mark for unit, mark in zip(self.prompt, self.slot.marks, strict=False) if isinstance(unit, bytes))
+        for number, mark in zip(self._image_numbers, marks, strict=True):
+            image_tokens[number] += mark.image_tokens
+        seconds = {name: round(value, 4) for name, value in self.seconds.items()}
+        load_seconds, runtime.load_seconds = runtime.load_seconds, 0.0
+        return Finished(
+            id=self.job.id,
+            text=answer.take_text(),
+            logprobs=answer.logprobs,
+            probabilities=answer.probabilities,
+            finish_reason=answer.finish_reason,
+            prompt_tokens=self.prompt_cells,
+            cached_tokens=self._cached_tokens,
+            completion_tokens=len(answer.tokens),
+            image_tokens=dict(image_tokens),
+            timings=Timings(load_s=round(load_seconds, 4), **seconds),
+            peak_bytes=peak_resident_bytes(),
+        )
+
+    def free(self) -> None:
+        self.answer.free()
+        self._feeding = None  # It refers to this task, and would keep the embeddings until a garbage collection.

@@ -1,0 +1,1 @@
+"""Read, check, pair, find, pull and convert model files."""

@@ -1,0 +1,37 @@
+"""From what the user gave as `-m` to a checked pair of files."""
+
+from __future__ import annotations
+
+import difflib
+import os
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+
+from vlmcli.errors import ModelError
+from vlmcli.families.pair import Pair
+from vlmcli.models import catalogue, store
+from vlmcli.models.pairing import open_pair
+from vlmcli.settings import Settings
+
+
+def locate(
+    settings: Settings, *, download: bool, on_progress: Callable[[str, int, int | None], None] | None = None
+) -> Pair:
+    name = settings.model or catalogue.DEFAULT_MODEL
+    projector = Path(os.path.expanduser(settings.mmproj)) if settings.mmproj else None
+    path = Path(os.path.expanduser(name))
+    entry = catalogue.lookup(name)
+    # A folder of results that happens to carry a catalogue name must not hide the model.
+    if os.path.isfile(path) or (os.path.isdir(path) and (entry is None or any(path.glob("*.gguf")))):
+        return open_pair(path, projector)
+    if name.lower().endswith(".gguf") or not store.is_model_name(name):
+        guess = difflib.get_close_matches(name.lower(), catalogue.names(), n=1)
+        hint = f"Did you mean {guess[0]}?" if guess else "`vlmcli models` lists the names."
+        raise ModelError(f"The model {name} is not a file, a folder, a catalogue name or a repo. {hint}")
+    files = store.find_stored(name)
+    if files is None and not download:
+        raise ModelError(f"The model {name} is not downloaded yet. Run `vlmcli pull {name}` first.")
+    files = files or store.pull(name, offline=settings.offline, on_progress=on_progress)
+    pair = open_pair(files.model, projector or files.mmproj)
+    return replace(pair, min_auto_tokens=entry.min_auto_tokens) if entry else pair

@@ -1,0 +1,138 @@
+"""Check that a language model and a projector belong together, and find the ones that do."""
+
+from __future__ import annotations
+
+import re
+from contextlib import suppress
+from pathlib import Path
+
+from vlmcli.errors import ModelError
+from vlmcli.families.header import Header
+from vlmcli.families.pair import Pair
+from vlmcli.families.table import family_of, refuse_missing_family
+from vlmcli.families.text import TextModel
+from vlmcli.models.reader import is_later_shard, missing_tokens, read_header
+
+_WEIGHT_TYPE = re.compile(r"b?f(16|32)|fp(16|32)|i?q\d\w*")
+
+
+def open_pair(model: Path, projector: Path | None) -> Pair:
+    """`model` is a file or a folder. Without a projector beside it, the pair has none and serves only text."""
+    named = read_header(projector) if projector else None
+    if model.is_dir():
+        return _pair_in_folder(model, named)
+    header = read_header(model)
+    if _is_projector(header):
+        hint = "Swap -m and --mmproj" if named and not _is_projector(named) else "Give it with --mmproj"
+        raise ModelError(f"{model} is a projector, not a language model. {hint}.")
+    refuse_missing_family(header)
+    text = TextModel(header)
+    if named:
+        return _checked(text, named)
+    try:
+        headers, faults = _headers_in(model.parent, but=header)
+        return _pair_with_best(text, list(filter(_is_projector, headers)), faults)
+    except ModelError as fault:
+        return Pair(text, None, fault)
+
+
+def _is_projector(header: Header) -> bool:
+    return header.text("general.architecture") == "clip" or "clip.has_vision_encoder" in header.values
+
+
+def _checked(text: TextModel, header: Header) -> Pair:
+    if not _is_projector(header):
+        refuse_missing_family(header)
+        raise ModelError(f"{header.path} is a language model, not a projector. Give the mmproj file with --mmproj.")
+    family, model = family_of(header), text.header.path
+    if family.output_width not in (0, text.input_width):
+        raise ModelError(
+            f"The projector {header.path} gives embeddings {family.output_width} wide, but {model} takes "
+            f"{text.input_width}. Give the projector that was published with this model."
+        )
+    if missing := missing_tokens(text.header, family.required_tokens):
+        raise ModelError(
+            f"The projector {header.path} needs the tokens {', '.join(missing)}, which the vocabulary of {model} "
+            "lacks. Give the projector that was published with this model."
+        )
+    return Pair(text, family)
+
+
+def _headers_in(folder: Path, but: Header | None = None) -> tuple[list[Header], list[ModelError]]:
+    """With `but`, only projectors are wanted, so files that are plainly other models need not be read."""
+    try:
+        paths = sorted(path for path in folder.iterdir() if path.suffix.lower() == ".gguf" and path.name[0] != ".")
+    except OSError as error:
+        raise ModelError(f"Cannot list {folder}: {error.strerror}. Name the files with -m and --mmproj.") from None
+    paths = [path for path in paths if not is_later_shard(path) and not (but and path == but.path)]
+    headers, faults = [], []
+    for path in paths:
+        if but and not _may_be_projector(path):
+            continue
+        try:
+            headers.append(read_header(path))
+        except ModelError as fault:
+            faults.append(fault)
+    return headers, faults
+
+
+def _may_be_projector(path: Path) -> bool:
+    """Reading a language model's whole header takes a walk through its vocabulary; its first keys tell enough."""
+    with suppress(OSError), path.open("rb") as file:
+        start = file.read(1 << 16)
+        return b"clip." in start or b"tokenizer." not in start
+    return True
+
+
+def _pair_with_best(text: TextModel, projectors: list[Header], faults: list[ModelError]) -> Pair:
+    pairs, misfits = [], []
+    for header in projectors:
+        try:
+            pairs.append(_checked(text, header))
+        except ModelError as fault:
+            misfits.append(fault)
+    if not pairs:
+        raise next(iter(misfits + faults), None) or ModelError(
+            f"No projector lies beside {text.header.path}, so it cannot see images. Give one with --mmproj."
+        )
+    likeness = [_likeness(text.header, pair.family.header) for pair in pairs]
+    best = [pair for pair, score in zip(pairs, likeness, strict=True) if score == max(likeness)]
+    if len(best) > 1:
+        names = ", ".join(pair.family.header.path.name for pair in best)
+        raise ModelError(f"Several projectors suit {text.header.path}: {names}. Choose one with --mmproj.")
+    return best[0]
+
+
+def _likeness(model: Header, projector: Header) -> tuple[bool, bool]:
+    """Whether the two carry one name in their headers, and then in their file names."""
+
+    def words(header: Header) -> set[str]:
+        found = re.split(r"[-. ]", header.path.stem.lower())
+        return {word for word in found if word not in ("mmproj", "model") and not _WEIGHT_TYPE.fullmatch(word)}
+
+    name = model.text("general.name")
+    same_words = bool(words(model)) and words(model) == words(projector)
+    return bool(name) and name == projector.text("general.name"), same_words
+
+
+def _pair_in_folder(folder: Path, named: Header | None) -> Pair:
+    headers, faults = _headers_in(folder)
+    projectors = [named] if named else list(filter(_is_projector, headers))
+    models = [header for header in headers if not _is_projector(header)]
+    if len(models) == 1:
+        return open_pair(models[0].path, named.path if named else None)
+    pairs = []
+    for header in models:
+        try:
+            pairs.append(_pair_with_best(TextModel(header), projectors, []))
+        except ModelError as fault:
+            faults.append(fault)
+    if len(pairs) == 1:
+        return pairs[0]
+    if pairs:
+        names = "; ".join(f"{pair.text.header.path.name} with {pair.family.header.path.name}" for pair in pairs)
+        raise ModelError(f"{folder} holds several models: {names}. Choose one with -m.")
+    if faults:
+        raise faults[0]
+    hint = f"Run `vlmcli convert {folder}` first" if any(folder.glob("*.safetensors")) else "Give a GGUF file with -m"
+    raise ModelError(f"{folder} holds no GGUF language model. {hint}.")

@@ -1,0 +1,92 @@
+"""Ways to load the engine for a job, from the fastest to the leanest. None of them costs any detail."""
+
+from __future__ import annotations
+
+from bisect import bisect_left
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from vlmcli.families.pair import Pair
+from vlmcli.families.text import pad_cells
+from vlmcli.planning.memory import estimate
+from vlmcli.planning.terms import Budget, Demand, Layout
+from vlmcli.planning.weights import can_repack
+from vlmcli.settings import Settings
+
+_MICRO_BATCH, _LEAST_MICRO_BATCH = 512, 32
+
+
+@dataclass(frozen=True)
+class Placement:
+    """A rule for what goes on the GPUs."""
+
+    projector: bool = False
+    every_layer: bool = False  # If not, as many layers as fit.
+
+
+@dataclass(frozen=True)
+class Layouts:
+    pair: Pair
+    budget: Budget
+    settings: Settings
+
+    def placements(self) -> list[Placement]:
+        """From the fastest to the one that asks the least of the GPUs."""
+        if not self.budget.devices:
+            return [Placement()]
+        projector = not self.settings.no_mmproj_offload
+        return [Placement(projector, True), Placement(projector), *([Placement()] if projector else [])]
+
+    @property
+    def most_layers(self) -> int:
+        every = len(self.pair.text.layers) + 1
+        asked = self.settings.n_gpu_layers
+        return every if asked is None or asked < 0 else min(asked, every)
+
+    def micro_batches(self, demand: Demand, context: int) -> list[int]:
+        settings = self.settings
+        first = min(settings.ubatch_size or _MICRO_BATCH, settings.batch_size or context, context)
+        halved = [first >> shift for shift in range(1, 12) if first >> shift >= _LEAST_MICRO_BATCH]
+        return list(dict.fromkeys(max(size, demand.unbroken_cells) for size in (first, *halved)))
+
+    def leanest(self, demand: Demand, placement: Placement) -> Layout | None:
+        """The layout that takes the least RAM, or `None` if the GPUs cannot follow `placement`."""
+        context = pad_cells(demand.cells)
+        flash = self.settings.flash_attn != "off"
+        layout = Layout(context, 1, self.micro_batches(demand, context)[-1], flash, swap=True, repack=False)
+        return self.placed(layout, demand, placement)
+
+    def variants(self, lean: Layout, demand: Demand, swap: bool) -> Iterator[Layout]:
+        """`lean` with the same placement, and with what is faster put back."""
+        on_cpu = lean.gpu_layers <= len(self.pair.text.layers)
+        repacks = on_cpu and can_repack(self.pair.text, self.budget.repacked_types)
+        for repack in (True, False) if repacks else (False,):
+            for size in self.micro_batches(demand, lean.context):
+                yield replace(lean, micro_batch=size, swap=swap, repack=repack)
+
+    def placed(self, layout: Layout, demand: Demand, placement: Placement) -> Layout | None:
+        """Fill the largest device with the last layers, then the next device with those before."""
+        count = len(self.budget.devices)
+        if not count:
+            return layout
+        layout = replace(layout, layers=(0,) * count, projector_device=count - 1 if placement.projector else None)
+        if not self._fits_devices(layout, demand):
+            return None
+        for device in reversed(range(count)):
+            options = [
+                replace(layout, layers=(*layout.layers[:device], layers, *layout.layers[device + 1 :]))
+                for layers in range(self.most_layers - layout.gpu_layers + 1)
+            ]
+            if self._fits_devices(options[-1], demand):
+                return options[-1]
+            # Room is kept for a full micro-batch: layers on the GPU are of little use if prefill crawls.
+            first_misfit = bisect_left(options, True, 1, key=lambda option: not self._fits_at_speed(option, demand))
+            layout = options[first_misfit - 1]
+        return None if placement.every_layer else layout
+
+    def _fits_devices(self, layout: Layout, demand: Demand) -> bool:
+        return estimate(self.pair, self.budget, layout, demand).fits_devices(self.budget)
+
+    def _fits_at_speed(self, layout: Layout, demand: Demand) -> bool:
+        sizes = self.micro_batches(demand, layout.context)
+        return self._fits_devices(replace(layout, micro_batch=sizes[len(sizes) // 2]), demand)

@@ -1,0 +1,216 @@
+"""The search for the most detail that fits the context and the memory."""
+
+from __future__ import annotations
+
+from bisect import bisect_left
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+from vlmcli.errors import ContextError, DoesNotFitError
+from vlmcli.families.geometry import Size, View
+from vlmcli.families.graph import F32
+from vlmcli.families.pair import Pair
+from vlmcli.families.text import pad_cells
+from vlmcli.images import ImageInfo, render_peak_bytes
+from vlmcli.planning.detail import wish_for
+from vlmcli.planning.layouts import Layouts, Placement
+from vlmcli.planning.memory import estimate
+from vlmcli.planning.terms import Budget, Demand, Layout
+from vlmcli.settings import DEFAULT_MAX_TOKENS, Settings
+from vlmcli.units import as_flag_value, format_bytes
+
+_USEFUL_TOKENS = 1024  # Below this, an image is worth moving work to the CPU for.
+_LEAST_ANSWER = 16
+_OPEN_ENDED_CONTEXT = 4096
+_PIXEL_COPIES = 10  # Bytes for each pixel while Pillow's four become three: the image, its chunks and their join.
+
+
+@dataclass(frozen=True)
+class Picture:
+    """An image, or a box of it in its upright pixels."""
+
+    info: ImageInfo
+    box: tuple[int, int, int, int] | None = None
+
+    @property
+    def size(self) -> Size:
+        left, top, right, bottom = self.box or (0, 0, self.info.width, self.info.height)
+        return Size(right - left, bottom - top)
+
+
+@dataclass(frozen=True)
+class Sight:
+    """What became of one image."""
+
+    view: View
+    downscaled: bool
+    limited_by: str | None
+
+
+@dataclass(frozen=True)
+class Plan:
+    """A job by itself in a new engine: the leanest way to run it, which `admission` then makes faster."""
+
+    sights: tuple[Sight, ...]
+    demand: Demand
+    layout: Layout
+    answer_tokens: int
+    context_limit: int
+    wanted_context: int  # Used if it fits, though the job needs less.
+    notices: tuple[str, ...]
+
+    @property
+    def constrained(self) -> bool:
+        return any(sight.limited_by in ("memory", "context") for sight in self.sights)
+
+
+def plan_job(pair: Pair, budget: Budget, settings: Settings, pictures: Sequence[Picture], text_tokens: int) -> Plan:
+    return _Search(pair, budget, settings, pictures, text_tokens).plan()
+
+
+class _Search:
+    """Every image gets the same cap on its tokens, so small ones keep all they have and large ones share the rest."""
+
+    def __init__(
+        self, pair: Pair, budget: Budget, settings: Settings, pictures: Sequence[Picture], text_tokens: int
+    ) -> None:
+        self.pair, self.budget, self.settings = pair, budget, settings
+        self.pictures, self.text_tokens = pictures, text_tokens
+        self.layouts = Layouts(pair, budget, settings)
+        self.wishes = [wish_for(pair, picture.size, settings) for picture in pictures]
+        self.notices = list(dict.fromkeys(notice for wish in self.wishes for notice in wish.notices))
+        self.limit = settings.ctx_size or pair.text.trained_context
+        self.answer_tokens = self._reserve_answer()
+
+    def plan(self) -> Plan:
+        wanted = max((wish.wanted.tokens for wish in self.wishes), default=0)
+        by_context = _largest(wanted, lambda cap: self._prompt_cells(cap) + self.answer_tokens <= self.limit)
+        assert by_context is not None  # `_reserve_answer` has made room for the least views.
+        cap, placement = self._fit_memory(by_context)
+        sights = []
+        for picture, wish in zip(self.pictures, self.wishes, strict=True):
+            view = wish.within(cap)
+            reason = "memory" if view.tokens < wish.within(by_context).tokens else "context"
+            shrunk = self.pair.family.shrinks(picture.size, view)
+            sights.append(Sight(view, shrunk, reason if view.tokens < wish.wanted.tokens else wish.limited_by))
+        demand = self._demand(cap)
+        layout = self.layouts.leanest(demand, placement)
+        assert layout is not None
+        self._note_placement(layout)
+        open_ended = (self.settings.max_tokens or 0) < 0
+        roomy = self.limit if self.settings.ctx_size is not None else _OPEN_ENDED_CONTEXT if open_ended else 0
+        context = pad_cells(min(roomy, self.limit))
+        return Plan(tuple(sights), demand, layout, self.answer_tokens, self.limit, context, tuple(self.notices))
+
+    def _prompt_cells(self, cap: int) -> int:
+        views = (wish.within(cap) for wish in self.wishes)
+        return self.text_tokens + sum(view.tokens + view.marker_tokens for view in views)
+
+    def _reserve_answer(self) -> int:
+        settings, prompt = self.settings, self._prompt_cells(0)
+        room = self.limit - prompt
+        if settings.choices:
+            asked = least = max(len(choice.encode(errors="replace")) for choice in settings.choices) + 2
+        elif settings.max_tokens is not None and 0 <= settings.max_tokens < self.limit:
+            asked = least = settings.max_tokens
+        else:  # Nobody asked for this length, so in a small context it gives way rather than fail the job.
+            asked, least = min(DEFAULT_MAX_TOKENS, self.limit // 2), _LEAST_ANSWER
+        if room >= least:
+            return min(asked, room)
+        needed = prompt + least
+        images = f"{prompt - self.text_tokens} for the images, " if self.pictures else ""
+        owner = "-c allows" if settings.ctx_size else f"{self.pair.name} was trained for"
+        raise ContextError(
+            f"The job needs a context of {needed} tokens ({self.text_tokens} for the text, {images}{least} for the "
+            f"answer), but {owner} {self.limit}. Allow more with -c {needed}, or send less.",
+            needed,
+            self.limit,
+        )
+
+    def _demand(self, cap: int) -> Demand:
+        settings, prompt = self.settings, self._prompt_cells(cap)
+        demand = Demand(
+            cells=prompt + self.answer_tokens,
+            prompt_cells=prompt,
+            scores_tokens=bool(settings.logprobs or settings.top_logprobs or settings.choices),
+            follows_grammar=settings.schema is not None,
+        )
+        decoding = 0
+        for picture, wish in zip(self.pictures, self.wishes, strict=True):
+            view = wish.within(cap)
+            rendering = max(render_peak_bytes(picture.info, view.pixels, picture.box), view.pixels.area * _PIXEL_COPIES)
+            decoding = max(decoding, demand.pixel_bytes + rendering)
+            demand = demand.beside(self._image_demand(view))
+        # While they are handed over, both processes hold the pixels.
+        return replace(demand, decode_bytes=max(decoding, 2 * demand.pixel_bytes))
+
+    def _image_demand(self, view: View) -> Demand:
+        family = self.pair.family
+        piece_tokens = view.tokens // view.passes if family.exact else view.tokens
+        cut = family.cuts_itself
+        return Demand(
+            unbroken_cells=piece_tokens if family.non_causal else 0,
+            piece=view.piece,
+            piece_tokens=piece_tokens,
+            passes=view.passes,
+            tokens=view.tokens,
+            pixel_bytes=3 * (view.piece.area * view.passes if cut else view.pixels.area),
+            prepared_bytes=3 * F32 * view.piece.area * (2 if cut else view.passes),
+        )
+
+    def _ram_needed(self, cap: int, placement: Placement) -> int | None:
+        demand = self._demand(cap)
+        layout = self.layouts.leanest(demand, placement)
+        return estimate(self.pair, self.budget, layout, demand).ram if layout else None
+
+    def _fits(self, cap: int, placement: Placement) -> bool:
+        needed = self._ram_needed(cap, placement)
+        return needed is not None and needed <= self.budget.ram
+
+    def _fit_memory(self, most: int) -> tuple[int, Placement]:
+        found: list[tuple[int, Placement]] = []
+        for placement in self.layouts.placements():
+            cap = _largest(most, lambda cap, placement=placement: self._fits(cap, placement))  # type: ignore[misc]
+            if cap is not None and cap >= min(most, _USEFUL_TOKENS):
+                return cap, placement
+            if cap is not None:
+                found.append((cap, placement))
+        if not found:
+            raise self._does_not_fit()
+        return max(found, key=lambda option: self._prompt_cells(option[0]))
+
+    def _does_not_fit(self) -> DoesNotFitError:
+        needed = min(filter(None, (self._ram_needed(0, placement) for placement in self.layouts.placements())))
+        settings = self.settings
+        if not self.pictures:
+            job, other = "for this prompt", "choose a smaller model from `vlmcli models`"
+        elif settings.fit == "error" or settings.image_min_tokens:
+            job, other = "at the detail asked for", "ask for less detail"
+        else:
+            job, other = "even at the lowest detail", "choose a smaller model from `vlmcli models`"
+        return DoesNotFitError(
+            f"{self.pair.name} needs {as_flag_value(needed)} {job}, but the budget is "
+            f"{format_bytes(self.budget.ram)}. Allow more with --ram {as_flag_value(needed)}, or {other}.",
+            needed,
+            self.budget.ram,
+        )
+
+    def _note_placement(self, layout: Layout) -> None:
+        if not self.budget.devices:
+            return
+        room = f"in {format_bytes(self.budget.vram)} of VRAM"
+        if layout.gpu_layers < self.layouts.most_layers:
+            self.notices.append(
+                f"Only {layout.gpu_layers} of {self.layouts.most_layers} layers fit {room}; the rest run on the CPU."
+            )
+        if self.pictures and layout.projector_device is None and not self.settings.no_mmproj_offload:
+            self.notices.append(f"The projector does not fit {room} at a useful detail, so it runs on the CPU.")
+
+
+def _largest(most: int, fits: Callable[[int], bool]) -> int | None:
+    """The largest number up to `most` that fits, where smaller numbers fit too."""
+    if fits(most):
+        return most
+    if not fits(0):
+        return None
+    return bisect_left(range(most), True, 1, key=lambda number: not fits(number)) - 1

@@ -1,0 +1,120 @@
+"""The planner's vocabulary: what there is, what a job asks for, and how the engine is set up."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from vlmcli.families.geometry import Size
+
+
+@dataclass(frozen=True)
+class Device:
+    """A GPU, or another device with memory of its own."""
+
+    name: str
+    backend: str
+    free: int
+    total: int
+    max_buffer: int
+    unified: bool = False  # Its memory is the machine's RAM.
+    description: str = ""
+
+
+@dataclass(frozen=True)
+class Budget:
+    """Each device's `free` is what may be used of it. The device with the most comes last."""
+
+    ram: int
+    host_bytes: int  # The vlmcli process itself.
+    engine_bytes: int  # The child, before it loads anything.
+    devices: tuple[Device, ...] = ()
+    repacked_types: frozenset[str] = frozenset()  # Weights that this CPU multiplies faster in another arrangement.
+
+    @property
+    def vram(self) -> int:
+        return sum(device.free for device in self.devices)
+
+
+@dataclass(frozen=True)
+class Demand:
+    """What one job, or several in flight together, ask of the engine."""
+
+    cells: int = 0  # Context: the prompt and the reserved answer.
+    prompt_cells: int = 0
+    unbroken_cells: int = 0  # The longest run that one micro-batch has to hold.
+    piece: Size | None = None  # The largest input to the encoder.
+    piece_tokens: int = 0
+    passes: int = 0
+    tokens: int = 0  # Image embeddings.
+    pixel_bytes: int = 0
+    prepared_bytes: int = 0  # The engine's float copy of the image that it is encoding.
+    decode_bytes: int = 0
+    scores_tokens: bool = False
+    follows_grammar: bool = False
+
+    def beside(self, other: Demand) -> Demand:
+        """Both in flight at once. Cells are left to the engine, which starts a job only when it has room."""
+        pieces = [piece for piece in (self.piece, other.piece) if piece]
+        return Demand(
+            cells=max(self.cells, other.cells),
+            prompt_cells=max(self.prompt_cells, other.prompt_cells),
+            unbroken_cells=max(self.unbroken_cells, other.unbroken_cells),
+            piece=max(pieces, key=lambda piece: piece.area, default=None),
+            piece_tokens=max(self.piece_tokens, other.piece_tokens),
+            passes=self.passes + other.passes,
+            tokens=self.tokens + other.tokens,
+            pixel_bytes=self.pixel_bytes + other.pixel_bytes,
+            prepared_bytes=max(self.prepared_bytes, other.prepared_bytes),
+            decode_bytes=max(self.decode_bytes, other.decode_bytes),
+            scores_tokens=self.scores_tokens or other.scores_tokens,
+            follows_grammar=self.follows_grammar or other.follows_grammar,
+        )
+
+
+@dataclass(frozen=True)
+class Layout:
+    """How the engine is loaded."""
+
+    context: int  # Cells, shared by all sequences.
+    sequences: int
+    micro_batch: int
+    flash: bool
+    swap: bool  # The encoder and the language model take turns in memory.
+    repack: bool
+    layers: tuple[int, ...] = ()  # On each device, in order; the output counts as the last layer.
+    projector_device: int | None = None
+
+    @property
+    def gpu_layers(self) -> int:
+        return sum(self.layers)
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """Named terms in bytes: RAM for each phase, and the worst phase of each device."""
+
+    phases: dict[str, dict[str, int]]
+    devices: list[dict[str, int]] = field(default_factory=list)
+    largest_tensors: list[int] = field(default_factory=list)
+
+    @cached_property
+    def parts(self) -> dict[str, int]:
+        return max(self.phases.values(), key=lambda terms: sum(terms.values()))
+
+    @property
+    def ram(self) -> int:
+        return sum(self.parts.values())
+
+    @property
+    def vram(self) -> int:
+        return sum(sum(terms.values()) for terms in self.devices)
+
+    def fits_devices(self, budget: Budget) -> bool:
+        return all(
+            sum(terms.values()) <= device.free and largest <= device.max_buffer
+            for device, terms, largest in zip(budget.devices, self.devices, self.largest_tensors, strict=True)
+        )
+
+    def fits(self, budget: Budget) -> bool:
+        return self.ram <= budget.ram and self.fits_devices(budget)

@@ -1,0 +1,140 @@
+"""The record: one answer, with what it took to get it."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+RECORD_VERSION = 1
+
+_ONLY_WHEN_ASKED = ("probabilities", "logprobs", "tiles")
+_ONLY_AFTER_RUNNING = ("text", "finish_reason", "timings")
+
+
+@dataclass(frozen=True, kw_only=True)
+class ImageRecord:
+    """One image: its upright size, and the size at which the encoder saw it."""
+
+    source: str
+    page: int | None = None
+    sha256: str | None = None
+    width: int | None = None
+    height: int | None = None
+    used_width: int | None = None
+    used_height: int | None = None
+    tokens: int = 0
+    downscaled: bool = False
+    limited_by: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelRecord:
+    path: str | None = None
+    mmproj: str | None = None
+    backend: str = "cpu"
+    gpu_layers: int = 0
+    mmproj_backend: str = "cpu"
+
+
+@dataclass(frozen=True, kw_only=True)
+class MemoryRecord:
+    """`parts` adds up to the RAM estimate, and `vram_parts` to the VRAM one; `phases` has each phase's RAM."""
+
+    budget_ram_bytes: int = 0
+    estimated_ram_bytes: int = 0
+    peak_ram_bytes: int = 0
+    budget_vram_bytes: int = 0
+    estimated_vram_bytes: int = 0
+    parts: dict[str, int] = field(default_factory=dict)
+    vram_parts: dict[str, int] = field(default_factory=dict)
+    phases: dict[str, int] = field(default_factory=dict)
+    exact: bool = True
+
+
+@dataclass(frozen=True, kw_only=True)
+class Usage:
+    """`cached_tokens` are the prompt tokens that did not have to be computed."""
+
+    prompt_tokens: int = 0
+    completion_tokens: int = 0
+    context: int = 0
+    cached_tokens: int = 0
+
+
+@dataclass(frozen=True, kw_only=True)
+class Timings:
+    """Seconds in the engine. Work shared with other sequences is divided among them."""
+
+    load_s: float = 0.0
+    encode_s: float = 0.0
+    prefill_s: float = 0.0
+    decode_s: float = 0.0
+
+
+@dataclass(frozen=True, kw_only=True)
+class TokenLogprob:
+    """`top` holds the likeliest tokens at this place, when `top_logprobs` asks for them."""
+
+    token: str
+    logprob: float
+    top: tuple[TokenLogprob, ...] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Tile:
+    """The answer for one piece. `box` is left, top, right and bottom in the upright original's pixels."""
+
+    box: tuple[int, int, int, int]
+    text: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Failure:
+    kind: str
+    message: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Record:
+    """An answer, a failure (`error` is set) or a plan (neither `text` nor `error` is set)."""
+
+    version: int = RECORD_VERSION
+    prompt: str | None = None
+    text: str | None = None
+    finish_reason: str | None = None
+    images: list[ImageRecord] = field(default_factory=list)
+    model: ModelRecord = ModelRecord()
+    memory: MemoryRecord = field(default_factory=MemoryRecord)
+    usage: Usage = Usage()
+    timings: Timings = Timings()
+    notices: list[str] = field(default_factory=list)
+    attempts: int = 1
+    error: Failure | None = None
+    data: Any = None
+    probabilities: dict[str, float] | None = None
+    logprobs: list[TokenLogprob] | None = None
+    tiles: list[Tile] | None = None
+
+    def to_dict(self) -> dict[str, Any]:
+        """The record as `--json` prints it."""
+        fields = asdict(self)
+        for name in _ONLY_WHEN_ASKED:
+            if fields[name] is None:
+                del fields[name]
+        if self.data is None and (self.text or "").strip() != "null":  # A schema may allow null itself.
+            del fields["data"]
+        for entry in fields.get("logprobs", ()):
+            if top := entry.pop("top"):
+                entry["top"] = [{"token": other["token"], "logprob": other["logprob"]} for other in top]
+        for tile in fields.get("tiles", ()):
+            tile["box"] = list(tile["box"])
+        if self.text is None and self.error is None:
+            for name in _ONLY_AFTER_RUNNING:
+                del fields[name]
+            del fields["memory"]["peak_ram_bytes"]
+        return fields
+
+    def to_json(self) -> str:
+        """One line of ASCII, so that it is valid in any locale and holds any file name."""
+        return json.dumps(self.to_dict())

@@ -1,0 +1,1 @@
+"""Plan, run, retry, record: the one path that every front end uses."""

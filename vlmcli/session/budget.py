@@ -1,0 +1,92 @@
+"""How much memory a run may use, and on which devices."""
+
+from __future__ import annotations
+
+import os
+import platform
+import sys
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import asdict, replace
+from pathlib import Path
+
+from vlmcli.engine.install import gpu_backends
+from vlmcli.engine.protocol import DeviceInfo
+from vlmcli.machine import free_ram_bytes, resident_bytes
+from vlmcli.planning.terms import Budget, Device
+from vlmcli.settings import Settings
+from vlmcli.units import MIB, format_bytes
+
+# Resident sizes on Linux with CPython 3.11: vlmcli with Pillow and Jinja, and the child before it loads a file.
+HOST_BYTES = 42 * MIB
+ENGINE_BYTES = 32 * MIB
+_HOST_GROWTH = 6 * MIB  # Decoders and threads that are still to come when the budget is drawn up.
+_DRIVER_BYTES = {"cuda": 512 * MIB, "vulkan": 192 * MIB, "metal": 64 * MIB}  # Cautious allowances, in RAM.
+_MARGIN, _LEAST_MARGIN = 0.05, 64 * MIB
+_NO_LIMIT = 1 << 62
+
+
+def wants_devices(settings: Settings) -> bool:
+    """Whether the engine has to be asked, which takes a child process."""
+    on_cpu = settings.backend == "cpu" or (settings.n_gpu_layers == 0 and settings.no_mmproj_offload)
+    return not on_cpu and bool(settings.rpc or gpu_backends())
+
+
+def draw_up(
+    settings: Settings, found: Sequence[DeviceInfo], *, owns_process: bool, hypothetical: bool
+) -> tuple[Budget, list[str]]:
+    """A `hypothetical` budget may describe another machine. A program that embeds vlmcli is not charged for itself."""
+    notices = []
+    own = resident_bytes(os.getpid())
+    free = free_ram_bytes() + min(own, HOST_BYTES)
+    ram = settings.ram.of(free) if settings.ram else _less_margin(free)
+    if ram > free and not hypothetical:
+        notices.append(f"--ram allows {format_bytes(ram)}, but only {format_bytes(free)} is free; that is the budget.")
+        ram = free
+
+    devices = [Device(**asdict(info)) for info in found if settings.backend in (None, info.backend)]
+    if devices:
+        devices = _share_vram(devices, settings, hypothetical)
+    elif hypothetical and settings.backend != "cpu" and (settings.vram or settings.backend):
+        backend = settings.backend or "cuda"
+        vram = settings.vram.of(ram) if settings.vram else ram
+        devices = [Device(backend.upper() + "0", backend, vram, vram, _NO_LIMIT, unified=backend == "metal")]
+        ram = max(ram, vram) if backend == "metal" and not settings.ram else ram
+    elif settings.backend not in (None, "cpu") or (settings.backend is None and settings.vram):
+        notices.append("The engine finds no such GPU, so the CPU does the work. `vlmcli doctor` says why.")
+    if settings.max_buffer:
+        devices = [replace(device, max_buffer=settings.max_buffer) for device in devices]
+
+    driver = max((_DRIVER_BYTES.get(device.backend, 0) for device in devices), default=0)
+    host = max(HOST_BYTES, own + _HOST_GROWTH) if owns_process else HOST_BYTES
+    return Budget(ram, host, ENGINE_BYTES + driver, tuple(devices), _repacked_types()), notices
+
+
+def _less_margin(free: int) -> int:
+    return max(0, free - max(_LEAST_MARGIN, int(free * _MARGIN)))
+
+
+def _share_vram(devices: list[Device], settings: Settings, hypothetical: bool) -> list[Device]:
+    """`--vram` is for all devices together, and is divided among them by what each has free."""
+    free = max(1, sum(device.free for device in devices))
+    allowed = settings.vram.of(free) if settings.vram else None
+    if allowed is not None and not hypothetical:
+        allowed = min(allowed, free)
+    shares = [
+        replace(device, free=_less_margin(device.free) if allowed is None else device.free * allowed // free)
+        for device in devices
+    ]
+    return sorted(shares, key=lambda device: device.free)
+
+
+def _repacked_types() -> frozenset[str]:
+    """The weight types that ggml's CPU backend rearranges for this kind of processor."""
+    types = {"Q4_0", "Q4_K", "IQ4_NL", "MXFP4"}
+    if platform.machine().lower() in ("arm64", "aarch64"):
+        types |= {"Q5_K", "Q6_K", "Q8_0", "Q1_0"}
+    elif sys.platform == "linux":
+        with suppress(OSError), Path("/proc/cpuinfo").open() as file:
+            flags = next((line for line in file if line.startswith("flags")), "").split()
+            types |= {"Q2_K"} if "avx512f" in flags else set()
+            types |= {"Q4_1", "Q5_K", "Q6_K", "Q8_0", "IQ4_XS"} if "amx_int8" in flags else set()
+    return frozenset(types)

@@ -1,0 +1,52 @@
+"""What to do with a job whose engine has died."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from vlmcli.engine.supervisor import Death
+from vlmcli.errors import EngineError, ModelError, VlmError
+from vlmcli.planning.terms import Budget
+from vlmcli.session.ticket import Ticket
+
+_MEMORY_ATTEMPTS, _CRASH_ATTEMPTS = 4, 2
+_SMALLER = 0.75
+
+
+def prepare_retry(ticket: Ticket, death: Death, budget: Budget, had_company: bool) -> VlmError | None:
+    """Set the ticket up for another attempt, or return the error that ends it."""
+    if death.kind == "install":
+        return EngineError(death.message)
+    if death.kind == "model":
+        return ModelError(f"{death.message}. Download or convert it again, or choose another model.")
+    if death.kind == "stopped":  # For another job's sake.
+        return None
+    if had_company:
+        ticket.alone = True
+        return _again(ticket, f"{death.message}; trying this item again by itself.")
+
+    record, budget = ticket.record, ticket.budget or budget
+    short_of_memory = death.kind in ("memory", "outgrew", "killed")
+    if short_of_memory and ticket.attempts < _MEMORY_ATTEMPTS and record:
+        ticket.budget = _smaller(budget, record.memory.estimated_ram_bytes, record.memory.estimated_vram_bytes, death)
+        return _again(ticket, f"{death.message}; retrying with a smaller plan.")
+    if budget.devices and (record is None or record.model.backend != "cpu"):
+        ticket.budget = replace(budget, devices=())
+        return _again(ticket, f"{death.message}; falling back to the CPU.")
+    if ticket.attempts < _CRASH_ATTEMPTS + ticket.alone:
+        return _again(ticket, f"{death.message}; retrying.")
+    advice = "Free some memory, or lower --ram" if short_of_memory else "Run with -v to see its log"
+    return EngineError(f"{death.message}, on the last of {ticket.attempts} attempts. {advice}.")
+
+
+def _again(ticket: Ticket, notice: str) -> None:
+    ticket.attempts += 1
+    ticket.history.append(notice)
+
+
+def _smaller(budget: Budget, ram: int, vram: int, death: Death) -> Budget:
+    """A failed allocation may have been on a device; a kill is always about RAM."""
+    if vram and death.kind == "memory":
+        scale = _SMALLER * vram / budget.vram
+        return replace(budget, devices=tuple(replace(one, free=int(one.free * scale)) for one in budget.devices))
+    return replace(budget, ram=int(min(ram, budget.ram) * _SMALLER))

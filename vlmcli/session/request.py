@@ -1,0 +1,68 @@
+"""One thing to ask the model."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from vlmcli.errors import UsageError
+from vlmcli.images import ImageInfo
+from vlmcli.planning.search import Picture
+from vlmcli.settings import Settings
+
+DEFAULT_PROMPT = "Describe this image."
+MEDIA_MARKER = "<__media__>"
+
+
+@dataclass(frozen=True)
+class Message:
+    """`role` is system, user or assistant."""
+
+    role: str
+    parts: tuple[str | Picture, ...]
+
+    @property
+    def text(self) -> str:
+        return "".join(part for part in self.parts if isinstance(part, str))
+
+
+@dataclass(frozen=True)
+class Request:
+    """Of `settings`, only those in `QUESTION_SETTINGS` may differ from the runner's own."""
+
+    messages: tuple[Message, ...]
+    settings: Settings
+
+    @property
+    def pictures(self) -> list[Picture]:
+        return [part for message in self.messages for part in message.parts if isinstance(part, Picture)]
+
+    @property
+    def prompt(self) -> str | None:
+        return next((message.text for message in reversed(self.messages) if message.role == "user"), None)
+
+    def of_box(self, box: tuple[int, int, int, int]) -> Request:
+        """The same question about a part of its one image."""
+        messages = tuple(
+            Message(message.role, tuple(p if isinstance(p, str) else Picture(p.info, box) for p in message.parts))
+            for message in self.messages
+        )
+        return Request(messages, replace(self.settings, fit="shrink"))
+
+
+def user_message(images: Sequence[ImageInfo], prompt: str | None, settings: Settings) -> Message:
+    """Images come before the text, unless `--markers` lets the prompt place them."""
+    if not prompt and not images:
+        raise UsageError("There is nothing to answer. Give an image, a prompt with -p, or both.")
+    text, pictures = prompt or DEFAULT_PROMPT, [Picture(info) for info in images]
+    if not settings.markers or MEDIA_MARKER not in text:
+        return Message("user", (*pictures, text))
+    first, *rest = text.split(MEDIA_MARKER)
+    if len(rest) != len(pictures):
+        raise UsageError(f"The prompt has {len(rest)} {MEDIA_MARKER} markers for {len(pictures)} images. Match them.")
+    return Message("user", (first, *(part for pair in zip(pictures, rest, strict=True) for part in pair)))
+
+
+def question(images: Sequence[ImageInfo], prompt: str | None, settings: Settings) -> Request:
+    system = (Message("system", (settings.system_prompt,)),) if settings.system_prompt else ()
+    return Request((*system, user_message(images, prompt, settings)), settings)
