@@ -58,3 +58,8 @@ class ContextError(DoesNotFitError):
 
 class EngineError(VlmError):
     """The engine crashed, hung or ran out of time, and so did the retries."""
+
+
+ERRORS = {
+    error.kind: error for error in (UsageError, InputError, ModelError, DoesNotFitError, ContextError, EngineError)
+}

@@ -3,8 +3,12 @@
 from __future__ import annotations
 
 import json
-from dataclasses import asdict, dataclass, field
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field, replace
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from vlmcli.errors import VlmError
 
 RECORD_VERSION = 1
 
@@ -138,3 +142,10 @@ class Record:
     def to_json(self) -> str:
         """One line of ASCII, so that it is valid in any locale and holds any file name."""
         return json.dumps(self.to_dict())
+
+
+def failure_record(error: VlmError, images: Sequence[ImageRecord | str] = (), prompt: str | None = None) -> Record:
+    """A failure that came after planning keeps its plan and its attempts. An image may be given by its name alone."""
+    named = [ImageRecord(source=image) if isinstance(image, str) else image for image in images]
+    base = error.record or Record(prompt=prompt, images=named)
+    return replace(base, error=Failure(kind=error.kind, message=str(error)))

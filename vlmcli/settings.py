@@ -169,7 +169,7 @@ class Settings:
     seed: int | None = _setting(_number(int, -(2**63), 2**64))
     stop: tuple[str, ...] = _setting(_texts, ())
     ignore_eos: bool = _setting(_switch, False)
-    schema: dict[str, Any] | None = _setting(_schema)  # noqa: RUF009
+    schema: dict[str, Any] | None = _setting(_schema)
     choices: tuple[str, ...] | None = _setting(_choices)
     logprobs: bool = _setting(_switch, False)
     top_logprobs: int = _setting(_number(int, 0, 20), 0)

@@ -36,3 +36,12 @@ def _allowed_cpus() -> set[int]:
     process = psutil.Process()
     mask = process.cpu_affinity() if hasattr(process, "cpu_affinity") else None  # macOS has no masks.
     return set(mask or range(os.cpu_count() or 1))
+
+
+def cpu_flags() -> frozenset[str]:
+    """The instruction sets that Linux lists for this processor; nothing elsewhere."""
+    try:
+        with open("/proc/cpuinfo", encoding="ascii", errors="replace") as file:
+            return frozenset(next((line for line in file if line.startswith("flags")), "").split()[2:])
+    except OSError:
+        return frozenset()

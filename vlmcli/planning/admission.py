@@ -30,6 +30,11 @@ class Workload:
     lasting: bool = False  # New images keep coming, so the encoder should stay loaded.
     conversation: bool = False  # Prompts extend earlier ones.
 
+    @classmethod
+    def of(cls, *, requests: int, items: int, tiled: bool = False) -> Workload:
+        """For work that is known in advance: `requests` questions about `items` sets of images."""
+        return cls(jobs=_DEFAULT_SEQUENCES, lasting=True) if tiled else cls(jobs=requests, lasting=items > 1)
+
 
 @dataclass(frozen=True)
 class Seat:

@@ -4,15 +4,12 @@ from __future__ import annotations
 
 import os
 import platform
-import sys
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import asdict, replace
-from pathlib import Path
 
 from vlmcli.engine.install import gpu_backends
 from vlmcli.engine.protocol import DeviceInfo
-from vlmcli.machine import free_ram_bytes, resident_bytes
+from vlmcli.machine import cpu_flags, free_ram_bytes, resident_bytes
 from vlmcli.planning.terms import Budget, Device
 from vlmcli.settings import Settings
 from vlmcli.units import MIB, format_bytes
@@ -84,9 +81,9 @@ def _repacked_types() -> frozenset[str]:
     types = {"Q4_0", "Q4_K", "IQ4_NL", "MXFP4"}
     if platform.machine().lower() in ("arm64", "aarch64"):
         types |= {"Q5_K", "Q6_K", "Q8_0", "Q1_0"}
-    elif sys.platform == "linux":
-        with suppress(OSError), Path("/proc/cpuinfo").open() as file:
-            flags = next((line for line in file if line.startswith("flags")), "").split()
-            types |= {"Q2_K"} if "avx512f" in flags else set()
-            types |= {"Q4_1", "Q5_K", "Q6_K", "Q8_0", "IQ4_XS"} if "amx_int8" in flags else set()
+    flags = cpu_flags()
+    if "avx512f" in flags:
+        types |= {"Q2_K"}
+    if "amx_int8" in flags:
+        types |= {"Q4_1", "Q5_K", "Q6_K", "Q8_0", "IQ4_XS"}
     return frozenset(types)

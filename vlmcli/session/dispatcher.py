@@ -14,7 +14,7 @@ from dataclasses import replace
 
 from vlmcli.engine.protocol import Cancel, Count, Counted, Delta, Event, Failed, Finished, Progress, Text
 from vlmcli.engine.supervisor import Death, Supervisor
-from vlmcli.errors import ContextError, DoesNotFitError, EngineError, InputError, ModelError, UsageError, VlmError
+from vlmcli.errors import ERRORS, ContextError, DoesNotFitError, EngineError, UsageError, VlmError
 from vlmcli.machine import peak_resident_bytes, resident_bytes
 from vlmcli.planning.admission import Admission, Seat
 from vlmcli.record import Record
@@ -27,7 +27,6 @@ from vlmcli.session.ticket import Ticket
 
 OnProgress = Callable[[str, int, int | None], None]
 
-_ERRORS = {error.kind: error for error in (UsageError, InputError, ModelError, ContextError, EngineError)}
 _LOOKAHEAD = 2  # Jobs that are decoded and handed over before a sequence is free for them.
 _SWAP_WAVE = 8  # When the encoder and the model take turns, this many images share one turn.
 _CANCEL_GRACE_SECONDS = 1.0
@@ -220,7 +219,7 @@ class Dispatcher:
 
     def _on_failed(self, ticket: Ticket, failed: Failed) -> None:
         if failed.kind != "longer":
-            raise _ERRORS.get(failed.kind, EngineError)(failed.message)
+            raise ERRORS.get(failed.kind, EngineError)(failed.message)
         assert ticket.planned
         ticket.extra_tokens += max(1, failed.tokens - ticket.planned.plan.demand.prompt_cells)
         with self._changed:

@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 from vlmcli.engine.protocol import Finished
 from vlmcli.errors import ContextError, EngineError, UsageError, VlmError
 from vlmcli.families.pair import Pair
-from vlmcli.images import ImageInfo, ImageSource
+from vlmcli.images import ImageInfo
 from vlmcli.planning.admission import Seat
 from vlmcli.planning.search import Picture, Sight
-from vlmcli.record import Failure, ImageRecord, MemoryRecord, ModelRecord, Record, Usage
+from vlmcli.record import ImageRecord, MemoryRecord, ModelRecord, Record, Usage, failure_record
 from vlmcli.session.planner import Planned
+from vlmcli.session.request import Request
 from vlmcli.units import format_bytes
 
 
@@ -59,7 +59,7 @@ def plan_record(pair: Pair, planned: Planned, seat: Seat) -> Record:
 
 def _image_record(info: ImageInfo, sight: Sight) -> ImageRecord:
     return replace(
-        _unseen(info),
+        unseen(info),
         used_width=sight.view.used.width,
         used_height=sight.view.used.height,
         tokens=sight.view.tokens,
@@ -68,10 +68,8 @@ def _image_record(info: ImageInfo, sight: Sight) -> ImageRecord:
     )
 
 
-def _unseen(image: ImageInfo | ImageSource | str) -> ImageRecord:
-    if isinstance(image, ImageInfo):
-        return ImageRecord(source=image.source.name, page=image.page, width=image.width, height=image.height)
-    return ImageRecord(source=image if isinstance(image, str) else image.name)
+def unseen(info: ImageInfo) -> ImageRecord:
+    return ImageRecord(source=info.source.name, page=info.page, width=info.width, height=info.height)
 
 
 def _size_notice(planned: Planned, picture: Picture, sight: Sight) -> str | None:
@@ -149,9 +147,5 @@ def _validated(text: str, schema: dict[str, Any]) -> Any:
     return data
 
 
-def failure_record(
-    error: VlmError, images: Sequence[ImageInfo | ImageSource | str] = (), prompt: str | None = None
-) -> Record:
-    """For an error that came from a ticket, the record also holds the plan and the attempts."""
-    base = error.record or Record(prompt=prompt, images=[_unseen(image) for image in images])
-    return replace(base, error=Failure(kind=error.kind, message=str(error)))
+def failed(error: VlmError, request: Request) -> Record:
+    return failure_record(error, [unseen(picture.info) for picture in request.pictures], request.prompt)

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import queue
-from collections.abc import Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from concurrent.futures import Future
+from contextlib import closing
 from dataclasses import replace
 from typing import TYPE_CHECKING, TypeVar
 
@@ -19,7 +20,7 @@ from vlmcli.session.dispatcher import Dispatcher, OnProgress
 from vlmcli.session.jobs import open_command
 from vlmcli.session.link import EngineDiedError, Link
 from vlmcli.session.planner import Planner
-from vlmcli.session.records import failure_record, plan_record
+from vlmcli.session.records import failed, plan_record
 from vlmcli.session.request import Request
 from vlmcli.session.ticket import OnNotice, OnText, Ticket
 from vlmcli.settings import Settings
@@ -95,9 +96,9 @@ class Runner:
                 if boxes := pieces.boxes_for(request, whole, self._plan_one):
                     return pieces.gather(whole, boxes, [self.submit(request.of_box(box)) for box in boxes], on_text)
             except VlmError as error:
-                failed: Future[Record] = Future()
-                failed.set_exception(error)
-                return failed
+                refused: Future[Record] = Future()
+                refused.set_exception(error)
+                return refused
         ticket = Ticket(request, on_text, on_notice)
         self._dispatcher.submit(ticket)
         return ticket.future
@@ -109,7 +110,7 @@ class Runner:
         finally:
             future.cancel()  # After a KeyboardInterrupt, the engine must not go on.
 
-    def run_many(self, items: Iterable[tuple[Key, Request | Record]]) -> Iterator[tuple[Key, Record]]:
+    def run_many(self, items: Iterable[tuple[Key, Request | Record]]) -> Generator[tuple[Key, Record], None, None]:
         """Records in the order in which they finish, failures included. `items` is read only a little ahead.
 
         An item that is a record already, such as the failure to read its image, is passed through.
@@ -124,7 +125,7 @@ class Runner:
             try:
                 return key, future.result()
             except VlmError as error:
-                return key, failure_record(error, [picture.info for picture in request.pictures], request.prompt)
+                return key, failed(error, request)
 
         try:
             for key, item in items:
@@ -141,6 +142,16 @@ class Runner:
         finally:
             for future in pending:
                 future.cancel()
+
+    def run_in_order(self, items: Iterable[Request | Record]) -> Iterator[Record]:
+        early: dict[int, Record] = {}
+        turn = 0
+        with closing(self.run_many(enumerate(items))) as results:
+            for index, record in results:
+                early[index] = record
+                while turn in early:
+                    yield early.pop(turn)
+                    turn += 1
 
     def _plan_one(self, request: Request) -> Record:
         planned = self._planner.plan(request, self.budget)

@@ -1,0 +1,8 @@
+"""Random-weight GGUF pairs of real layouts, small enough for the real engine to run in a fraction of a second."""
+
+from tests.kit.files import Draft
+from tests.kit.pairs import FAMILIES, Files, make_pair
+from tests.kit.text import scripted_model, text_model
+from tests.kit.vision import projector
+
+__all__ = ["FAMILIES", "Draft", "Files", "make_pair", "projector", "scripted_model", "text_model"]

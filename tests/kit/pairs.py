@@ -1,0 +1,52 @@
+"""A language model and a projector that belong together."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from tests.kit.text import text_model
+from tests.kit.vision import projector
+
+# Each family with a text architecture that it is published with. vlmcli has only its generic plan for `lfm2`.
+FAMILIES = {
+    "qwen2vl": "qwen2vl",
+    "qwen25vl": "qwen2vl",
+    "qwen3vl": "qwen3vl",
+    "smolvlm": "llama",
+    "llava15": "llama",
+    "llava16": "phi3",
+    "moondream": "phi2",
+    "minicpmv": "qwen2",
+    "gemma3": "gemma3",
+    "internvl": "qwen2",
+    "pixtral": "llama",
+    "mistral3": "llama",
+    "lfm2": "llama",
+}
+
+
+@dataclass(frozen=True)
+class Files:
+    model: Path
+    mmproj: Path
+
+    @property
+    def flags(self):
+        return ["-m", str(self.model), "--mmproj", str(self.mmproj)]
+
+    @property
+    def options(self):
+        return {"model": str(self.model), "mmproj": str(self.mmproj)}
+
+
+def make_pair(folder, family="qwen2vl", *, text=None, vision=None, sparse=False, language=None):
+    """`text` and `vision` are keywords for `text_model` and `projector`; `language` is a draft to use instead."""
+    folder.mkdir(parents=True, exist_ok=True)
+    text, vision = dict(text or {}), vision or {}
+    if family == "qwen3vl":
+        text["deep_layers"] = len(vision.get("deep_layers", (0,)))
+    language = language or text_model(text.pop("architecture", FAMILIES[family]), **text)
+    width = language.keys[f"{language.architecture}.embedding_length"]
+    return Files(
+        language.write(folder / "model.gguf", sparse),
+        projector(family, width, **vision).write(folder / "mmproj.gguf", sparse),
+    )

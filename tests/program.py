@@ -1,0 +1,77 @@
+"""Run the installed program as a user would."""
+
+import json
+import os
+import subprocess
+import sys
+import time
+from dataclasses import dataclass
+
+import psutil
+
+COMMAND = [sys.executable, "-m", "vlmcli"]
+
+
+@dataclass
+class Outcome:
+    code: int
+    out: str
+    err: str
+
+    @property
+    def records(self):
+        return [json.loads(line) for line in self.out.splitlines()]
+
+    @property
+    def record(self):
+        (record,) = self.records
+        return record
+
+
+def vlmcli(*arguments, stdin=b"", env=None, cwd=None, expect=0):
+    """`expect=None` allows any exit code. A traceback is never allowed."""
+    done = subprocess.run(
+        [*COMMAND, *map(str, arguments)],
+        input=stdin,
+        capture_output=True,
+        env=os.environ | (env or {}),
+        cwd=cwd,
+        timeout=600,
+    )
+    outcome = Outcome(done.returncode, done.stdout.decode(), done.stderr.decode(errors="replace"))
+    assert "Traceback" not in outcome.err, outcome.err
+    assert expect in (None, outcome.code), (outcome.code, outcome.err)
+    return outcome
+
+
+def start(*arguments, env=None, **options):
+    pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    return subprocess.Popen([*COMMAND, *map(str, arguments)], env=os.environ | (env or {}), **(pipes | options))
+
+
+def wait_for(condition, seconds=120):
+    """The first true value of `condition`. The limit only keeps a failing test from hanging."""
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, "the condition never came true"
+        time.sleep(0.005)
+    return value
+
+
+def engines(pid=None):
+    """The living engine children of a process."""
+    found = []
+    for child in psutil.Process(pid).children(recursive=True):
+        try:
+            if any("vlmcli.engine.child" in word for word in child.cmdline()):
+                found.append(child)
+        except psutil.Error:
+            continue
+    return found
+
+
+def is_gone(process):
+    try:
+        return process.status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True

@@ -1,0 +1,3 @@
+from vlmcli.cli.main import main
+
+main()

@@ -1,0 +1,78 @@
+"""`vlmcli plan`."""
+
+from __future__ import annotations
+
+import os
+from typing import Annotated
+
+import typer
+
+from vlmcli.cli import output
+from vlmcli.cli.images import ImageOpt, image_names, sources_of
+from vlmcli.cli.options import (
+    EVERYTHING,
+    JsonOpt,
+    PagesOpt,
+    PromptFilesOpt,
+    PromptsOpt,
+    TaskOpt,
+    gather_prompts,
+    with_settings,
+)
+from vlmcli.errors import UsageError
+from vlmcli.images import parse_pages
+from vlmcli.settings import Settings
+
+
+@with_settings(*EVERYTHING)
+def plan(
+    settings: Settings,
+    paths: Annotated[
+        list[str] | None, typer.Argument(metavar="[IMAGE|DIR]...", help="Images as for run, or folders as for batch.")
+    ] = None,
+    sizes: Annotated[
+        list[str] | None, typer.Option("--size", metavar="WxH", help="Plan for an image of this size, with no file.")
+    ] = None,
+    prompts: PromptsOpt = None,
+    prompt_files: PromptFilesOpt = None,
+    task: TaskOpt = None,
+    image: ImageOpt = None,
+    pages: PagesOpt = None,
+    as_json: JsonOpt = False,
+) -> None:
+    """Show what a run would do and what it would cost. It loads no weights and downloads nothing.
+
+    \b
+    Examples:
+      vlmcli plan scan.png --ram 1G
+      vlmcli plan --size 4132x5858 -m model.gguf --vram 11G
+      vlmcli plan photos/
+    """
+    from vlmcli.cli.plan_view import show_plan
+    from vlmcli.planning.admission import Workload
+    from vlmcli.session.items import imagined, items_of
+    from vlmcli.session.request import DEFAULT_PROMPT, question
+    from vlmcli.session.runner import Runner
+
+    questions, selection = gather_prompts(prompts, prompt_files, task), parse_pages(pages) if pages else None
+    names = image_names(paths, image)
+    if any(map(os.path.isdir, names)):
+        if sizes:
+            raise UsageError("--size plans for one image, and a folder for a batch. Give one of them.")
+        from vlmcli.cli.plan_folder import plan_folder
+
+        plan_folder(settings, names, questions, selection, as_json)
+        return
+    items = [[*item, *map(imagined, sizes or ())] for item in items_of(sources_of(names), selection)]
+    requests = [question(item, prompt or DEFAULT_PROMPT, settings) for item in items for prompt in questions]
+    workload = Workload.of(requests=len(requests), items=len(items), tiled=settings.fit == "tile")
+    with Runner(settings, workload, plan_only=True, owns_process=True) as runner:
+        for index, request in enumerate(requests):
+            record = runner.plan(request)
+            if as_json:
+                output.write(record.to_json() + "\n")
+            else:
+                output.write("\n" if index else "")
+                show_plan(record)
+            for notice in record.notices:
+                output.notice(notice)

@@ -1,0 +1,49 @@
+"""An answer as it is written."""
+
+from __future__ import annotations
+
+import queue
+from collections.abc import Iterator
+from concurrent.futures import CancelledError
+from typing import TYPE_CHECKING
+
+from vlmcli.errors import UsageError
+from vlmcli.record import Record
+
+if TYPE_CHECKING:
+    from vlmcli.session.request import Request
+    from vlmcli.session.runner import Runner
+    from vlmcli.session.ticket import OnNotice
+
+
+class Stream:
+    """Iterate for the text in whole characters, then read `record`. Leaving the loop early stops the answer."""
+
+    def __init__(self, runner: Runner, request: Request, on_notice: OnNotice | None = None) -> None:
+        # The reader may be slow, a pager say, and must not hold up the thread that listens to the engine.
+        self._pieces: queue.SimpleQueue[str | None] = queue.SimpleQueue()
+        pieces = self._pieces
+        self._future = runner.submit(request, lambda text, _: pieces.put(text), on_notice)
+        self._future.add_done_callback(lambda _: pieces.put(None))
+
+    def __iter__(self) -> Iterator[str]:
+        try:
+            while (piece := self._pieces.get()) is not None:
+                if piece:
+                    yield piece
+            self._pieces.put(None)  # For a second reader.
+            if not self._future.cancelled():
+                self._future.result()
+        finally:
+            self.close()
+
+    @property
+    def record(self) -> Record:
+        """Waits for the end of the answer."""
+        try:
+            return self._future.result()
+        except CancelledError:
+            raise UsageError("The answer was stopped before its end, so it has no record.") from None
+
+    def close(self) -> None:
+        self._future.cancel()
