@@ -12,7 +12,7 @@ from vlmcli.families.graph import F32
 from vlmcli.families.pair import Pair
 from vlmcli.families.text import pad_cells
 from vlmcli.images import ImageInfo, render_peak_bytes
-from vlmcli.planning.detail import wish_for
+from vlmcli.planning.detail import Wish, wish_for
 from vlmcli.planning.layouts import Layouts, Placement
 from vlmcli.planning.memory import estimate
 from vlmcli.planning.terms import Budget, Demand, Layout
@@ -31,6 +31,8 @@ class Picture:
 
     info: ImageInfo
     box: tuple[int, int, int, int] | None = None
+    detail: str | None = None  # In place of the request's own.
+    tokens: int | None = None  # From an earlier plan, whose view it keeps: the job fails rather than shrink it.
 
     @property
     def size(self) -> Size:
@@ -77,7 +79,7 @@ class _Search:
         self.pair, self.budget, self.settings = pair, budget, settings
         self.pictures, self.text_tokens = pictures, text_tokens
         self.layouts = Layouts(pair, budget, settings)
-        self.wishes = [wish_for(pair, picture.size, settings) for picture in pictures]
+        self.wishes = [_wish(pair, picture, settings) for picture in pictures]
         self.notices = list(dict.fromkeys(notice for wish in self.wishes for notice in wish.notices))
         self.limit = settings.ctx_size or pair.text.trained_context
         self.answer_tokens = self._reserve_answer()
@@ -205,6 +207,14 @@ class _Search:
             )
         if self.pictures and layout.projector_device is None and not self.settings.no_mmproj_offload:
             self.notices.append(f"The projector does not fit {room} at a useful detail, so it runs on the CPU.")
+
+
+def _wish(pair: Pair, picture: Picture, settings: Settings) -> Wish:
+    wish = wish_for(pair, picture.size, replace(settings, detail=picture.detail) if picture.detail else settings)
+    if picture.tokens is None:
+        return wish
+    view = wish.within(picture.tokens)
+    return replace(wish, wanted=view, least=view, limited_by=None)  # The earlier plan has given the reason.
 
 
 def _largest(most: int, fits: Callable[[int], bool]) -> int | None:

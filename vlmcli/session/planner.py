@@ -65,7 +65,7 @@ class Planner:
     def _search(self, request: Request, budget: Budget, tokens: int) -> Plan:
         """A folder of photos has few sizes, and a plan depends on nothing else of an image."""
         pictures = request.pictures
-        shapes = tuple((replace(picture.info, source=None, page=None, frame=0), picture.box) for picture in pictures)  # type: ignore[arg-type]
+        shapes = tuple(replace(one, info=replace(one.info, source=None, page=None, frame=0)) for one in pictures)  # type: ignore[arg-type]
         key = shapes, budget, tokens
         settings, plan = self._plans.get(key, (None, None))
         if plan is None or settings != request.settings:

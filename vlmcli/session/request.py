@@ -44,7 +44,7 @@ class Request:
     def of_box(self, box: tuple[int, int, int, int]) -> Request:
         """The same question about a part of its one image."""
         messages = tuple(
-            Message(message.role, tuple(p if isinstance(p, str) else Picture(p.info, box) for p in message.parts))
+            Message(message.role, tuple(p if isinstance(p, str) else replace(p, box=box) for p in message.parts))
             for message in self.messages
         )
         return Request(messages, replace(self.settings, fit="shrink"))
