@@ -30,7 +30,7 @@ def wants_devices(settings: Settings) -> bool:
 
 
 def draw_up(
-    settings: Settings, found: Sequence[DeviceInfo], *, owns_process: bool, hypothetical: bool
+    settings: Settings, found: Sequence[DeviceInfo], *, owns_process: bool, hypothetical: bool, reserved_bytes: int = 0
 ) -> tuple[Budget, list[str]]:
     """A `hypothetical` budget may describe another machine. A program that embeds vlmcli is not charged for itself."""
     notices = []
@@ -56,7 +56,7 @@ def draw_up(
 
     driver = max((_DRIVER_BYTES.get(device.backend, 0) for device in devices), default=0)
     host = max(HOST_BYTES, own + _HOST_GROWTH) if owns_process else HOST_BYTES
-    return Budget(ram, host, ENGINE_BYTES + driver, tuple(devices), _repacked_types()), notices
+    return Budget(ram, host + reserved_bytes, ENGINE_BYTES + driver, tuple(devices), _repacked_types()), notices
 
 
 def _less_margin(free: int) -> int:

@@ -36,7 +36,8 @@ class Runner:
     """Safe to share between threads. The engine starts with the first request.
 
     With `plan_only` nothing is downloaded, and the budget may describe another machine. With `owns_process`, this
-    process is vlmcli's own and all its memory counts against the budget.
+    process is vlmcli's own and all its memory counts against the budget. `reserved_bytes` is what the caller
+    will come to hold on top of that.
     """
 
     def __init__(
@@ -46,6 +47,7 @@ class Runner:
         *,
         plan_only: bool = False,
         owns_process: bool = False,
+        reserved_bytes: int = 0,
         on_progress: OnProgress | None = None,
         link: Link | None = None,
     ) -> None:
@@ -58,7 +60,9 @@ class Runner:
         except BaseException:
             self._link.close()
             raise
-        self.budget, notices = draw_up(settings, devices, owns_process=owns_process, hypothetical=plan_only)
+        self.budget, notices = draw_up(
+            settings, devices, owns_process=owns_process, hypothetical=plan_only, reserved_bytes=reserved_bytes
+        )
         self._notices = faults + notices
         self._admission = Admission(self.pair, self.budget, settings, workload)
         self._link.open(open_command(self.pair, settings))
