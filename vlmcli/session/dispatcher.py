@@ -52,7 +52,7 @@ class Dispatcher:
         self._child: Supervisor | None = None  # The one that `_seat` and `_in_flight` belong to.
         self._seat: Seat | None = None
         self._ids = itertools.count(1)
-        self._rendered: tuple[object, jobs.Rendered] | None = None
+        self._rendered: tuple[Sequence[object], jobs.Rendered] | None = None
         self._closed = False
         self._unusable: Death | None = None
         link.on_event, link.on_death, link.on_tick = self._on_event, self._on_death, self._on_tick
@@ -62,7 +62,7 @@ class Dispatcher:
         with self._changed:
             if self._closed:
                 raise UsageError("The session is closed. Open a new one.")
-            self._queue.append(ticket)
+            self._queue = deque(one for one in (*self._queue, ticket) if not one.future.cancelled())
             self._changed.notify_all()
 
     def close(self) -> None:
@@ -105,7 +105,7 @@ class Dispatcher:
         if seat.needs_new_engine and self._child:
             self._child.stop()
         child = self._link.child()
-        rendered = self._render(planned)
+        rendered = self._render(planned, seat)
         with self._changed:
             # If the engine has died since the seat was given, the seat may not suit a new one.
             if self._in_flight and child is not self._child:
@@ -164,14 +164,16 @@ class Dispatcher:
             return seat.layout.sequences
         return max(seat.layout.sequences + _LOOKAHEAD, _SWAP_WAVE if seat.layout.swap else 0)
 
-    def _render(self, planned: Planned) -> jobs.Rendered:
-        """Several questions about the same images come one after the other, and share one decoding."""
+    def _render(self, planned: Planned, seat: Seat) -> jobs.Rendered:
+        """Several questions about the same images come one after the other, and share one decoding. So do turns."""
         views, kept, self._rendered = jobs.views_of(planned), self._rendered, None
-        rendered = kept[1] if kept and kept[0] == views else None
+        rendered = kept[1] if kept and kept[0] == views[: len(kept[0])] else []
         del kept
-        rendered = rendered or jobs.render_images(self._planner.pair, planned)
+        rendered = jobs.render_images(self._planner.pair, planned, rendered)
+        workload = self._admission.workload
+        chatting = workload.conversation and workload.jobs == 1 and not seat.layout.swap
         with self._changed:
-            if self._queue and self._queue[0].request.pictures == planned.request.pictures:
+            if chatting or (self._queue and self._queue[0].request.pictures == planned.request.pictures):
                 self._rendered = views, rendered
         return rendered
 

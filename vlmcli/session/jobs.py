@@ -54,12 +54,13 @@ def views_of(planned: Planned) -> list[tuple[Picture, View]]:
     return [(picture, sight.view) for picture, sight in zip(planned.request.pictures, planned.plan.sights, strict=True)]
 
 
-def render_images(pair: Pair, planned: Planned) -> Rendered:
-    """One at a time, so that only one original is ever in memory."""
-    rendered = [_render(pair, number, picture, view) for number, (picture, view) in enumerate(views_of(planned))]
+def render_images(pair: Pair, planned: Planned, first: Rendered) -> Rendered:
+    """One at a time, so that only one original is ever in memory. The `first` ones are rendered already."""
+    views = list(enumerate(views_of(planned)))[len(first) :]
+    rendered = [_render(pair, number, picture, view) for number, (picture, view) in views]
     if rendered:
         release_memory()
-    return rendered
+    return first + rendered
 
 
 def _render(pair: Pair, number: int, picture: Picture, view: View) -> list[Text | Bitmap]:
