@@ -4,12 +4,17 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from vlmcli.errors import InputError
 from vlmcli.images.source import ImageSource
 
 Size = tuple[int, int]
 Box = tuple[int, int, int, int]
 
 MAX_MEGAPIXELS = 500
+
+
+class TooManyPixelsError(InputError):
+    """The image may be sound, but it is over `MAX_MEGAPIXELS`."""
 
 
 @dataclass(frozen=True)
@@ -43,6 +48,5 @@ def check_size(source: ImageSource, size: Size) -> None:
     if width < 1 or height < 1:
         raise source.unreadable(f"it has no pixels ({width}×{height})")
     if width * height > MAX_MEGAPIXELS * 1_000_000:
-        raise source.unreadable(
-            f"{width}×{height} is over the limit of {MAX_MEGAPIXELS} megapixels. Scale it down or cut it up first"
-        )
+        reason = f"{width}×{height} is over the limit of {MAX_MEGAPIXELS} megapixels. Scale it down or cut it up first"
+        raise TooManyPixelsError(*source.unreadable(reason).args)
