@@ -19,6 +19,11 @@ def models_dir() -> Path:
     return (_home() or platformdirs.user_data_path(_APP, appauthor=False)) / "models"
 
 
+def chat_history_file() -> Path:
+    """The format is prompt_toolkit's, which has no place for a version but the name."""
+    return models_dir().with_name("chat-history-v1")
+
+
 def cache_dir() -> Path:
     import platformdirs
 
