@@ -19,7 +19,7 @@ _PREFIX = "VLMCLI_"
 
 def config_file() -> Path:
     named = os.environ.get(_PREFIX + "CONFIG")
-    return Path(named).expanduser() if named else config_dir() / "config.toml"
+    return Path(os.path.expanduser(named)) if named else config_dir() / "config.toml"
 
 
 def read_versioned_toml(path: Path, what: str, version: int) -> dict[str, Any]:
@@ -27,28 +27,53 @@ def read_versioned_toml(path: Path, what: str, version: int) -> dict[str, Any]:
     table = read_toml(path, what)
     for key in [key for key in table if key.lower() == "version"]:
         found = table.pop(key)
-        if str(found) not in (str(version), f"{version}.0"):
-            raise InputError(f"{path} has version {found!r}, but this vlmcli reads {version}. Upgrade vlmcli.")
+        number = str(found).strip().removesuffix(".0")
+        if number != str(version):
+            way_out = "Upgrade vlmcli" if number.isdecimal() and number != "0" else f"Write version = {version}"
+            raise InputError(f"{path} has version {found!r}, but this vlmcli reads {version}. {way_out}.")
     return table
+
+
+def path_in(folder: Path, text: str) -> Path:
+    """A path as a file in `folder` spells it. A file that was written on Windows also works elsewhere."""
+    path = folder / os.path.expanduser(text)
+    return path if os.path.exists(path) else folder / os.path.expanduser(text.replace("\\", "/"))
+
+
+def anchored(values: Mapping[str, object], folder: Path) -> dict[str, object]:
+    """Settings from a file in `folder`, with their paths made independent of where vlmcli is started."""
+    result = dict(values)
+    for key, value in values.items():
+        if isinstance(value, str) and value and _names_a_path(setting_name(key), value, path_in(folder, value)):
+            result[key] = path_in(folder, value)
+    return result
+
+
+def _names_a_path(setting: str, value: str, path: Path) -> bool:
+    if setting == "model":
+        holds_a_model = os.path.isdir(path) and any(path.glob("*.gguf"))
+        return value.lower().endswith(".gguf") or os.path.isfile(path) or holds_a_model
+    return setting == "mmproj" or (setting == "schema" and not value.lstrip().startswith(("{", "[")))
 
 
 def load_settings(given: Mapping[str, object], spell: Callable[[str], str] = lambda name: name) -> Settings:
     """`given` holds the flags or keywords; a value of `None` was not given."""
     settings = Settings()
     path = config_file()
-    if path.exists() or os.environ.get(_PREFIX + "CONFIG"):
+    if os.path.exists(path) or os.environ.get(_PREFIX + "CONFIG"):
         stored = read_versioned_toml(path, "config file", CONFIG_VERSION)
-        settings = _layered(settings, stored, lambda key: f"{key} in {path}")
+        settings = layered(settings, anchored(stored, path.parent), lambda key: f"{key} in {path}")
     variables = {
         name[len(_PREFIX) :]: value
         for name, value in os.environ.items()
         if name.startswith(_PREFIX) and value and setting_name(name[len(_PREFIX) :]) in SETTING_NAMES
     }
-    settings = _layered(settings, variables, lambda key: _PREFIX + key)
-    return _layered(settings, given, spell).checked()
+    settings = layered(settings, variables, lambda key: _PREFIX + key)
+    return layered(settings, given, spell).checked()
 
 
-def _layered(below: Settings, values: Mapping[str, object], spell: Callable[[str], str]) -> Settings:
+def layered(below: Settings, values: Mapping[str, object], spell: Callable[[str], str] = lambda name: name) -> Settings:
+    """`below` with `values` on top, and without what those make meaningless."""
     names = [setting_name(key) for key, value in values.items() if value is not None]
     for name in names:
         if names.count(name) > 1:

@@ -23,6 +23,14 @@ def task_prompt(name: str) -> str:
 def _read(path: Path) -> dict[str, str]:
     table = {key.lower(): value for key, value in read_versioned_toml(path, "prompts file", _VERSION).items()}
     tasks = table.pop("tasks", {})
-    if table or not isinstance(tasks, dict) or not all(isinstance(text, str) and text for text in tasks.values()):
+    if table or not isinstance(tasks, dict):
         raise InputError(f'{path} must hold a [tasks] table with lines such as name = "The prompt", and nothing else.')
-    return {name.strip().lower(): prompt.strip() for name, prompt in tasks.items()}
+    prompts = {}
+    for key, prompt in tasks.items():
+        name = key.strip().lower()
+        if not isinstance(prompt, str) or not prompt.strip():
+            raise InputError(f"{path}: the task {key} must be a prompt in quotes, not {prompt!r}.")
+        if name in prompts:
+            raise InputError(f"{path}: the task {name} is defined twice, under different spellings. Keep one.")
+        prompts[name] = prompt.strip()
+    return prompts
