@@ -1,0 +1,188 @@
+"""`ask`, `plan` and `Session`."""
+
+from __future__ import annotations
+
+import os
+import weakref
+from collections.abc import Generator, Iterable, Iterator
+from concurrent.futures import CancelledError
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+from vlmcli.api.arguments import Image, Images, Pages, Question, Size, for_one_question, settings_from
+from vlmcli.errors import UsageError
+from vlmcli.planning.admission import Workload
+from vlmcli.record import Record
+from vlmcli.session import stream
+from vlmcli.session.request import DEFAULT_PROMPT, Request
+from vlmcli.session.runner import Runner
+from vlmcli.settings import MAX_PARALLEL
+
+if TYPE_CHECKING:
+    from typing_extensions import Self, Unpack
+
+    from vlmcli.api.keywords import Keywords, QuestionKeywords, SessionKeywords
+
+
+def ask(
+    images: Images = None,
+    prompt: str | None = None,
+    *,
+    task: str | None = None,
+    pages: Pages = None,
+    **settings: Unpack[Keywords],
+) -> Record:
+    """Load the model, answer one question about these images, and unload it. For many questions, use a `Session`.
+
+    Without a prompt the images are described; without images the prompt is answered from text.
+    """
+    request = Question.of(prompt, task, pages, settings_from(settings)).request(images)
+    with Runner(request.settings, _workload_of(request)) as runner:
+        return runner.run(request)
+
+
+def plan(
+    images: Images = None,
+    prompt: str | None = None,
+    *,
+    size: Size = None,
+    task: str | None = None,
+    pages: Pages = None,
+    **settings: Unpack[Keywords],
+) -> Record:
+    """What `ask` would do and cost, from headers alone. `size` stands for an image that need not exist.
+
+    It loads no weights and downloads nothing, and `ram` and `vram` may describe another machine.
+    """
+    question = Question.of(prompt or (None if task else DEFAULT_PROMPT), task, pages, settings_from(settings))
+    request = question.request(images, size)
+    with Runner(request.settings, _workload_of(request), plan_only=True) as runner:
+        return runner.plan(request)
+
+
+def _workload_of(request: Request) -> Workload:
+    return Workload.of(requests=1, items=1, tiled=request.settings.fit == "tile")
+
+
+class Session:
+    """A model that stays loaded from the first question until `close`. Threads may share it.
+
+    Its settings are the defaults of each question. Questions are separate: none sees an earlier answer.
+    """
+
+    def __init__(self, model: str | os.PathLike[str] | None = None, **settings: Unpack[SessionKeywords]) -> None:
+        self._runner = Runner(settings_from({"model": model, **settings}), Workload(jobs=MAX_PARALLEL, lasting=True))
+        self._pid = os.getpid()
+        self._finalizer = weakref.finalize(self, _close, self._runner, self._pid)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Stop what is unfinished and free the model. This also happens at garbage collection, and at exit."""
+        self._finalizer()
+
+    def ask(
+        self,
+        images: Images = None,
+        prompt: str | None = None,
+        *,
+        task: str | None = None,
+        pages: Pages = None,
+        **settings: Unpack[QuestionKeywords],
+    ) -> Record:
+        """Answer one question about these images."""
+        request = self._question(prompt, task, pages, settings).request(images)
+        with _until_closed():
+            return self._runner.run(request)
+
+    def stream(
+        self,
+        images: Images = None,
+        prompt: str | None = None,
+        *,
+        task: str | None = None,
+        pages: Pages = None,
+        **settings: Unpack[QuestionKeywords],
+    ) -> Stream:
+        """Start an answer, and return at once."""
+        return Stream(self, self._question(prompt, task, pages, settings).request(images, copy=True))
+
+    def plan(
+        self,
+        images: Images = None,
+        prompt: str | None = None,
+        *,
+        size: Size = None,
+        task: str | None = None,
+        pages: Pages = None,
+        **settings: Unpack[QuestionKeywords],
+    ) -> Record:
+        """What `ask` would do and cost within this session's budget."""
+        question = self._question(prompt or (None if task else DEFAULT_PROMPT), task, pages, settings)
+        return self._runner.plan(question.request(images, size))
+
+    def batch(
+        self,
+        images: Image | Iterable[Images],
+        prompt: str | None = None,
+        *,
+        task: str | None = None,
+        pages: Pages = None,
+        **settings: Unpack[QuestionKeywords],
+    ) -> Generator[Record, None, None]:
+        """One record for each image or page, in the order given. A failure is a record with `error` set.
+
+        `images` is read only a little ahead, so it may be endless. The images of a list inside it are seen together.
+        """
+        return self._records(self._question(prompt, task, pages, settings).requests(images))
+
+    def _records(self, items: Iterable[Request | Record]) -> Generator[Record, None, None]:
+        with _until_closed():
+            yield from self._runner.run_in_order(items)
+
+    def _question(self, prompt: str | None, task: str | None, pages: Pages, keywords: QuestionKeywords) -> Question:
+        if not self._finalizer.alive:
+            raise UsageError("The session is closed. Open a new one.")
+        if os.getpid() != self._pid:
+            raise UsageError("A session cannot be used after a fork. Open one in each process.")
+        return Question.of(prompt, task, pages, for_one_question(self._runner.settings, keywords))
+
+
+class Stream:
+    """What `Session.stream` returns. Iterate for the text as it is written, then read `record`."""
+
+    def __init__(self, session: Session, request: Request) -> None:
+        self._session = session  # Collecting it would stop the engine.
+        self._stream = stream.Stream(session._runner, request)
+
+    def __iter__(self) -> Iterator[str]:
+        """Leaving the loop early stops the answer."""
+        yield from self._stream
+        if not self._session._finalizer.alive:
+            _ = self.record  # Raises if the session's end cut the answer short, which must not pass for its end.
+
+    @property
+    def record(self) -> Record:
+        """Waits for the end of the answer."""
+        return self._stream.record
+
+    def close(self) -> None:
+        """Stop the answer. Any thread may call this."""
+        self._stream.close()
+
+
+def _close(runner: Runner, owner_pid: int) -> None:
+    if os.getpid() == owner_pid:  # A forked process must leave its parent's engine alone.
+        runner.close()
+
+
+@contextmanager
+def _until_closed() -> Iterator[None]:
+    try:
+        yield
+    except CancelledError:
+        raise UsageError("The session was closed before the answer was finished.") from None
