@@ -58,6 +58,10 @@ class Dispatcher:
         link.on_event, link.on_death, link.on_tick = self._on_event, self._on_death, self._on_tick
         threading.Thread(target=self._feed, name="vlmcli-dispatcher", daemon=True).start()
 
+    @property
+    def is_unusable(self) -> bool:
+        return self._unusable is not None
+
     def submit(self, ticket: Ticket) -> None:
         with self._changed:
             if self._closed:

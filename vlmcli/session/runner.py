@@ -81,6 +81,11 @@ class Runner:
         self._dispatcher.close()
         self._link.close()
 
+    @property
+    def is_unusable(self) -> bool:
+        """Whether the engine cannot start at all, so that every later request would fail too."""
+        return self._dispatcher.is_unusable
+
     def plan(self, request: Request) -> Record:
         """What `run` would do, from headers alone."""
         whole = self._plan_one(request)
