@@ -1,0 +1,1 @@
+"""A batch on Ray. Only this package imports `ray`, and only when a cluster is asked for."""

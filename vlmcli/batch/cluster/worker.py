@@ -1,0 +1,89 @@
+"""The actor: one engine on its node, fed with files that come through Ray and not from a shared disk."""
+
+from __future__ import annotations
+
+import os
+import tempfile
+import threading
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from vlmcli.batch.cluster.connection import Environment, set_variables
+from vlmcli.batch.cluster.shares import Share
+from vlmcli.batch.local import open_runner, raise_if_hopeless, request_for
+from vlmcli.batch.results import explain_write_errors
+from vlmcli.batch.tasks import Task
+from vlmcli.errors import VlmError
+from vlmcli.images import ImageInfo, as_source
+from vlmcli.machine import free_ram_bytes, usable_cpus
+from vlmcli.record import Record
+from vlmcli.session.records import failed
+from vlmcli.settings import Settings
+
+
+class Worker:
+    """Calls to `answer` run side by side. An error that is returned means that this worker can do nothing."""
+
+    def __init__(self, environment: Environment) -> None:
+        set_variables(environment)
+        self._lock = threading.Lock()
+        self._users: Counter[str] = Counter()
+        self._folder = tempfile.TemporaryDirectory(prefix="vlmcli-worker-")
+
+    def free_ram(self) -> int:
+        return free_ram_bytes()
+
+    def open(self, settings: Settings, share: Share, free_ram: int, jobs: int) -> VlmError | None:
+        """Finds or pulls the model, and draws up this node's budget."""
+        try:
+            self._runner = open_runner(share.applied(settings, free_ram, usable_cpus()), jobs, owns_process=True)
+        except VlmError as error:
+            return error
+        return None
+
+    def answer(self, task: Task, content: list[Any]) -> Record | VlmError:
+        """`content` is a reference to the file's bytes, in a list so that Ray leaves the fetching to us."""
+        assert isinstance(task.image, ImageInfo)
+        try:
+            with self._copy(content[0]) as path:
+                image = replace(task.image, source=as_source(path, task.entry.name))
+                request = request_for(replace(task, image=image), self._runner.settings)
+                if isinstance(request, Record):
+                    return request
+                try:
+                    record = self._runner.run(request)
+                except VlmError as error:
+                    record = failed(error, request)
+            raise_if_hopeless(self._runner, record)
+        except VlmError as error:
+            return error
+        return record
+
+    def close(self) -> None:
+        if hasattr(self, "_runner"):
+            self._runner.close()
+        self._folder.cleanup()
+
+    @contextmanager
+    def _copy(self, reference: Any) -> Iterator[Path]:
+        """On disk, where waiting files take none of the memory budget. A document's pages share one copy."""
+        import ray
+
+        key = reference.hex()
+        path = Path(self._folder.name, key)
+        with self._lock:
+            if not self._users[key]:
+                with explain_write_errors(str(path)):
+                    path.write_bytes(ray.get(reference))
+            self._users[key] += 1
+        try:
+            yield path
+        finally:
+            with self._lock:
+                self._users -= Counter([key])
+                if not self._users[key]:
+                    os.remove(path)

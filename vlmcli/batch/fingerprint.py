@@ -1,0 +1,75 @@
+"""What decides a batch's answers, in a form that a later run can compare."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from vlmcli.settings import QUESTION_SETTINGS, Settings
+
+Fingerprint = dict[str, Any]
+
+# The other settings say where and how fast the work is done, which differs between nights and between nodes.
+_BINDING = (*QUESTION_SETTINGS, "ctx_size", "chat_template")
+_LONGEST_VALUE = 40
+_SAMPLES, _SAMPLE_BYTES = 16, 1 << 16
+
+
+def fingerprint(settings: Settings, prompts: Sequence[str], *, remote: bool = False) -> Fingerprint:
+    """Only what differs from its default, so that a new setting leaves old results valid. Downloads nothing.
+
+    With `remote`, the model's files may exist only on other machines.
+    """
+    usual = Settings()
+    chosen = {name: value for name in _BINDING if (value := getattr(settings, name)) != getattr(usual, name)}
+    short = {name: _shortened(value) for name, value in chosen.items()}
+    return _model(settings, remote) | {"prompt": digest(json.dumps(sorted(prompts)).encode())} | short
+
+
+def difference(stored: Fingerprint, wanted: Fingerprint) -> str | None:
+    """The first thing that differs, as in "another prompt"."""
+    for name in (*wanted, *stored):
+        before, now = stored.get(name, "the default"), wanted.get(name, "the default")
+        if before != now:
+            return "another prompt" if name == "prompt" else f"another --{name.replace('_', '-')} ({before}, not {now})"
+    return None
+
+
+def digest(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()[:12]
+
+
+def _shortened(value: object) -> object:
+    text = json.dumps(value)
+    return json.loads(text) if len(text) <= _LONGEST_VALUE else digest(text.encode())
+
+
+def _model(settings: Settings, remote: bool) -> Fingerprint:
+    from vlmcli.models import catalogue, store
+    from vlmcli.models.locate import locate
+
+    name = settings.model or catalogue.DEFAULT_MODEL
+    entry, is_here = catalogue.lookup(name), os.path.exists(os.path.expanduser(name))
+    is_stored = entry or (store.is_model_name(name) and not name.lower().endswith(".gguf"))
+    if (entry and not any(Path(name).glob("*.gguf"))) or (not is_here and (is_stored or remote)):
+        named = {"model": entry.name if entry else name}
+        return named | ({"mmproj": _content(Path(settings.mmproj).expanduser())} if settings.mmproj else {})
+    pair = locate(settings, download=False)
+    return {"model": _content(pair.text.header.path), "mmproj": _content(pair.family.header.path)}
+
+
+def _content(path: Path) -> str:
+    """Samples from all over the file: a copy is the same model, and a fine-tune under the same name is not."""
+    try:
+        with path.open("rb") as file:
+            size, samples = file.seek(0, os.SEEK_END), []
+            for index in range(_SAMPLES + 1):
+                file.seek(max(0, size - _SAMPLE_BYTES) * index // _SAMPLES)
+                samples.append(file.read(_SAMPLE_BYTES))
+    except OSError:
+        return path.name
+    return "file " + digest(b"".join(samples) + str(size).encode())

@@ -1,0 +1,66 @@
+"""`vlmcli plan DIR`: the dry run of a batch."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from vlmcli.batch.listing import Listing
+from vlmcli.batch.survey import Survey, plan_items
+from vlmcli.cli import output
+from vlmcli.cli.plan_view import bar_with_parts
+from vlmcli.errors import InputError
+from vlmcli.images import PageSelection
+from vlmcli.session.request import DEFAULT_PROMPT
+from vlmcli.settings import Settings
+from vlmcli.textfiles import printable
+
+_LISTED = 10
+_LIMITS = {"memory": "memory", "context": "the context", "model": "the model's limit", "user": "your options"}
+
+
+def plan_folder(
+    settings: Settings,
+    names: Sequence[str],
+    prompts: Sequence[str | None],
+    selection: PageSelection | None,
+    as_json: bool,
+) -> None:
+    listing = Listing(tuple(dict.fromkeys(prompt or DEFAULT_PROMPT for prompt in prompts)))
+    listing.add_arguments(names)
+    entries, survey = listing.entries(), Survey()
+    if not entries:
+        raise InputError(f"There is no image in {', '.join(names)}. Check the path; hidden files are skipped.")
+    for record in plan_items(settings, entries, selection):
+        if as_json:
+            output.write(record.to_json() + "\n")
+        else:
+            survey.add(record)
+    if not as_json:
+        output.write(printable("\n".join(_lines(survey, len(entries)))) + "\n")
+
+
+def _lines(survey: Survey, files: int) -> list[str]:
+    reasons = ", ".join(f"{count:,} for {_LIMITS[limit]}" for limit, count in survey.shrunk.items())
+    lines = [
+        f"items    {survey.items:,} from {files:,} file{'s' * (files != 1)}, with {survey.image_tokens:,} image tokens",
+        f"shrink   {sum(survey.shrunk.values()):,} would be downscaled{f': {reasons}' if reasons else ''}",
+        *_problems(f"files    {len(survey.unreadable):,} unreadable", list(survey.unreadable.values())),
+        *(_problems(f"refused  {len(survey.refused):,} would fail", survey.refused) if survey.refused else ()),
+    ]
+    if record := survey.largest:
+        memory = record.memory
+        lines = [f"model    {record.model.path} ({record.model.backend})", *lines]
+        lines += ["", f"peak     {_one_line(record.images[0].source)}; items share the engine while the budget allows"]
+        lines += bar_with_parts("RAM", memory.estimated_ram_bytes, memory.budget_ram_bytes, memory.parts)
+        if memory.budget_vram_bytes:
+            lines += bar_with_parts("VRAM", memory.estimated_vram_bytes, memory.budget_vram_bytes, memory.vram_parts)
+    return lines
+
+
+def _problems(heading: str, messages: list[str]) -> list[str]:
+    rest = [f"and {len(messages) - _LISTED:,} more, which --json lists"] if len(messages) > _LISTED else []
+    return [heading, *(f"{'':8} {_one_line(message)}" for message in (*messages[:_LISTED], *rest))]
+
+
+def _one_line(text: str) -> str:
+    return text.replace("\n", "\\n")
