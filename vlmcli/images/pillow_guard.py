@@ -14,7 +14,7 @@ from typing import Any, cast
 from PIL import Image
 
 from vlmcli.errors import DoesNotFitError
-from vlmcli.images.info import MAX_MEGAPIXELS
+from vlmcli.images.info import MAX_MEGAPIXELS, TooManyPixelsError
 from vlmcli.images.source import ImageSource
 
 # What Pillow's plugins and pillow-heif raise for bad data.
@@ -63,9 +63,8 @@ def decoding(source: ImageSource) -> Iterator[None]:
         with pillow_settings:
             yield
     except Image.DecompressionBombError as error:
-        raise source.unreadable(
-            f"it is over the limit of {MAX_MEGAPIXELS} megapixels. Scale it down or cut it up first"
-        ) from error
+        reason = f"it is over the limit of {MAX_MEGAPIXELS} megapixels. Scale it down or cut it up first"
+        raise TooManyPixelsError(*source.unreadable(reason).args) from error
     except MemoryError as error:
         raise DoesNotFitError(f"Memory ran out while decoding {source.name}. Scale it down first.") from error
     # Parsers that meet a missing or mistyped header field raise the last two.
