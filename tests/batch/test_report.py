@@ -1,0 +1,172 @@
+"""The gallery, as a real browser shows it."""
+
+import base64
+import io
+import json
+import os
+import shutil
+from dataclasses import replace
+
+import pytest
+from PIL import Image
+
+from tests.program import vlmcli
+from vlmcli.batch.report.cards import read_cards
+from vlmcli.cli.report import report
+from vlmcli.errors import InputError, UsageError
+from vlmcli.record import Failure, ImageRecord, Record, Tile
+
+MARKUP = "</p></script><script>document.title='ran'</script><img src=x onerror=\"document.title='ran'\"> {{ 7*7 }} &lt;"
+QUIET_BROWSER = (
+    "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking "
+    "--disable-component-update --disable-sync"
+)
+
+
+@pytest.fixture(scope="module")
+def browser(tmp_path_factory):
+    binary, driver = shutil.which("chromium") or shutil.which("google-chrome"), shutil.which("chromedriver")
+    if not binary or not driver:
+        pytest.skip("needs chromium and chromedriver on the PATH")
+    from selenium import webdriver
+
+    options = webdriver.ChromeOptions()
+    options.binary_location = binary
+    as_root = ["--no-sandbox"] if hasattr(os, "geteuid") and os.geteuid() == 0 else []
+    for flag in (*QUIET_BROWSER.split(), *as_root, f"--user-data-dir={tmp_path_factory.mktemp('profile')}"):
+        options.add_argument(flag)
+    options.set_capability("goog:loggingPrefs", {"browser": "ALL"})
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("SE_OFFLINE", "true")
+        patch.setenv("SE_AVOID_STATS", "true")
+        with webdriver.Chrome(options, webdriver.ChromeService(driver)) as chrome:
+            yield chrome
+
+
+@pytest.fixture
+def results(tmp_path):
+    def write(*lines, end="\n", encoding="utf-8"):
+        text = "\n".join(line.to_json() if isinstance(line, Record) else line for line in lines) + end
+        (tmp_path / "out.jsonl").write_bytes(text.encode(encoding))
+        return str(tmp_path / "out.jsonl")
+
+    return write
+
+
+@pytest.fixture
+def show(browser, tmp_path):
+    def make_and_open(results, **options):
+        report(results, **options)
+        browser.get((tmp_path / "out.html").as_uri())
+
+    return make_and_open
+
+
+def answer(source, text="An answer", **image):
+    return Record(prompt="What?", text=text, images=[ImageRecord(source=str(source), **image)])
+
+
+def texts(browser, selector):
+    found = f"[...document.querySelectorAll({json.dumps(selector)})]"
+    return browser.execute_script(f"return {found}.filter(e => e.checkVisibility()).map(e => e.textContent)")
+
+
+def thumbnails(browser):
+    """The size of each, and which of red, green and blue it is."""
+    urls = [element.get_attribute("src") for element in browser.find_elements("tag name", "img")]
+    images = [Image.open(io.BytesIO(base64.b64decode(url.removeprefix("data:image/jpeg;base64,")))) for url in urls]
+    return [(image.size, "rgb"[max(range(3), key=image.getpixel((0, 0)).__getitem__)]) for image in images]
+
+
+@pytest.mark.parametrize("name", ["out.jsonl", "out.csv"])
+def test_a_real_batch_makes_a_page_that_stands_alone(browser, scripted, picture, tmp_path, name):
+    picture("in/a.png", (640, 320), "red")
+    (tmp_path / "in" / "broken.png").write_bytes(b"not a picture")
+    pages = [Image.new("RGB", (40, 40), colour) for colour in ("green", "blue")]
+    pages[0].save(tmp_path / "in" / "two.pdf", save_all=True, append_images=pages[1:])
+    flags = [*scripted("<b>Hi").flags, "--image-max-tokens", 32, "-t", 1, "--parallel", 1]
+    vlmcli("batch", "in", "-p", "What?", "-o", name, *flags, cwd=tmp_path, expect=1)
+
+    assert vlmcli("report", tmp_path / name).out == f"{tmp_path / 'out.html'}\n"
+    shutil.rmtree(tmp_path / "in")
+    browser.get((tmp_path / "out.html").as_uri())
+    headings = [os.path.basename(heading) for heading in texts(browser, "h2")]
+    assert sorted(headings) == ["a.png", "broken.png", "two.pdf · page 1", "two.pdf · page 2"]
+    assert texts(browser, ".answer") == ["<b>Hi"] * 3
+    assert "640×320, downscaled to 224×112 (user limit), 32 tokens" in texts(browser, ".size")
+    assert texts(browser, ".failed .frame") == ["Image not readable"]
+    assert [colour for _, colour in thumbnails(browser)] == ["r", "g", "b"]
+    assert (
+        browser.execute_script("return document.images[0].decode().then(() => document.images[0].naturalWidth)") == 320
+    )
+    assert browser.get_log("browser") == []
+
+
+def test_filters_and_search(browser, show, results):
+    failed = replace(answer("c.png", None), error=Failure(kind="input", message="It is cut off."))
+    show(results(answer("a.png", "A Cat"), answer("b.png", "A dog", downscaled=True), failed))
+    assert [label.strip() for label in texts(browser, "nav label")] == ["All 3", "Failed 1", "Downscaled 1"]
+    assert texts(browser, ".error") == ["Failed: It is cut off."]
+    for kind, names in (("failed", ["c.png"]), ("downscaled", ["b.png"]), ("item", ["a.png", "b.png", "c.png"])):
+        browser.find_element("css selector", f"[value={kind}]").click()
+        assert texts(browser, ".name") == names
+    browser.find_element("id", "search").send_keys("cAT")
+    assert texts(browser, ".name, #count, #nothing") == ["1 shown", "a.png"]
+    browser.find_element("css selector", "[value=failed]").click()
+    assert texts(browser, ".name, #count, #nothing") == ["0 shown", "No item matches."]
+
+
+def test_every_field_stays_text(browser, show, results):
+    record = answer(MARKUP, MARKUP, page=MARKUP, width=MARKUP, used_width=MARKUP, limited_by=MARKUP)
+    extras = {"prompt": MARKUP, "notices": [MARKUP], "probabilities": {MARKUP: 1.0}}
+    tiled = replace(record, tiles=[Tile(box=(0, 0, 9, MARKUP), text=MARKUP)], **extras)
+    failed = replace(answer("a\udcff\u202e\0.png"), error=Failure(kind="input", message=MARKUP))
+    show(results(tiled, failed))
+    for summary in browser.find_elements("tag name", "summary"):
+        summary.click()
+    first = ("name", "prompt", "answer", "notices p", "tiles dd", "soft td:first-child")
+    assert [texts(browser, f"article .{name}")[0] for name in first] == [MARKUP] * len(first)
+    assert texts(browser, ".failed .name, .error") == ["a\\udcff\\u202e\\x00.png", f"Failed: {MARKUP}"]
+    assert browser.title == "out.jsonl · vlmcli report"
+    assert browser.execute_script("return [document.scripts.length, document.images.length]") == [1, 0]
+
+
+def test_images_that_moved_changed_or_are_gone(browser, show, results, picture, capsys):
+    picture("beside.png", (2000, 2), "blue")
+    changed, last = picture("changed.png", (30, 20), "green"), picture("last.png")
+    records = [answer("beside.png"), answer("gone.png"), answer(changed, sha256="other"), answer(last)]
+    show(results(*records, Record(prompt="No image", text="")), max_thumbnails=2)
+    assert thumbnails(browser) == [((320, 1), "b"), ((30, 20), "g")]
+    assert texts(browser, ".frame") == ["", "Image not found", "", "No thumbnail"]
+    assert texts(browser, "figcaption .warn") == ["The file has changed since this answer"]
+    assert texts(browser, "article > .soft") == ["The answer is empty"]
+    assert "not found, and have no thumbnail: 1." in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_a_torn_line_is_skipped_with_a_notice(results, encoding, capsys):
+    path = results(answer("a.png"), "", answer("b.png").to_json()[:40], end="", encoding=encoding)
+    cards, skipped = read_cards(path)
+    assert ([card.text for card in cards], skipped) == (["An answer"], [3])
+    report(path)
+    assert "Line 3 of" in capsys.readouterr().err
+
+
+def test_an_item_that_was_done_again_shows_once(results):
+    lines = [answer("a.png", text).to_dict() | {"batch": {"version": 1, "path": "/a.png"}} for text in ("old", "new")]
+    assert [card.text for card in read_cards(results(*map(json.dumps, lines)))[0]] == ["new"]
+
+
+def test_wrong_files_are_refused_and_nothing_is_overwritten(results, tmp_path):
+    with pytest.raises(InputError, match="no such file"):
+        report(str(tmp_path / "absent.jsonl"))
+    with pytest.raises(InputError, match="holds no records"):
+        report(results('{"name": "x"}', "[1]", "text", '{"version": 1, "images": [{"source": 5}]}'))
+    with pytest.raises(InputError, match="Upgrade vlmcli"):
+        report(results(replace(answer("a.png"), version=2)))
+    path = results(answer("a.png"))
+    with pytest.raises(UsageError, match=r"ends in \.html"):
+        report(path, page=path)
+    with pytest.raises(InputError, match="Cannot write"):
+        report(path, page=os.path.join(path, "page.html"))
+    assert os.listdir(tmp_path) == ["out.jsonl"]
