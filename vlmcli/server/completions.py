@@ -1,0 +1,129 @@
+"""`POST /v1/chat/completions`: one request, from its first byte to its last chunk."""
+
+from __future__ import annotations
+
+import asyncio
+import logging
+from collections.abc import AsyncIterator, Sequence
+from concurrent.futures import Future
+from contextlib import suppress
+
+from starlette.requests import ClientDisconnect
+from starlette.requests import Request as HttpRequest
+from starlette.responses import Response
+from starlette.types import Receive, Scope, Send
+
+from vlmcli.record import Record, TokenLogprob
+from vlmcli.server.failures import ApiError, as_api_error
+from vlmcli.server.guard import error_response
+from vlmcli.server.intake import PATIENCE_SECONDS, Intake
+from vlmcli.server.limits import Room
+from vlmcli.server.replies import Json, Reply, encode
+from vlmcli.session.request import Request
+from vlmcli.session.runner import Runner
+
+Piece = tuple[str, Sequence[TokenLogprob]]
+
+_STREAM_HEADERS = [
+    (b"content-type", b"text/event-stream; charset=utf-8"),
+    (b"cache-control", b"no-cache"),
+    (b"x-accel-buffering", b"no"),
+]
+_log = logging.getLogger(__name__)
+
+
+class Completions:
+    """A plain ASGI endpoint, because a request keeps its place until its response has been sent."""
+
+    def __init__(self, runner: Runner, model: str, room: Room, intake: Intake) -> None:
+        self._runner, self._model, self._room, self._intake = runner, model, room, intake
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        http = HttpRequest(scope, receive)
+        try:
+            with self._room.place(http):
+                await self._serve(http, send)
+        except (ClientDisconnect, asyncio.TimeoutError):
+            pass  # Nobody is listening.
+        except Exception as error:
+            await error_response(_noted(error))(scope, receive, send)
+
+    async def _serve(self, http: HttpRequest, send: Send) -> None:
+        declared = int(http.headers.get("content-length", 0))
+        fields, request = await self._intake.take(http, declared, http.stream())
+        reply, answer = Reply(self._model, fields), _Answer(self._runner, request, fields.stream)
+        watcher = asyncio.create_task(answer.cancel_on_disconnect(http.receive))
+        try:
+            # The status waits for the first token, so that whatever fails before it gets a status of its own.
+            first = await answer.next_piece()
+            record = None if first else answer.record()
+            if fields.stream:
+                await _stream(_chunks(reply, answer, first), send)
+            elif record:
+                response = Response(encode(reply.whole(record)), media_type="application/json")
+                await response(http.scope, http.receive, send)
+        finally:
+            watcher.cancel()
+            answer.future.cancel()
+
+
+class _Answer:
+    """Brings a running request's text from the runner's threads to the event loop."""
+
+    def __init__(self, runner: Runner, request: Request, streamed: bool) -> None:
+        loop = asyncio.get_running_loop()
+        pieces: asyncio.Queue[Piece | None] = asyncio.Queue()
+
+        def put(piece: Piece | None) -> None:
+            with suppress(RuntimeError):  # The loop has closed.
+                loop.call_soon_threadsafe(pieces.put_nowait, piece)
+
+        self.next_piece = pieces.get
+        self.future: Future[Record] = runner.submit(request, (lambda *piece: put(piece)) if streamed else None)
+        self.future.add_done_callback(lambda _: put(None))
+        self._abandoned = False
+
+    async def cancel_on_disconnect(self, receive: Receive) -> None:
+        while (await receive())["type"] != "http.disconnect":
+            pass
+        self._abandoned = True
+        self.future.cancel()
+
+    def record(self) -> Record:
+        if self._abandoned:
+            raise ClientDisconnect
+        if self.future.cancelled():
+            raise ApiError(503, "shutting_down", "The server is shutting down. Try again when it is back.")
+        return self.future.result()
+
+
+async def _chunks(reply: Reply, answer: _Answer, piece: Piece | None) -> AsyncIterator[Json]:
+    yield reply.first_chunk()
+    while piece:
+        yield reply.text_chunk(*piece)
+        piece = await answer.next_piece()
+    for chunk in reply.last_chunks(answer.record()):
+        yield chunk
+
+
+async def _stream(chunks: AsyncIterator[Json], send: Send) -> None:
+    async def event(data: bytes, more: bool = True) -> None:
+        message = {"type": "http.response.body", "body": b"data: %s\n\n" % data, "more_body": more}
+        await asyncio.wait_for(send(message), PATIENCE_SECONDS)
+
+    await send({"type": "http.response.start", "status": 200, "headers": list(_STREAM_HEADERS)})
+    try:
+        async for chunk in chunks:
+            await event(encode(chunk))
+    except (ClientDisconnect, asyncio.TimeoutError):
+        raise
+    except Exception as error:
+        await event(encode(_noted(error).body))
+    await event(b"[DONE]", more=False)
+
+
+def _noted(error: Exception) -> ApiError:
+    failure = as_api_error(error)
+    if failure.status == 500:
+        _log.error("A request failed. %s", failure, exc_info=error)
+    return failure
