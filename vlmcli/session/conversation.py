@@ -1,0 +1,193 @@
+"""A conversation: its history, and which turns go when the context cannot grow."""
+
+from __future__ import annotations
+
+import shutil
+import tempfile
+from collections.abc import Callable, Sequence
+from contextlib import closing, suppress
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from vlmcli.errors import ContextError, DoesNotFitError, VlmError
+from vlmcli.images import ImageInfo, ImageSource, PageSelection, as_source
+from vlmcli.planning.search import Picture
+from vlmcli.record import ImageRecord, Record
+from vlmcli.session.items import selected_pages
+from vlmcli.session.request import Message, Request, user_message
+from vlmcli.session.runner import Runner
+from vlmcli.session.stream import Stream
+from vlmcli.session.ticket import OnNotice
+from vlmcli.settings import DEFAULT_MAX_TOKENS
+
+TRANSCRIPT_VERSION = 1
+
+_LATER_TURNS_TOKENS = 2048  # Left free beside a new image, or the first question about it would push it out.
+_BYTES_PER_TOKEN = 3
+
+
+@dataclass
+class Turn:
+    question: Message
+    images: list[ImageRecord]
+    answer: str = ""
+    finish_reason: str | None = "interrupted"
+
+
+class Conversation:
+    """For one thread. An image keeps the size at which it was first seen, so nothing has to be computed again."""
+
+    def __init__(self, runner: Runner) -> None:
+        self.system_prompt = runner.settings.system_prompt
+        self.turns: list[Turn] = []
+        self.forgotten = 0  # The number of oldest turns that the model no longer sees.
+        self.attached: list[ImageInfo] = []  # For the next question.
+        self._runner = runner
+        settings = runner.settings
+        self._settings = replace(settings, schema=None, choices=None, fit=settings.fit.replace("tile", "shrink"))
+        self._context_limit = settings.ctx_size or runner.pair.text.trained_context
+        self._standing_notices: list[str] = []
+        self._copies = tempfile.TemporaryDirectory(prefix="vlmcli-chat-")
+
+    def close(self) -> None:
+        self._copies.cleanup()
+
+    def clear(self) -> None:
+        self.turns, self.forgotten, self.attached = [], 0, []
+
+    def attach(self, source: ImageSource, pages: PageSelection | None = None) -> list[ImageInfo]:
+        """The file is copied: a screenshot may be replaced or deleted while the conversation goes on."""
+        _ = self._runner.pair.family  # Raises for a model that takes no images.
+        infos = selected_pages(source, pages)
+        if source.path:
+            descriptor, name = tempfile.mkstemp(dir=self._copies.name)
+            with open(descriptor, "wb") as copy, source.open() as original:
+                shutil.copyfileobj(original, copy)
+            source = as_source(Path(name), source.name)
+        infos = [replace(info, source=source) for info in infos]
+        self.attached += infos
+        return infos
+
+    def ask(self, text: str, on_text: Callable[[str], None], on_notice: OnNotice) -> Record:
+        """Both callbacks run on this thread.
+
+        An interrupted answer is kept as far as it came. A question that gets no answer leaves the history as it was.
+        """
+        turn = Turn(user_message(self.attached, text, self._settings), [])
+        try:
+            self._size_images(turn, on_notice)
+            return self._answer(turn, on_text, on_notice)
+        except VlmError:
+            self.attached = []  # They may be the cause, and would fail every later question too.
+            raise
+
+    def request(self, question: Message, first_turn: int) -> Request:
+        messages = [Message("system", (self.system_prompt,))] if self.system_prompt else []
+        for turn in self.turns[first_turn:]:
+            messages += [turn.question, Message("assistant", (turn.answer,))]
+        request = Request((*messages, question), self._settings)
+        return self._with_whole_answer(request) if self.turns[first_turn:] else request
+
+    def transcript(self) -> dict[str, Any]:
+        turns = [
+            {
+                "prompt": turn.question.text,
+                "images": list(map(asdict, turn.images)),
+                "text": turn.answer,
+                "finish_reason": turn.finish_reason,
+            }
+            for turn in self.turns
+        ]
+        head = {"version": TRANSCRIPT_VERSION, "model": self._runner.pair.name, "system_prompt": self.system_prompt}
+        return head | {"forgotten_turns": self.forgotten, "turns": turns}
+
+    def _with_whole_answer(self, request: Request) -> Request:
+        """Left to its default, the answer's room would give way to the history until answers were a few words."""
+        if request.settings.max_tokens is not None:
+            return request
+        usual = min(DEFAULT_MAX_TOKENS, self._context_limit // 2)
+        return replace(request, settings=replace(request.settings, max_tokens=usual))
+
+    def _size_images(self, turn: Turn, on_notice: OnNotice) -> None:
+        """New images are planned without the history: old turns give way to them, and not the other way round."""
+        if not self.attached:
+            return
+        pictures = [part for part in turn.question.parts if isinstance(part, Picture)]
+        # A plan counts a token for each byte, so this many letters stand for the text and for the turns to come.
+        tokens = len(turn.question.text.encode(errors="replace")) // _BYTES_PER_TOKEN
+        tokens += min(_LATER_TURNS_TOKENS, self._context_limit // 4)
+        request = self.request(Message("user", (*pictures, "x" * tokens)), len(self.turns))
+        with suppress(DoesNotFitError):  # Then the question's own plan decides.
+            plan = self._runner.plan(self._with_whole_answer(request))
+            _keep_sizes(turn, plan.images)
+            for notice in plan.notices:
+                if notice not in self._standing_notices:
+                    self._standing_notices.append(notice)
+                    on_notice(notice)
+
+    def _answer(self, turn: Turn, on_text: Callable[[str], None], on_notice: OnNotice) -> Record:
+        first, question, cause = self.forgotten, turn.question, None
+        while True:
+            try:
+                return self._attempt(turn, first, cause, on_text, on_notice)
+            except DoesNotFitError as error:
+                remaining, cause = len(self.turns) - first, error
+                if turn.answer or not (remaining or turn.images):
+                    raise
+            if remaining:
+                # What stays has to be computed again, so enough goes that this does not happen at every turn.
+                first += max(1, remaining // 4)
+            else:  # The text is longer than it looked, so its images get what it leaves.
+                parts = (part if isinstance(part, str) else replace(part, tokens=None) for part in question.parts)
+                turn.question, turn.images = Message("user", tuple(parts)), []
+
+    def _attempt(
+        self, turn: Turn, first: int, cause: DoesNotFitError | None, on_text: Callable[[str], None], on_notice: OnNotice
+    ) -> Record:
+        early: list[str] = []
+        told = list(self._standing_notices)
+        new_images = len(self.attached)
+
+        def tell(notices: Sequence[str]) -> None:
+            for notice in notices:
+                if notice not in told:
+                    told.append(notice)
+                    on_notice(notice)
+
+        def begin() -> None:
+            gone, self.forgotten, self.attached = self.turns[self.forgotten : first], first, []
+            self.turns.append(turn)
+            self._standing_notices = list(early)  # Most hold for every turn, and are told once.
+            tell([*early, _forgetting_notice(gone, cause)] if gone else early)
+
+        with closing(Stream(self._runner, self.request(turn.question, first), early.append)) as stream:
+            for piece in stream:
+                turn.answer += piece
+                if turn.answer == piece:
+                    begin()
+                on_text(piece)
+        if not turn.answer:
+            begin()
+        record = stream.record
+        turn.finish_reason = record.finish_reason
+        if new_images and not turn.images:
+            _keep_sizes(turn, record.images[-new_images:])
+        tell(record.notices)
+        return record
+
+
+def _keep_sizes(turn: Turn, images: Sequence[ImageRecord]) -> None:
+    tokens = (image.tokens for image in images)
+    parts = [part if isinstance(part, str) else replace(part, tokens=next(tokens)) for part in turn.question.parts]
+    turn.question, turn.images = Message("user", tuple(parts)), list(images)
+
+
+def _forgetting_notice(gone: Sequence[Turn], cause: DoesNotFitError | None) -> str:
+    turns = "the oldest turn is" if len(gone) == 1 else f"the {len(gone)} oldest turns are"
+    names = ", ".join(dict.fromkeys(image.source for turn in gone for image in turn.images))
+    if isinstance(cause, ContextError):
+        why, flag = f"The context of {cause.context_tokens} tokens is full", "-c"
+    else:
+        why, flag = "The context cannot grow within the memory budget", "--ram"
+    return f"{why}, so {turns} forgotten{f', with {names}' if names else ''}. A higher {flag} keeps more."
