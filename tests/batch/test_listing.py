@@ -1,0 +1,189 @@
+import os
+
+import pytest
+
+from vlmcli.batch.listing import Entry, Listing, Shard, parse_shard
+from vlmcli.batch.manifest import Row, read_list, read_manifest
+from vlmcli.batch.sidecars import Sidecars
+from vlmcli.errors import InputError, UsageError
+
+
+@pytest.fixture
+def tree(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+    def make(*names):
+        for name in names:
+            (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+            (tmp_path / name).write_bytes(b"\x89PNG" if name.endswith("bare") else b"")
+
+    return make
+
+
+def entries(*arguments, **options):
+    listing = Listing(("?",), **options)
+    listing.add_arguments(arguments)
+    return listing.entries()
+
+
+def names(*arguments, **options):
+    return [entry.name.replace(os.sep, "/") for entry in entries(*arguments, **options)]
+
+
+def test_a_folder_gives_its_images_once_without_hidden_files_sidecars_or_loops(tree, tmp_path):
+    tree("p/b.JPG", "p/b.txt", "p/a.png", "p/.c.png", "p/.git/d.png", "p/s/e.pdf", "p/bare", "p/README", "far/f.png")
+    tree("outside.png")
+    for link, target in {"s/loop": "..", "up": "..", "again": "s", "self.png": "self.png", "far": "../far"}.items():
+        (tmp_path / "p" / link).symlink_to(target)
+    expected = ["p/a.png", "p/b.JPG", "p/bare", "p/s/e.pdf", "p/far/f.png"]
+    assert names("p") == expected
+    assert names("p", "./p/a.png", str(tmp_path / "p/s"), "p/*.png")[:5] == expected
+    assert names("p/**/*.pdf") == ["p/s/e.pdf"]
+
+
+def test_a_dangling_link_is_listed_so_that_it_fails(tree, tmp_path):
+    tree("p/a.png")
+    (tmp_path / "p/gone.png").symlink_to("nowhere")
+    assert names("p") == ["p/a.png", "p/gone.png"]
+
+
+@pytest.mark.parametrize(
+    ("options", "expected"),
+    [
+        ({"include": ["*.jpg"]}, ["p/b.JPG", "p/raw/c.jpg"]),
+        ({"include": ["**/*.png"]}, ["p/a.png", "p/raw/deep/d.png"]),
+        ({"exclude": ["raw"]}, ["p/a.png", "p/b.JPG"]),
+        ({"exclude": ["raw/deep/**", "a.*"]}, ["p/b.JPG", "p/raw/c.jpg"]),
+        ({"include": ["raw/*"], "exclude": ["*.png"]}, ["p/raw/c.jpg"]),
+    ],
+)
+def test_include_and_exclude(tree, options, expected):
+    tree("p/a.png", "p/b.JPG", "p/raw/c.jpg", "p/raw/deep/d.png")
+    assert names("p", **options) == expected
+
+
+def test_globs_and_what_a_shell_makes_of_them(tree):
+    tree("p/a.png", "p/s/b.png", "p/[x].png")
+    with open("p/a.txt", "w") as sidecar:
+        sidecar.write("A caption.")
+    assert names("p/*") == ["p/[x].png", "p/a.png", "p/s/b.png"]
+    assert names("p/a.png", "p/a.txt", "p/[x].png") == ["p/a.png", "p/[x].png"]
+    assert names("**/b.png") == ["p/s/b.png"]
+    with pytest.raises(InputError, match="No file matches"):
+        names("p/*.gif")
+    with pytest.raises(InputError, match="no such file or folder"):
+        names("fotos")
+
+
+def test_a_manifest_is_relative_to_itself_and_may_ask_twice(tree, tmp_path):
+    tree("m/s/a.png")
+    (tmp_path / "m/rows.csv").write_text("path,prompt\ns/a.png,One\ns\\a.png,Two\n./s/a.png,One\nb.png,\n")
+    found = [(os.path.relpath(entry.path), entry.prompts) for entry in entries("m/rows.csv")]
+    assert found == [(os.path.normpath("m/s/a.png"), ("One", "Two")), (os.path.normpath("m/b.png"), ("?",))]
+
+
+CLEAN = 'path,prompt\nä.png,"Colour, please"\nb c.jpg,"Say ""hi""\ntwice"\n'
+ROWS = [Row("ä.png", "Colour, please"), Row("b c.jpg", 'Say "hi"\ntwice')]
+SEMICOLONS = 'Image;Question;Note\nä.png;Colour, please;x\n;;\nb c.jpg;"Say ""hi""\ntwice";\n'
+JSON_LINES = '{"Image": "ä.png", "PROMPT": "Colour, please"}\n\n{"path": "b c.jpg", "prompt": "Say \\"hi\\"\\ntwice"}'
+
+
+@pytest.mark.parametrize(
+    ("name", "data"),
+    [
+        ("m.csv", CLEAN.encode()),
+        ("m.CSV", CLEAN.replace("\n", "\r\n").encode("utf-8-sig")),
+        ("m.csv", CLEAN.encode("cp1252")),
+        ("m.csv", f"Images\nExported on Monday, 3 May\n\n{CLEAN}\n,\n".encode()),
+        ("m.csv", CLEAN.replace("path,prompt", " File Name , Prompt ,,").encode()),
+        ("m.csv", f"sep=;\n{SEMICOLONS}".encode()),
+        ("m.txt", SEMICOLONS.replace(";", "\t").encode("utf-16")),
+        ("m.jsonl", JSON_LINES.encode("utf-16")),
+    ],
+)
+def test_manifests_as_people_save_them(tmp_path, name, data):
+    (tmp_path / name).write_bytes(data)
+    assert read_manifest(str(tmp_path / name)) == ROWS
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "message"),
+    [
+        ("m.csv", "a.png,What is it?\n", "no column is headed path"),
+        ("m.csv", "path,prompt\na.png,Red, or blue?\n", "line 2 .* more cells"),
+        ("m.csv", 'path,prompt\na.png,"Open\nb.png,Two\n', "line 2 .* double quotes"),
+        ("m.csv", "path,prompt\na.png,One\n,Two\n", "line 3 .* names no image"),
+        ("m.csv", "path,instruction text\na.png,One\n", None),
+        ("m.jsonl", '{"path": "a.png"}\n{"prompt": "Two"}\n', "line 2 .* names no image"),
+        ("m.jsonl", '{"path": "a.png", "prompt": 3}\n', "line 1 .* must be text"),
+        ("m.jsonl", '{"path": "a.png"}\n{"path": \n', "line 2 .* not valid JSON"),
+    ],
+)
+def test_a_doubtful_manifest_names_its_line(tmp_path, name, text, message):
+    (tmp_path / name).write_text(text)
+    if message is None:  # Other columns are notes.
+        assert read_manifest(str(tmp_path / name)) == [Row("a.png")]
+        return
+    with pytest.raises(InputError, match=message):
+        read_manifest(str(tmp_path / name))
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        b"a.png\nb c.png\n",
+        b"a.png\0b c.png\0",
+        b'\xef\xbb\xbf# my list\r\n"a.png"\r\n\r\nb c.png ',
+        "a.png\r\nb c.png\r\n".encode("utf-16"),
+        "a.png\r\nb c.png\r\n".encode("utf-16-le"),
+    ],
+)
+def test_lists_on_stdin(data):
+    assert read_list(data) == [Row("a.png"), Row("b c.png")]
+
+
+def test_a_name_may_hold_a_line_break_or_any_byte():
+    assert read_list(b"a\nb.png", nul_separated=True) == [Row("a\nb.png")]
+    assert [os.fsencode(row.path) for row in read_list(b"\xe4.png\n")] == [b"\xe4.png"]
+
+
+def test_shards_split_the_files_alike_wherever_the_folder_is(tree, tmp_path):
+    tree(*(f"{root}/{number}/frame.png" for root in ("here", "else/where") for number in range(60)))
+    splits = [
+        [[entry.relative for entry in entries(root) if Shard(number, 3).holds(entry)] for number in (1, 2, 3)]
+        for root in ("here/", str(tmp_path / "else/where"))
+    ]
+    assert splits[0] == splits[1]
+    assert sorted(name for part in splits[0] for name in part) == sorted(f"{n}/frame.png" for n in range(60))
+    assert min(map(len, splits[0])) >= 10
+
+
+def test_the_shard_of_a_name_never_changes():
+    """The first eight bytes of the SHA-256 of "abc" are a published test vector."""
+    assert Shard(0xBA7816BF8F01CFEA % 1000 + 1, 1000).holds(Entry("", "", "abc", ()))
+
+
+@pytest.mark.parametrize("text", ["0/4", "5/4", "1", "a/b", "1/0", ""])
+def test_a_wrong_shard(text):
+    with pytest.raises(UsageError, match="K from 1 to N"):
+        parse_shard(text)
+
+
+def test_no_two_items_share_a_sidecar_whatever_a_run_selects(tree):
+    expected = {
+        "a.jpg": "a.jpg.txt",
+        "a.png": "a.png.txt",
+        "a.jpg.png": "a.jpg.png.txt",
+        "b.jpg": "b.txt",
+        "x.png/c.png.crop.png": "x.png/c.png.crop.txt",
+        "E.png": "E.png.txt",
+        "e.gif": "e.gif.txt",
+        "d.pdf": "d.txt",
+        "d.pdf.page-1.png": "d.pdf.page-1.png.txt",
+    }
+    tree(*expected)
+    for selected in (entries("."), entries(".", include=["*.png"])):
+        sidecars = Sidecars(selected)
+        for entry in selected:
+            assert sidecars.path_of(entry.path) == os.path.realpath(expected[entry.relative])
+    assert sidecars.path_of("d.pdf", 1, 3) == "d.pdf.page-1.txt"
