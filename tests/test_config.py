@@ -72,6 +72,8 @@ def test_the_file_as_people_save_it(config, encoding):
         ("temp = 1\ntemperature = 2", UsageError, "set twice"),
         ("[run]\ntemp = 1", UsageError, "run in .* is not a setting"),
         ("version = 2\nfuture = 1", InputError, "has version 2.*Upgrade vlmcli"),
+        ("```toml\ntemp = 1\n```", InputError, "line 1 .*which are Markdown"),
+        ("schema = '{}```'", UsageError, "which are Markdown"),
         ("version = 'one'", InputError, "Write version = 1"),
         ("\nmodel = smolvlm", InputError, "line 2 is not valid TOML.*double quotes"),
     ],

@@ -31,6 +31,7 @@ _DOCUMENTS = {
 }
 _BINARY = re.compile(r"[\x00-\x08\x0e-\x1a\x1c-\x1f]")
 _UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+_FENCE_HINT = " Remove the ``` lines around it, which are Markdown."
 _JSON_STRING = r'"(?:[^"\\]|\\.)*"'
 
 # Windows-1252 gives a character for nearly any byte, so the text itself must look Western European.
@@ -186,6 +187,8 @@ def _looks_western(text: str) -> bool:
 
 
 def _toml_hint(line: str, problem: str) -> str:
+    if line.lstrip().startswith("```"):
+        return _FENCE_HINT
     if "\\" in line and re.search("escape|hex|backslash|Unescaped", problem, re.IGNORECASE):
         return " A backslash in double quotes starts an escape: write a Windows path in single quotes, or with /."
     if re.search("[“”„‘’]", line):
@@ -205,6 +208,8 @@ def _toml_hint(line: str, problem: str) -> str:
 
 def _json_hint(error: json.JSONDecodeError) -> str:
     before, rest = error.doc[: error.pos].rstrip(), error.doc[error.pos :]
+    if rest.startswith("```"):
+        return _FENCE_HINT
     if "escape" in error.msg:
         return " Double each backslash, or write paths with /."
     if rest.startswith(tuple("“”„‘’")):

@@ -12,6 +12,7 @@ from typing import Any
 from vlmcli.record import Record
 
 _ABSENT = object()
+_NO_BREAK_SPACE = re.compile("[\u00a0\u2007\u202f]")
 
 
 @dataclass(frozen=True)
@@ -43,7 +44,7 @@ class Expectations:
 
     def fold(self, text: str) -> str:
         """The form in which texts are compared."""
-        return _composed(text if self.case_sensitive else text.casefold())
+        return _plain(text if self.case_sensitive else text.casefold())
 
     def _in_text(self, text: str) -> Iterator[Mismatch]:
         text = text.strip()
@@ -57,7 +58,7 @@ class Expectations:
         if self.equals is not None and self.fold(self.equals.strip()) != folded:
             yield Mismatch("equals", _shown(self.equals), actual)
         for pattern in self.matches:
-            if not re.search(_composed(pattern), _composed(text), 0 if self.case_sensitive else re.IGNORECASE):
+            if not re.search(_plain(pattern), _plain(text), 0 if self.case_sensitive else re.IGNORECASE):
                 yield Mismatch("matches", f"an answer that matches /{pattern}/", actual)
 
     def _in_choice(self, record: Record) -> Iterator[Mismatch]:
@@ -87,9 +88,9 @@ class Expectations:
         return expected == actual and isinstance(expected, bool) == isinstance(actual, bool)
 
 
-def _composed(text: str) -> str:
-    """An accent is the same whether it is saved as one character or two."""
-    return unicodedata.normalize("NFC", text)
+def _plain(text: str) -> str:
+    """Without differences that nobody can see: an accent saved as two characters, or a no-break space."""
+    return unicodedata.normalize("NFC", _NO_BREAK_SPACE.sub(" ", text))
 
 
 def _shown(value: object) -> str:

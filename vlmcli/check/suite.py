@@ -99,6 +99,8 @@ def _expectations(table: Table, top: Table, settings: Settings) -> Expectations:
     if not isinstance(case_sensitive, bool):
         raise owner.error(f"case_sensitive must be true or false, without quotes, not {case_sensitive!r}.")
     for pattern in table.texts("matches"):
+        if "\b" in pattern:
+            raise table.error("in double quotes, \\b is a backspace. Put the pattern of matches in single quotes.")
         try:
             re.compile(pattern)
         except (re.error, OverflowError) as error:
