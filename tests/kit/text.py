@@ -13,7 +13,7 @@ CHATML = (
 CONTROL_TOKENS = """
     <|endoftext|> <|im_start|> <|im_end|> <|vision_start|> <|vision_end|> <fake_token_around_image> <global-img>
     <end_of_utterance> <image> </image> <slice> </slice> <start_of_image> <end_of_image> <start_of_turn> <end_of_turn>
-    <img> </img> [IMG_END] <|turn_over|>
+    <img> </img> [IMG_END] <|turn_over|> <|img_thumbnail|>
 """.split()  # noqa: SIM905
 _CONTROL, _NORMAL = 3, 1
 
@@ -28,7 +28,7 @@ def _byte_spellings():
 def _vocabulary(size):
     """Token n is byte n, so a text has a token for each of its bytes. Fillers are merges of bytes that UTF-8 lacks."""
     spellings = _byte_spellings()
-    tokens, merges = [*spellings, *CONTROL_TOKENS], []
+    tokens, merges = [*spellings, *CONTROL_TOKENS, 2 * spellings[ord("\n")]], []
     stems = spellings[0xF8:]
     while len(tokens) < size:
         stem = stems.pop(0)

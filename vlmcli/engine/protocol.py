@@ -134,7 +134,10 @@ class Progress:
 
 @dataclass(frozen=True)
 class Delta:
+    """`tokens` counts all that the job has written so far."""
+
     id: int
+    tokens: int
     text: str
     logprobs: list[TokenLogprob]
 

@@ -12,6 +12,8 @@ from vlmcli.families.graph import F32, Graph, Node
 from vlmcli.families.header import Header
 from vlmcli.families.vit import Vit
 
+BLANK_BYTES_PER_PIXEL = 2 * 3 * F32  # The engine makes its blank image in floats, and copies it once.
+
 
 @dataclass(frozen=True)
 class EncoderCost:

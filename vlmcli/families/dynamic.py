@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 
-from vlmcli.families.base import Family
+from vlmcli.families.base import BLANK_BYTES_PER_PIXEL, Family
 from vlmcli.families.geometry import Size, View, single
 
 # The projector is loaded with limits so wide that it never resizes; vlmcli has done that already.
@@ -24,7 +24,7 @@ class DynamicFamily(Family):
         self.cell = self.vit.patch * merge
         self.slack = self.cell // 2
         self.min_pixels, self.max_pixels = min_tokens * self.cell**2, max_tokens * self.cell**2
-        self.load_bytes = blank_tokens * self.cell**2 * 12
+        self.load_bytes = blank_tokens * self.cell**2 * BLANK_BYTES_PER_PIXEL
 
     def grid_view(self, columns: int, rows: int) -> View:
         size = Size(max(1, columns) * self.cell, max(1, rows) * self.cell)

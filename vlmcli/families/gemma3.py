@@ -31,7 +31,8 @@ class Gemma3(Family):
 
     def build(self, graph: Graph, pixels: Node, piece: Size, flash: bool) -> None:
         vit = self.vit
-        stream = vit.blocks(graph, vit.embed(graph, pixels), flash)
-        transposed = graph.op(self.header.tensor(_PROJECTION).size)
-        pooled = graph.copy(graph.op(self.tokens * vit.width * F32, graph.copy(stream)))
-        graph.op(self.tokens * self.output_width * F32, transposed, pooled)
+        transposed: list[Node] = []
+        size = self.header.tensor(_PROJECTION).size
+        stream = vit.blocks(graph, vit.embed(graph, pixels), flash, early=lambda: transposed.append(graph.op(size)))
+        pooled = graph.op(self.tokens * vit.width * F32, graph.copy(stream))
+        graph.op(self.tokens * self.output_width * F32, *transposed, graph.copy(pooled))

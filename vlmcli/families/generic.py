@@ -8,7 +8,7 @@ from __future__ import annotations
 import math
 
 from vlmcli.families import checks
-from vlmcli.families.base import Family
+from vlmcli.families.base import BLANK_BYTES_PER_PIXEL, Family
 from vlmcli.families.geometry import Size, View
 from vlmcli.families.graph import F32, Graph, Node
 from vlmcli.families.vit import attend
@@ -30,7 +30,7 @@ class Generic(Family):
         keys = ("clip.vision.projector.scale_factor", "clip.vision.spatial_merge_size")
         self.merge = max(1, *(checks.unsigned(header, key, 1, most=64) for key in keys))
         self.side = self.vit.image_size or 16 * self.vit.patch
-        self.load_bytes = 46 * 46 * (2 * self.vit.patch) ** 2 * 12
+        self.load_bytes = 46 * 46 * (2 * self.vit.patch) ** 2 * BLANK_BYTES_PER_PIXEL
 
     def view(self, size: Size) -> View:
         piece = max(size, Size(self.side, self.side), key=lambda candidate: candidate.area)

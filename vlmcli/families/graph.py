@@ -38,6 +38,10 @@ class Graph:
         self._inputs.append(Node(size))
         return self._inputs[-1]
 
+    def indices(self) -> Node:
+        """A small input. Its size is nothing, but while it lives the gaps on its two sides cannot join."""
+        return self.input(_ALIGNMENT)
+
     def op(self, size: int, *sources: Node) -> Node:
         self._operations.append(Node(size, sources))
         return self._operations[-1]

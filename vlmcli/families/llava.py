@@ -45,11 +45,12 @@ class Llava(Family):
 
     def build(self, graph: Graph, pixels: Node, piece: Size, flash: bool) -> None:
         vit = self.vit
+        patches = graph.indices()
         stream = vit.embed(graph, pixels)
         if vit.has_class_token:
             stream = graph.op(stream.size + vit.width * F32, stream)
         stream = graph.elementwise(stream, graph.op(stream.size))
         held = [graph.op(stream.size) for _ in range(len(self.feature_layers) - 1)]
         stream = vit.blocks(graph, stream, flash, layers=max(self.feature_layers, default=vit.layers - 1))
-        stream = graph.op(self.tokens * vit.width * (1 + len(held)) * F32, stream, *held)
+        stream = graph.op(self.tokens * vit.width * (1 + len(held)) * F32, stream, patches, *held)
         vit.project(graph, stream, "mm.0", self.last_stem)

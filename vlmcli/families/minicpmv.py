@@ -78,19 +78,23 @@ class MiniCPMV(Family):
 
     def build(self, graph: Graph, pixels: Node, piece: Size, flash: bool) -> None:
         vit, width = self.vit, self.output_width
-        queries = vit.project(graph, graph.op(self.queries * width * F32), "resampler.attn.q")
+        places, queries = graph.indices(), [pixels]
+
+        def project_queries() -> None:
+            queries[0] = vit.project(graph, graph.op(self.queries * width * F32), "resampler.attn.q")
+
         stream = vit.embed(graph, pixels)
-        stream = vit.blocks(graph, graph.elementwise(stream, graph.op(stream.size)), flash)
+        stream = vit.blocks(graph, graph.elementwise(stream, graph.op(stream.size)), flash, early=project_queries)
         values = graph.copy(vit.project(graph, stream, "resampler.kv"))
         # Sines and cosines of both axes, a quarter of the width each.
         quarter = values.size // 4
-        frequencies = graph.op(quarter)
+        frequencies = graph.op(quarter, places)
         halves = []
         for _ in range(2):
             angles = graph.elementwise(frequencies)
             halves.append(graph.op(2 * quarter, graph.copy(angles), graph.copy(angles)))
         keys = graph.elementwise(values, graph.op(values.size, *halves))
-        inputs = queries, vit.project(graph, keys, "resampler.attn.k"), vit.project(graph, values, "resampler.attn.v")
+        inputs = queries[0], vit.project(graph, keys, "resampler.attn.k"), vit.project(graph, values, "resampler.attn.v")
         rows = self.queries, piece.area // vit.patch**2
         attended = attend(graph, inputs, rows, width // _RESAMPLER_HEAD, _RESAMPLER_HEAD, flash)
         vit.project(graph, attended, "resampler.attn.out", "resampler.proj")

@@ -50,8 +50,9 @@ class Pixtral(DynamicFamily):
 
     def build(self, graph: Graph, pixels: Node, piece: Size, flash: bool) -> None:
         vit = self.vit
+        positions = graph.indices()
         row_ends = graph.input(piece.height // self.cell * self.output_width * F32)
-        stream = vit.blocks(graph, vit.embed(graph, pixels), flash, rotary=True)
+        stream = vit.blocks(graph, vit.embed(graph, pixels), flash, positions)
         if self.merges:
             stream = vit.project(graph, graph.copy(graph.copy(graph.copy(stream))), "mm.patch_merger")
         stream = vit.project(graph, stream, "mm.1", "mm.2")

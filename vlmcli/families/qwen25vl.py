@@ -34,9 +34,12 @@ class Qwen25VL(Qwen2VL):
             super().build(graph, pixels, piece, flash)
             return
         vit = self.vit
+        positions = graph.indices()
         mask = graph.input(self._mask_cells(piece) * (F16 if flash else F32))
+        order = graph.indices()
         stream = graph.copy(self.embed(graph, pixels))
         for layer in sorted({*range(min(vit.layers, REPLAYED_LAYERS)), vit.layers - 1}):
             windowed = (layer + 1) % self.full_every
-            stream = vit.block(graph, stream, layer, flash, rotary=True, mask=mask if windowed else None)
-        graph.copy(vit.project(graph, stream, "mm.0", "mm.2"))
+            stream = vit.block(graph, stream, layer, flash, positions, mask if windowed else None)
+        result = vit.project(graph, stream, "mm.0", "mm.2")
+        graph.op(result.size, result, order)

@@ -36,5 +36,5 @@ class Qwen2VL(DynamicFamily):
         return graph.copy(graph.copy(both))
 
     def build(self, graph: Graph, pixels: Node, piece: Size, flash: bool) -> None:
-        stream = self.vit.blocks(graph, self.embed(graph, pixels), flash, rotary=True)
+        stream = self.vit.blocks(graph, self.embed(graph, pixels), flash, graph.indices())
         self.vit.project(graph, stream, "mm.0", "mm.2")

@@ -29,12 +29,13 @@ class Qwen3VL(Qwen2VL):
 
     def build(self, graph: Graph, pixels: Node, piece: Size, flash: bool) -> None:
         vit = self.vit
+        rotary = graph.indices()
         stream = self.embed(graph, pixels)
         positions = graph.copy(graph.copy(graph.copy(graph.op(stream.size))))
         stream = graph.elementwise(stream, positions)
         tapped = []
         for layer in sorted({*range(min(vit.layers, 2)), *self.deep_layers, *range(vit.layers)[-2:]}):
-            stream = vit.block(graph, stream, layer, flash, rotary=True)
+            stream = vit.block(graph, stream, layer, flash, rotary)
             if layer in self.deep_layers:
                 tapped.append((layer, stream))
         # Nothing asks for the tapped layers until the end, so their outputs are held until then.

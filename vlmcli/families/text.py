@@ -17,7 +17,6 @@ CELL_STEP = 256  # The engine pads a context, and the part of it that attention 
 _MEASURED = ("llama", "qwen2", "qwen2vl", "qwen3", "qwen3vl", "phi2", "phi3", "gemma3")
 # Every n-th layer attends to the whole context, the others to a window; used when the header gives no pattern.
 _WINDOW_PERIODS = {"gemma2": 2, "gemma3": 6, "gemma3n": 5, "cohere2": 4}
-_REPLAYED_LAYERS = 3  # Later layers fall into the same places in the buffer.
 _MAX_LAYERS = 1024
 
 
@@ -142,36 +141,61 @@ class TextModel:
             buffer * caution, touched * caution, used.work_bytes, reserved.input_bytes, reserved.largest_bytes
         )
 
+    def _replayed_layers(self) -> list[TextLayer]:
+        """The first two, the last, and one that attends to everything. The others fall into the same places."""
+        whole = next((index for index, layer in enumerate(self.layers) if not layer.windowed), 0)
+        last = len(self.layers) - 1
+        return [self.layers[index] for index in sorted({0, min(1, last), whole, last})]
+
     def _graph(self, rows: int, cells: int, window_cells: int, outputs: int, flash: bool) -> Graph:
-        graph = Graph()
+        graph, layers = Graph(), self._replayed_layers()
         hidden, entry = self.width * rows * F32, self.input_width * rows * F32
-        layers = (*self.layers[: _REPLAYED_LAYERS - 1], self.layers[-1]) if self.layers[2:] else self.layers
-        given, mixed = graph.input(entry), graph.input(entry)
+        # Tokens, embeddings and a mix of both each have a branch. All are given room, and the idle ones keep it.
+        graph.input(entry)
+        mixed, positions = graph.input(entry), graph.indices()
         masks = {
             windowed: graph.input((window_cells if windowed else cells) * rows * (F16 if flash else F32))
-            for windowed in sorted({layer.windowed for layer in layers})
+            for windowed in dict.fromkeys(layer.windowed for layer in layers)
         }
-        # Tokens, embeddings and a mix of both each have a branch, and all three are given room.
-        looked_up, mixed_tokens = graph.op(hidden), graph.op(hidden)
-        if entry > hidden:
-            looked_up, mixed_tokens = graph.op(entry, looked_up), graph.op(entry, mixed_tokens)
-        branches = (looked_up, graph.op(entry, mixed, mixed_tokens))
-        stream = graph.op(hidden, given, *branches) if entry > hidden else looked_up
+        wanted_rows = graph.indices()
+        stream, mixed_tokens = graph.op(hidden), graph.op(hidden)
+        features = graph.op(entry, stream) if entry > hidden else None  # Deepstack: read by each of the first layers.
+        mixed_tokens = graph.op(entry, mixed_tokens) if features else mixed_tokens
+        idle = graph.copy(mixed)
+        graph.op(0, mixed_tokens)
+        stream = features or stream
         for index, layer in enumerate(layers):
-            normed = graph.copy(stream)
-            attended = self._attend(graph, normed, masks[layer.windowed], rows, flash)
+            normed = graph.op(hidden, stream)
+            attended = self._attend(graph, normed, positions, masks[layer.windowed], rows, flash)
             if index == len(layers) - 1:  # Only the rows whose logits are wanted go through the last feed-forward.
                 rows = min(rows, outputs)
-                attended, stream = (graph.op(self.width * rows * F32, node) for node in (attended, stream))
+                attended, stream = (graph.op(self.width * rows * F32, node, wanted_rows) for node in (attended, stream))
+                normed = graph.op(attended.size, normed) if self.architecture == "phi2" else normed
+            if self.architecture == "phi2":  # Attention and the feed-forward both read the same input.
+                stream = graph.elementwise(self._feed_forward(graph, normed, rows), attended, stream)
+                continue
             stream = graph.elementwise(attended, stream)
-            stream = graph.elementwise(self._feed_forward(graph, graph.copy(stream), rows), stream)
-        graph.op(self.vocabulary * rows * F32, stream, *branches[1:])
+            fed = self._feed_forward(graph, graph.copy(stream), rows)
+            stream = graph.elementwise(fed, stream, *([features] if features and index < len(layers) - 1 else []))
+        graph.op(self.vocabulary * rows * F32, stream, idle)
         return graph
 
-    def _attend(self, graph: Graph, normed: Node, mask: Node, rows: int, flash: bool) -> Node:
-        query = graph.copy(graph.op(self.heads * self.key_length * rows * F32, normed))
-        value = graph.op(self.kv_heads * self.value_length * rows * F32, normed)
-        key = graph.copy(graph.op(self.kv_heads * self.key_length * rows * F32, normed))
+    def _attend(self, graph: Graph, normed: Node, positions: Node, mask: Node, rows: int, flash: bool) -> Node:
+        query_bytes, key_bytes, value_bytes = (
+            heads * length * rows * F32
+            for heads, length in (
+                (self.heads, self.key_length),
+                (self.kv_heads, self.key_length),
+                (self.kv_heads, self.value_length),
+            )
+        )
+        if "blk.0.attn_qkv.weight" in self.header.tensors:
+            value = graph.op(query_bytes + key_bytes + value_bytes, normed)
+            query, key = graph.op(query_bytes, value, positions), graph.op(key_bytes, value, positions)
+        else:
+            query = graph.op(query_bytes, graph.op(query_bytes, normed), positions)
+            value = graph.op(value_bytes, normed)
+            key = graph.op(key_bytes, graph.op(key_bytes, normed), positions)
         graph.op(0, key, value)  # Both go into the cache.
         result = self.heads * self.value_length * rows * F32
         if flash:
@@ -179,7 +203,7 @@ class TextModel:
         else:
             scores = graph.elementwise(graph.op(mask.size * self.heads, query), mask)
             graph.need_work(scores.size // 2)  # The scores are converted to f16 to meet the cache.
-            attended = graph.copy(graph.op(result, scores))
+            attended = graph.op(result, graph.op(result, scores), query)
         return graph.op(self.width * rows * F32, attended)
 
     def _feed_forward(self, graph: Graph, normed: Node, rows: int) -> Node:

@@ -2,10 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 from vlmcli.families.graph import F16, F32, Graph, Node
 from vlmcli.families.header import Header, Tensor
 
 REPLAYED_LAYERS = 4  # Later layers fall into the same places in the buffer.
+
+
+def _nothing() -> None:
+    pass
 
 
 class Vit:
@@ -43,20 +49,29 @@ class Vit:
         return graph.copy(self.convolve(graph, pixels))
 
     def block(
-        self, graph: Graph, stream: Node, layer: int, flash: bool, rotary: bool = False, mask: Node | None = None
+        self,
+        graph: Graph,
+        stream: Node,
+        layer: int,
+        flash: bool,
+        rotary: Node | None = None,
+        mask: Node | None = None,
+        meanwhile: Callable[[], object] = _nothing,
     ) -> Node:
+        """`rotary` holds the positions. ggml schedules what `meanwhile` adds between the projections and attention."""
         normed = graph.copy(stream)
         stem = f"v.blk.{layer}"
         if f"{stem}.attn_qkv.weight" in self.header.tensors:
             query = key = value = graph.linear(self.weight(f"{stem}.attn_qkv"), normed)
             if rotary:
-                query, key = (graph.op(value.size // 3, value) for _ in range(2))
+                query, key = (graph.op(value.size // 3, value, rotary) for _ in range(2))
         else:
             query = graph.linear(self.weight(f"{stem}.attn_q"), normed)
-            query = graph.copy(query) if rotary else query
+            query = graph.op(query.size, query, rotary) if rotary else query
             key = graph.linear(self.weight(f"{stem}.attn_k"), normed)
-            key = graph.copy(key) if rotary else key
+            key = graph.op(key.size, key, rotary) if rotary else key
             value = graph.linear(self.weight(f"{stem}.attn_v"), normed)
+        meanwhile()
         rows = stream.size // (self.width * F32)
         attended = attend(graph, (query, key, value), (rows, rows), self.heads, self.head_length, flash, mask)
         stream = graph.elementwise(graph.linear(self.weight(f"{stem}.attn_out"), attended), stream)
@@ -70,10 +85,19 @@ class Vit:
             raised = graph.linear(self.weight(up), normed)
         return graph.elementwise(stream, graph.linear(self.weight(down), raised))
 
-    def blocks(self, graph: Graph, stream: Node, flash: bool, rotary: bool = False, layers: int | None = None) -> Node:
+    def blocks(
+        self,
+        graph: Graph,
+        stream: Node,
+        flash: bool,
+        rotary: Node | None = None,
+        layers: int | None = None,
+        early: Callable[[], object] = _nothing,
+    ) -> Node:
+        """`early` adds later work that needs no layer's output; ggml runs it before the last attention."""
         stream = self.norm(graph, stream, "v.pre_ln")
-        for layer in range(min(self.layers if layers is None else layers, REPLAYED_LAYERS)):
-            stream = self.block(graph, stream, layer, flash, rotary)
+        for left in reversed(range(min(self.layers if layers is None else layers, REPLAYED_LAYERS))):
+            stream = self.block(graph, stream, 0, flash, rotary, meanwhile=_nothing if left else early)
         return self.norm(graph, stream, "v.post_ln")
 
     def norm(self, graph: Graph, stream: Node, stem: str) -> Node:

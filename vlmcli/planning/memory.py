@@ -14,11 +14,11 @@ from vlmcli.planning.weights import owners, place_weights, vocabulary_bytes
 from vlmcli.units import MIB
 
 # Library code that gets paged in, graph descriptions and thread stacks; measured on Linux, with one-layer models.
-_ENCODER_RUNTIME = 5 * MIB
-_TEXT_RUNTIME = 5 * MIB
+_ENCODER_RUNTIME = 4 * MIB
+_TEXT_RUNTIME = 4 * MIB
 _NODE_BYTES_PER_LAYER = 64 * 1024
-_NUMPY = 16 * MIB
-_GRAMMAR, _GRAMMAR_PER_TOKEN = 22 * MIB, 260  # llguidance with its token trie, and jsonschema in the parent.
+_NUMPY = 13 * MIB
+_GRAMMAR, _GRAMMAR_PER_TOKEN = 5 * MIB, 280  # llguidance, and its token trie.
 _CANDIDATE_BYTES = 12  # A sampler lists every token with its logit and probability.
 _BATCH_COPIES = 3  # Embeddings are copied into the batch, its flat form and the micro-batch.
 # Kernel scratch that a GPU backend keeps outside its buffers. A cautious allowance, not a measurement.
@@ -49,11 +49,11 @@ def estimate(pair: Pair, budget: Budget, layout: Layout, demand: Demand, warm: b
 
     processes = Counter(processes=budget.host_bytes + budget.engine_bytes)
     vocabulary, header = vocabulary_bytes(pair.text)
-    held = processes + Counter(vocabulary=vocabulary + header, embeddings=demand.tokens * pair.text.input_width * F32)
-    if demand.scores_tokens or demand.follows_grammar:
-        held["processes"] += _NUMPY
-    if demand.follows_grammar:
-        held["grammar"] = _GRAMMAR + _GRAMMAR_PER_TOKEN * pair.text.vocabulary
+    held = processes + Counter(vocabulary=vocabulary, embeddings=demand.tokens * pair.text.input_width * F32)
+    text.loading["vocabulary"] = header
+    # The encoder needs the vocabulary too, and nothing else is there yet while it is read.
+    encoder.loading = max(encoder.loading, Counter(vocabulary=header if layout.swap else 0), key=Counter.total)
+    (held if warm else text.host).update(_sampling_tools(pair.text, demand))
     pixels, decoding = Counter(pixels=demand.pixel_bytes), Counter(decoding=demand.decode_bytes)
     if warm:
         held += pixels + decoding
@@ -75,6 +75,13 @@ def estimate(pair: Pair, budget: Budget, layout: Layout, demand: Demand, warm: b
         devices.append(dict(worst + Counter(scratch=_DEVICE_SCRATCH.get(device.backend, 0))) if worst else {})
         largest.append(max((side.largest_tensor for side in (text, encoder) if index in side.devices), default=0))
     return Estimate({name: dict(terms) for name, terms in phases.items()}, devices, largest)
+
+
+def _sampling_tools(text: TextModel, demand: Demand) -> Counter[str]:
+    """Imported when the first answer starts, and never given back."""
+    if demand.follows_grammar:
+        return Counter(processes=_NUMPY, grammar=_GRAMMAR + _GRAMMAR_PER_TOKEN * text.vocabulary)
+    return Counter(processes=_NUMPY) if demand.scores_tokens else Counter()
 
 
 def _larger(side: _Side) -> Counter[str]:

@@ -17,9 +17,10 @@ from vlmcli.planning.layouts import Layouts, Placement
 from vlmcli.planning.memory import estimate
 from vlmcli.planning.terms import Budget, Demand, Layout
 from vlmcli.settings import DEFAULT_MAX_TOKENS, Settings
-from vlmcli.units import as_flag_value, format_bytes
+from vlmcli.units import MIB, as_flag_value, format_bytes
 
 _USEFUL_TOKENS = 1024  # Below this, an image is worth moving work to the CPU for.
+_JITTER = MIB  # The next process will not have exactly the size of this one, and the advice has to work for it.
 _LEAST_ANSWER = 16
 _OPEN_ENDED_CONTEXT = 4096
 _PIXEL_COPIES = 10  # Bytes for each pixel while Pillow's four become three: the image, its chunks and their join.
@@ -182,7 +183,8 @@ class _Search:
         return max(found, key=lambda option: self._prompt_cells(option[0]))
 
     def _does_not_fit(self) -> DoesNotFitError:
-        needed = min(filter(None, (self._ram_needed(0, placement) for placement in self.layouts.placements())))
+        needs = (self._ram_needed(0, placement) for placement in self.layouts.placements())
+        needed = min(filter(None, needs)) + _JITTER
         settings = self.settings
         if not self.pictures:
             job, other = "for this prompt", "choose a smaller model from `vlmcli models`"

@@ -10,7 +10,7 @@ from vlmcli.families.text import TextModel
 from vlmcli.planning.terms import Budget, Layout
 
 # Each token is an entry in a list, a hash map and a table of pieces; each merge is an entry in a hash map.
-_TOKEN_BYTES, _MERGE_BYTES = 168, 104
+_TOKEN_BYTES, _MERGE_BYTES = 156, 92
 _STRING_BYTES = 32  # While the header is open, the engine holds one more std::string for each.
 
 
@@ -18,7 +18,7 @@ _STRING_BYTES = 32  # While the header is open, the engine holds one more std::s
 class Weights:
     host: int
     devices: tuple[int, ...]
-    staging: int  # The largest tensor that passes through a read buffer on its way to a device or a repacking.
+    staging: int  # RAM on top of `host` while tensors pass through a read buffer to a device or a repacking.
     largest_on_host: int
 
 
@@ -68,8 +68,11 @@ def _place(text: TextModel, layers: tuple[int, ...], repacked: frozenset[str]) -
             largest_on_host = max(largest_on_host, tensor.size)
         else:
             devices[device] += tensor.size
-        if device is not None or _is_repacked(tensor, repacked):
+        if device is not None:
             staging = max(staging, tensor.size)
+    # The largest goes first, when the rest of the weights have not been touched yet.
+    largest = max((tensor.size for tensor, _ in placed if _is_repacked(tensor, repacked)), default=0)
+    staging = max(staging, 2 * largest - host)
     return Weights(host, tuple(devices), staging, largest_on_host)
 
 
@@ -78,4 +81,7 @@ def vocabulary_bytes(text: TextModel) -> tuple[int, int]:
     """What the vocabulary keeps, and what it takes on top while the model loads."""
     merges = text.header.values.get("tokenizer.ggml.merges")
     count = merges.length if isinstance(merges, Array) else 0
-    return text.vocabulary * _TOKEN_BYTES + count * _MERGE_BYTES, (text.vocabulary + count) * _STRING_BYTES
+    tokens = text.header.values["tokenizer.ggml.tokens"]
+    spellings = tokens.end - tokens.start - 8 * tokens.length if isinstance(tokens, Array) else 0
+    kept = text.vocabulary * _TOKEN_BYTES + count * _MERGE_BYTES + max(0, spellings)
+    return kept, (text.vocabulary + count) * _STRING_BYTES

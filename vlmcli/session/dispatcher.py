@@ -96,6 +96,7 @@ class Dispatcher:
     def _send(self, ticket: Ticket) -> None:
         if self._unusable:
             raise EngineDiedError(self._unusable)
+        ticket.earlier_tokens = ticket.streamed_tokens
         planned = self._plan(ticket)
         seat = self._wait_for_seat(ticket, planned)
         if seat is None:
@@ -156,14 +157,14 @@ class Dispatcher:
                     return admission.open(last, planned.plan)
                 assert self._seat
                 shares = not any(one.alone or one.budget for one in (ticket, *flying))
-                if shares and len(flying) < self._capacity(self._seat):
+                if shares and len(flying) < self.capacity(self._seat):
                     demands = [one.planned.plan.demand for one in flying if one.planned]
                     if seat := admission.join(self._seat, demands, planned.plan):
                         return seat
                 self._changed.wait(0.5)
         return None
 
-    def _capacity(self, seat: Seat) -> int:
+    def capacity(self, seat: Seat) -> int:
         if self._admission.settings.timeout:  # An item's clock must not run while it waits its turn.
             return seat.layout.sequences
         return max(seat.layout.sequences + _LOOKAHEAD, _SWAP_WAVE if seat.layout.swap else 0)
@@ -202,6 +203,8 @@ class Dispatcher:
             if isinstance(event, Failed):
                 self._on_failed(ticket, event)
                 return
+            if isinstance(event, Delta):
+                ticket.streamed_tokens = ticket.earlier_tokens + event.tokens
             ticket.text += event.text
             ticket.logprobs += event.logprobs
             record = self._conclude(ticket, event) if isinstance(event, Finished) else None
@@ -216,7 +219,13 @@ class Dispatcher:
     def _conclude(self, ticket: Ticket, finished: Finished) -> Record:
         assert ticket.record
         assert ticket.planned
-        whole = replace(finished, text=ticket.text, logprobs=ticket.logprobs)
+        whole = replace(
+            finished,
+            text=ticket.text,
+            logprobs=ticket.logprobs,
+            prompt_tokens=finished.prompt_tokens - ticket.earlier_tokens,
+            completion_tokens=finished.completion_tokens + ticket.earlier_tokens,
+        )
         record = answer_record(ticket.record, ticket.planned, whole)
         peak = finished.peak_bytes + self._host_bytes()
         if self._owns_process:  # Decoding a large image may have been the peak, while the child was still empty.

@@ -103,7 +103,7 @@ def job_command(ticket: Ticket, layout: Layout, rendered: Rendered, workload: Wo
             top_logprobs=settings.top_logprobs,
         ),
         cells=min(layout.context, plan.context_limit) if until_full else plan.demand.cells,
-        max_tokens=None if until_full else plan.answer_tokens,
+        max_tokens=None if until_full else plan.answer_tokens - ticket.earlier_tokens,
         least_answer=0 if ticket.text else plan.answer_tokens,
         stream=ticket.streams,
         conversation=workload.conversation,

@@ -92,6 +92,14 @@ class Runner:
         boxes = pieces.boxes_for(request, whole, self._plan_one)
         return pieces.joined(whole, boxes, [self._plan_one(request.of_box(box)) for box in boxes]) if boxes else whole
 
+    def plan_crowded(self, request: Request) -> Record:
+        """The plan in a busy engine, with as many requests like this one beside it as would be let in."""
+        planned = self._planner.plan(request, self.budget)
+        seat = self._admission.open(None, planned.plan)
+        for others in range(min(self.workload.jobs, self._dispatcher.capacity(seat))):
+            seat = self._admission.join(seat, [planned.plan.demand] * others, planned.plan) or seat
+        return plan_record(self.pair, planned, seat)
+
     def submit(
         self, request: Request, on_text: OnText | None = None, on_notice: OnNotice | None = None
     ) -> Future[Record]:

@@ -40,6 +40,8 @@ class Ticket:
     history: list[str] = field(default_factory=list)
     told: set[str] = field(default_factory=set)
     text: str = ""
+    streamed_tokens: int = 0
+    earlier_tokens: int = 0  # Those of `streamed_tokens` that came from engines which have since died.
     logprobs: list[TokenLogprob] = field(default_factory=list)
 
     @property

@@ -90,7 +90,7 @@ class Scheduler:
         source = max(context.slots if context.shares_cells else free, key=lambda slot: (reuse(slot), slot in free))
         length = reuse(source)
         coming = (task.reusable(other.prompt) for other in self._active if not other.prefilled)
-        if context.shares_cells and max(coming, default=0) > max(length, 16):
+        if context.shares_cells and task.is_worth_sharing(length, max(coming, default=0)):
             return None  # Another job is computing this prefix right now.
         # A choice may have to start its prompt again, on a model that cannot rewind.
         needed_from = 0 if task.job.sampling.choices and not context.shares_cells else length
@@ -99,7 +99,8 @@ class Scheduler:
 
         # Going on in a conversation's own sequence is right only if little of it would be lost.
         emptiest = min(free, key=lambda slot: slot.end.cells)
-        takes_over = source in free and length and (2 * length >= len(source.units) or not context.shares_cells)
+        loses_a_talk = source.in_conversation and 2 * length < len(source.units) and context.shares_cells
+        takes_over = source in free and length and not loses_a_talk
         slot = source if takes_over else emptiest
         if slot is source or not length:
             context.rewind(slot, length)

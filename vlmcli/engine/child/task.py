@@ -65,6 +65,10 @@ class Task:
         length = min(common_length(self.prompt, units), len(self.prompt) - 1)
         return length if self.job.conversation else max((end for end in self.checkpoints if end <= length), default=0)
 
+    def is_worth_sharing(self, start: int, end: int) -> bool:
+        units = self.prompt[start:end]
+        return len(units) >= _SHARED_TEXT_TOKENS or any(isinstance(unit, bytes) for unit in units)
+
     def missing(self, start: int | None = None) -> list[bytes]:
         """The bitmaps that still have to be encoded: those from the prompt's unit `start` on, or all."""
         units = self._parts if start is None else self.prompt[start:]
@@ -174,7 +178,7 @@ class Task:
         if not text:
             return None
         logprobs, self.answer.logprobs = self.answer.logprobs, []
-        return Delta(self.job.id, text, logprobs)
+        return Delta(self.job.id, len(self.answer.tokens), text, logprobs)
 
     def finished(self) -> Finished:
         answer, runtime = self.answer, self._runtime

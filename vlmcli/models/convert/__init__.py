@@ -12,7 +12,7 @@ from vlmcli.models.files import ModelFiles, Progress
 
 WEIGHT_TYPES = ("f32", "f16", "bf16", "q8_0", "q4_0")
 DEFAULT_TEXT_TYPE = "q8_0"
-DEFAULT_PROJECTOR_TYPE = "q8_0"
+DEFAULT_PROJECTOR_TYPE = "f16"
 
 
 def convert_checkpoint(

@@ -1,0 +1,141 @@
+"""Answers right against seconds, for each detail of both SmolVLM sizes, on a folder with a questions.csv.
+
+It takes hours on a small machine, so every answer is appended to results/answers.jsonl and a new run goes on from
+there. `--report` only draws the table and the plot.
+"""
+
+from __future__ import annotations
+
+import argparse
+import csv
+import hashlib
+import json
+import re
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from statistics import mean
+
+import psutil
+
+from benchmarks.measure import RESULTS
+from vlmcli.config import load_settings
+from vlmcli.images import as_source, probe
+from vlmcli.planning.admission import Workload
+from vlmcli.session.request import question
+from vlmcli.session.runner import Runner
+
+MODELS = ("smolvlm-500m", "smolvlm-256m")
+DETAILS = ("low", "auto", "high")
+_ANSWER_TOKENS = 32
+
+
+def words(text: str) -> list[str]:
+    """A number with its separators is one word, so that 3 is not found in 3.5."""
+    return re.findall(r"\d+(?:[.,]\d+)*|[^\W\d_]+", text.casefold())
+
+
+def is_right(answer: str, expected: str) -> bool:
+    given, wanted = words(answer), words(expected)
+    return any(given[start : start + len(wanted)] == wanted for start in range(len(given)))
+
+
+def read_questions(folder: Path) -> dict[str, dict[str, str]]:
+    """By a hash of the row, and in its order, so that an unfinished run is a fair sample."""
+    with (folder / "questions.csv").open(encoding="utf-8", newline="") as file:
+        rows = {hashlib.sha256(repr(list(row.values())).encode()).hexdigest()[:8]: row for row in csv.DictReader(file)}
+    return dict(sorted(rows.items()))
+
+
+def read_log(log: Path) -> list[dict]:
+    return [json.loads(line) for line in log.read_text().splitlines()] if log.exists() else []
+
+
+def cpu_seconds() -> float:
+    own = psutil.Process()
+    return sum(sum(process.cpu_times()[:2]) for process in (own, *own.children()))
+
+
+def ask(model: str, folder: Path, todo: list[tuple[str, dict[str, str], str]], threads: int | None) -> Iterator[dict]:
+    settings = load_settings(
+        {"model": model, "threads": threads, "max_tokens": _ANSWER_TOKENS, "parallel": 1, "no_cache": True}
+    )
+    with Runner(settings, Workload(lasting=True)) as runner:
+        for key, row, detail in todo:
+            images = probe(as_source(folder / row["image"]))
+            spent, started = cpu_seconds(), time.perf_counter()
+            record = runner.run(question(images, row["question"], settings.updated({"detail": detail})))
+            yield {
+                "model": model,
+                "detail": detail,
+                "question": key,
+                "text": record.text,
+                "right": is_right(record.text or "", row["answer"]),
+                "tokens": record.images[0].tokens,
+                "seconds": round(time.perf_counter() - started, 1),
+                "cpu_seconds": round(cpu_seconds() - spent, 1),
+            }
+
+
+def summarise(entries: list[dict]) -> list[dict]:
+    """Only questions that a model has answered at every detail count, so that its rows compare."""
+    rows = []
+    for model in MODELS:
+        found = {(entry["question"], entry["detail"]): entry for entry in entries if entry["model"] == model}
+        whole = {key for key, _ in found if all((key, detail) in found for detail in DETAILS)}
+        for detail in DETAILS if whole else ():
+            group = [found[key, detail] for key in whole]
+            means = {name: mean(entry[name] for entry in group) for name in ("tokens", "cpu_seconds")}
+            right = sum(entry["right"] for entry in group)
+            rows.append({"model": model, "detail": detail, "right": right, "asked": len(group), **means})
+    return rows
+
+
+def report(rows: list[dict], total: int) -> None:
+    import matplotlib
+
+    matplotlib.use("svg")
+    from matplotlib import pyplot
+
+    print("| model | detail | right | image tokens | CPU seconds a question |\n|---|---|---|---|---|")
+    for row in rows:
+        print("| {model} | {detail} | {right} of {asked} | {tokens:.0f} | {cpu_seconds:.0f} |".format(**row))
+    pyplot.rcParams["svg.fonttype"] = "none"
+    figure, axes = pyplot.subplots(figsize=(6, 3.6), layout="constrained")
+    for model in MODELS:
+        own = [row for row in rows if row["model"] == model]
+        points = [(row["cpu_seconds"], 100 * row["right"] / row["asked"]) for row in own]
+        if own:
+            axes.plot(*zip(*points, strict=True), "o-", label=f"{model}, {own[0]['asked']} of {total} questions")
+        for row, point in zip(own, points, strict=True):
+            axes.annotate(row["detail"], point, xytext=(4, 6), textcoords="offset points")
+    axes.set(xscale="log", xlabel="CPU seconds a question", ylabel="answers right (%)", ylim=(0, 100))
+    axes.legend()
+    figure.savefig(RESULTS / "answers.svg", metadata={"Date": None})
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path, help="images, and a questions.csv of image, question and answer")
+    parser.add_argument("--models", nargs="+", default=MODELS)
+    parser.add_argument("--threads", type=int)
+    parser.add_argument("--shard", default="1/1", help="K/N, to run N processes side by side")
+    parser.add_argument("--log", type=Path, default=RESULTS / "answers.jsonl")
+    parser.add_argument("--report", action="store_true")
+    arguments = parser.parse_args()
+    questions = read_questions(arguments.folder)
+    shard, shards = map(int, arguments.shard.split("/"))
+    arguments.log.parent.mkdir(exist_ok=True)
+    for model in () if arguments.report else arguments.models:
+        done = {(entry["question"], entry["detail"]) for entry in read_log(arguments.log) if entry["model"] == model}
+        mine = list(questions.items())[shard - 1 :: shards]
+        todo = [(key, row, detail) for key, row in mine for detail in DETAILS if (key, detail) not in done]
+        for entry in ask(model, arguments.folder, todo, arguments.threads):
+            with arguments.log.open("a") as file:
+                file.write(json.dumps(entry) + "\n")
+    entries = [entry for entry in read_log(arguments.log) if entry["question"] in questions]
+    report(summarise(entries), len(questions))
+
+
+if __name__ == "__main__":
+    main()

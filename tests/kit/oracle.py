@@ -1,0 +1,115 @@
+"""Ask the real engine, in this process, what vlmcli predicts: token counts and buffer sizes."""
+
+import ctypes
+import os
+import re
+from contextlib import contextmanager
+
+from vlmcli.engine.child import native
+from vlmcli.engine.child.answers import log_softmax
+from vlmcli.engine.child.context import Context
+from vlmcli.engine.child.model import Model
+from vlmcli.engine.child.native import llama, mtmd
+from vlmcli.engine.child.projector import Projector, flash_type, is_text
+from vlmcli.engine.protocol import Configure, Open
+from vlmcli.families.header import TensorType
+
+native.start(verbose=False)
+
+
+def _layout(context=256, sequences=1, micro_batch=256, flash=True):
+    return Configure(context, sequences, micro_batch, flash, False, False, True, (), None)
+
+
+@contextmanager
+def chunker(files, limits=(-1, -1)):
+    """A function from a size to the engine's chunks for it: a list of tokens for text, a count for an image."""
+    model = Model(str(files.model))
+    projector = Projector(Open("", (), str(files.mmproj), 1, 0, limits, False, True, None, 0), _layout(), model)
+
+    def chunks_of(size):
+        chunks = projector.tokenize(*size, None)
+        listed = [mtmd.mtmd_input_chunks_get(chunks, index) for index in range(mtmd.mtmd_input_chunks_size(chunks))]
+        result = [
+            projector._separators(one) if is_text(one) else mtmd.mtmd_input_chunk_get_n_tokens(one) for one in listed
+        ]
+        mtmd.mtmd_input_chunks_free(chunks)
+        return result
+
+    chunks_of.model = model
+    yield chunks_of
+    projector.free()
+    model.free()
+
+
+@contextmanager
+def _log():
+    lines = []
+    callback = llama.llama_log_callback(lambda level, text, _: lines.append(text.decode(errors="replace")))
+    for set_log in (llama.llama_log_set, mtmd.mtmd_helper_log_set):
+        set_log(callback, None)
+    try:
+        yield lines
+    finally:
+        native.start(verbose=False)
+
+
+def logged_bytes(log, what):
+    return sum(float(size) for size in re.findall(rf"{what} buffer size = +([\d.]+) MiB", log)) * 2**20
+
+
+def encoder_buffer(files, flash, tokens=-1):
+    """The side of the square that the engine's warm-up reserves for, and the size of that buffer."""
+    model, params = Model(str(files.model)), mtmd.mtmd_context_params_default()
+    params.use_gpu, params.warmup, params.flash_attn_type = False, True, flash_type(flash)
+    params.image_max_tokens = tokens
+    with _log() as lines:
+        mtmd.mtmd_free(mtmd.mtmd_init_from_file(os.fsencode(files.mmproj), model.handle, params))
+    model.free()
+    log = "".join(lines)
+    return int(re.search(r"warmup with image size = (\d+)", log)[1]), logged_bytes(log, "compute")
+
+
+def text_buffers(path, **layout):
+    """The compute buffer and the KV cache that the engine allocates."""
+    model = Model(str(path), _layout(**layout))
+    with _log() as lines:
+        context = Context(model, _layout(**layout), 1, True)
+        log = "".join(lines)
+        context.free()
+    model.free()
+    return logged_bytes(log, "compute"), logged_bytes(log, "KV")
+
+
+def reference_logprobs(files, before, image, after):
+    """Log probabilities of the first answer token, by the engine's own helpers and nothing of vlmcli's batching."""
+    layout = _layout(context=8192, micro_batch=512)
+    model = Model(str(files.model), layout)
+    context = Context(model, layout, 1, True)
+    projector = Projector(Open("", (), str(files.mmproj), 1, 0, (-1, -1), False, True, None, 0), layout, model)
+    pixels = image.tobytes()
+    bitmap = mtmd.mtmd_bitmap_init(*image.size, ctypes.cast(pixels, ctypes.POINTER(ctypes.c_uint8)))
+    prompt = f"{before}<__media__>{after}".encode()
+    text, chunks, past = (
+        mtmd.mtmd_input_text(prompt, len(prompt), True, True),
+        mtmd.mtmd_input_chunks_init(),
+        llama.llama_pos(0),
+    )
+    bitmaps = (mtmd.mtmd_bitmap_p_ctypes * 1)(bitmap)
+    assert mtmd.mtmd_tokenize(projector._handle, chunks, ctypes.byref(text), bitmaps, 1) == 0
+    status = mtmd.mtmd_helper_eval_chunks(
+        projector._handle, context.handle, chunks, 0, 0, 512, True, ctypes.byref(past)
+    )
+    assert status == 0
+    scores = log_softmax(context.logits(-1))
+    mtmd.mtmd_input_chunks_free(chunks)
+    mtmd.mtmd_bitmap_free(bitmap)
+    for part in (projector, context, model):
+        part.free()
+    return scores
+
+
+def tensor_type(number):
+    name = native.ggml("ggml_type_name", ctypes.c_char_p, number).decode().upper()
+    sizes = (native.ggml(function, ctypes.c_int64, number) for function in ("ggml_blck_size", "ggml_type_size"))
+    return TensorType(name, *sizes)

@@ -1,0 +1,77 @@
+"""Each family from an image to an answer, on the real engine."""
+
+import pytest
+
+from tests.asking import ask, noise, request, runner_for, scores
+from tests.kit import FAMILIES, Files, make_pair, oracle, text_model
+from vlmcli.planning.admission import Workload
+
+OPENING, CLOSING = "<|im_start|>user\n", "What?<|im_end|>\n<|im_start|>assistant\n"
+# Sizes that the engine takes as they are, so that both sides see the same pixels.
+NATIVE = {"qwen2vl": (784, 560), "qwen25vl": (336, 252), "qwen3vl": (320, 256), "llava15": (336, 336)}
+NATIVE |= {"llava16": (672, 336), "moondream": (378, 378), "minicpmv": (600, 400), "gemma3": (896, 896)}
+NATIVE |= {"internvl": (896, 448), "pixtral": (320, 256), "mistral3": (336, 252), "lfm2": (320, 256)}
+
+
+@pytest.mark.parametrize("family", NATIVE)
+def test_logits_equal_those_of_the_engines_own_helpers(pairs, family):
+    image = noise(NATIVE[family])
+    expected = sorted(oracle.reference_logprobs(pairs(family), OPENING, image, CLOSING), reverse=True)[:10]
+    with runner_for(pairs(family), top_logprobs=10, ignore_eos=True, max_tokens=2) as runner:
+        planned, record = runner.plan(request(runner, [image])), runner.run(request(runner, [image]))
+        other = runner.run(request(runner, [noise(NATIVE[family], seed=1)]))
+    assert scores(record) == pytest.approx(expected, abs=0.004)
+    assert scores(other) != pytest.approx(expected, abs=0.004)
+    assert record.memory.exact == (family != "lfm2")
+    assert record.images[0].tokens == planned.images[0].tokens or not record.memory.exact
+    assert record.usage.prompt_tokens <= planned.usage.prompt_tokens
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_slivers_and_specks_are_answered(pairs, family):
+    with runner_for(pairs(family), Workload(lasting=True), max_tokens=1, image_max_tokens=700) as runner:
+        for size in [(1, 1), (257, 27), (10000, 1), (1, 10000)]:
+            (image,) = runner.run(request(runner, [noise(size)])).images
+            assert (image.width, image.height) == size
+            assert min(image.used_width, image.used_height, image.tokens) >= 1
+
+
+def test_a_non_causal_image_longer_than_the_micro_batch(tmp_path):
+    files = make_pair(tmp_path, "gemma3", vision={"image_size": 448, "pool": 1})
+    assert ask(files, [noise()], ubatch_size=64).images[0].tokens == 1024
+
+
+def test_a_guessed_plan_that_is_too_short_is_made_again(pairs):
+    with runner_for(pairs("lfm2"), max_tokens=200, ignore_eos=True) as runner:
+        planned, record = (
+            runner.plan(request(runner, [noise((2000, 300))])),
+            runner.run(request(runner, [noise((2000, 300))])),
+        )
+    assert record.usage.prompt_tokens > planned.usage.prompt_tokens
+    assert record.usage.completion_tokens == 200
+
+
+def test_an_unmeasured_text_architecture_runs_by_its_header(tmp_path):
+    record = ask(make_pair(tmp_path, "smolvlm", text={"architecture": "smollm3"}), [noise()], ignore_eos=True)
+    assert (record.usage.completion_tokens, record.memory.exact) == (6, False)
+
+
+@pytest.mark.parametrize("weights", ["Q8_0", "Q4_0", "Q4_K", "BF16"])
+def test_weight_types(tmp_path, weights):
+    options = {"width": 256, "weights": weights}
+    assert ask(make_pair(tmp_path, text=options, vision=options), [noise()], top_logprobs=1).finish_reason
+
+
+def test_shards_answer_like_the_whole(tmp_path, tiny):
+    _, second = text_model("qwen2vl").write_shards(tmp_path / "m.gguf", 2)
+    assert scores(ask(Files(second, tiny.mmproj), [noise()], top_logprobs=5)) == scores(
+        ask(tiny, [noise()], top_logprobs=5)
+    )
+
+
+@pytest.mark.parametrize("architecture", ["phi3", "llama"])
+def test_a_long_prompt_is_the_same_across_prefill_boundaries(tmp_path, architecture):
+    files, prompt = make_pair(tmp_path, "llava15", text={"architecture": architecture}), "A line of text. " * 350
+    usual, other = (ask(files, [], prompt, top_logprobs=10, max_tokens=1, ubatch_size=size) for size in (512, 300))
+    assert usual.usage.prompt_tokens > 5600
+    assert scores(usual) == pytest.approx(scores(other), abs=0.004)

@@ -1,0 +1,100 @@
+"""The engine dies, hangs and overruns; every request still comes to an end."""
+
+import pytest
+
+from tests.asking import ask, noise, request, runner_for
+from tests.kit import make_pair, text_model
+from tests.program import engines
+from tests.sabotage import ENCODING, LOADING, WRITING, sabotage
+from vlmcli.errors import EngineError, ModelError
+from vlmcli.planning.admission import Workload
+from vlmcli.session.stream import Stream
+
+
+@pytest.fixture
+def break_at(tmp_path, monkeypatch):
+    return lambda target, action: sabotage(tmp_path, monkeypatch, target, action)
+
+
+@pytest.mark.parametrize("name", ["SIGSEGV", "SIGABRT", "SIGKILL"])
+def test_a_child_that_keeps_dying_is_named_by_its_signal(tiny, break_at, name):
+    calls = break_at(ENCODING, f"os.kill(os.getpid(), signal.{name})")
+    with pytest.raises(EngineError, match=name) as caught:
+        ask(tiny, [noise()])
+    assert 2 <= caught.value.record.attempts == calls() <= 4
+
+
+def test_sigill_is_not_retried(tiny, break_at):
+    calls = break_at(LOADING, "os.kill(os.getpid(), signal.SIGILL)")
+    with runner_for(tiny) as runner:
+        for _ in range(2):
+            with pytest.raises(EngineError, match=r"does not suit this CPU.*--force-reinstall"):
+                runner.run(request(runner))
+    assert calls() == 1
+
+
+@pytest.mark.parametrize(
+    "action",
+    ["os.kill(os.getpid(), signal.SIGKILL)", "raise MemoryError", "held = b'x' * (400 << 20); time.sleep(60)"],
+    ids=["killed", "allocation fails", "outgrows its budget"],
+)
+def test_a_lack_of_memory_is_retried_smaller(tmp_path, break_at, action):
+    files = make_pair(tmp_path, vision={"heads": 4, "layers": 1})
+    break_at(ENCODING, f"if args[0].width > 780: {action}")
+    record = ask(files, [noise((840, 840))], ram="350M", flash_attn="off")
+    assert record.attempts == 2
+    assert (record.images[0].downscaled, record.images[0].limited_by) == (True, "memory")
+    assert "smaller plan" in record.notices[0]
+
+
+def test_a_hung_child_is_noticed(tiny, break_at, monkeypatch):
+    monkeypatch.setenv("VLMCLI_HANG_SECONDS", "1")
+    break_at(ENCODING, "if calls == 1: os.kill(os.getpid(), signal.SIGSTOP)")
+    record = ask(tiny, [noise()])
+    assert record.attempts == 2
+    assert "hung" in record.notices[0]
+
+
+def test_a_timeout_costs_one_item(tiny, break_at):
+    break_at(ENCODING, "while args[0].width == 140: pass")
+    with runner_for(tiny, Workload(jobs=2, lasting=True), timeout=6) as runner:
+        slow, quick = runner.run_in_order(request(runner, [noise((width, 84))]) for width in (140, 112))
+    assert "timeout of 6 s" in slow.error.message
+    assert quick.error is None
+
+
+def test_a_crash_among_many_costs_only_the_guilty_item(tiny, break_at):
+    break_at(ENCODING, "if args[0].width == 140: os.kill(os.getpid(), signal.SIGSEGV)")
+    with runner_for(tiny, Workload(jobs=5, lasting=True), max_tokens=300, ignore_eos=True) as runner:
+        requests = (request(runner, [noise((width, 84), width)]) for width in (84, 112, 140, 168, 196))
+        records = list(runner.run_in_order(requests))
+    assert [record.error and record.error.kind for record in records] == [None, None, "engine", None, None]
+    assert not any(record.images[0].downscaled for record in records)
+
+
+def test_a_streamed_answer_goes_on_where_the_engine_died(scripted, break_at):
+    break_at(WRITING, "if calls == 4: os.kill(os.getpid(), signal.SIGKILL)")
+    with runner_for(scripted("abcdefgh"), max_tokens=20) as runner:
+        stream = Stream(runner, request(runner))
+        assert "".join(stream) == stream.record.text == "abcdefgh"
+    assert (stream.record.attempts, stream.record.usage.completion_tokens) == (2, 8)
+
+
+def test_an_idle_child_that_dies_costs_nothing(tiny):
+    with runner_for(tiny) as runner:
+        first = runner.run(request(runner))
+        engines()[0].kill()
+        assert runner.run(request(runner)).text == first.text
+
+
+def test_what_the_engine_refuses_to_load_is_the_models_fault(tmp_path):
+    text = text_model("qwen2vl")
+    text.matrix("blk.1.attn_q", 128, 96, bias=True)
+    with pytest.raises(ModelError, match=r"blk\.1\.attn_q"):
+        ask(make_pair(tmp_path, language=text), [noise()])
+
+
+def test_native_prints_cannot_corrupt_the_answer(scripted, break_at, capfd):
+    break_at(WRITING, "os.write(1, b'noise from C')")
+    assert ask(scripted("Hi")).text == "Hi"
+    assert capfd.readouterr() == ("", "")
