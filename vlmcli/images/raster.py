@@ -29,14 +29,14 @@ _PILLOW_FEATURES = {"WEBP": "webp", "AVIF": "avif", "JPEG2000": "jpg_2000"}
 _WORTH_TRIMMING_BYTES = 1 << 20
 
 
-def probe(source: ImageSource) -> list[ImageInfo]:
+def probe(source: ImageSource, stream: BinaryIO) -> list[ImageInfo]:
     if source.image is not None:
         check_size(source, source.image.size)
         with pillow_settings:
             orientation = _orientation(source.image)
         size = turned(source.image.size, orientation)
         return [ImageInfo(source, None, *size, "PIXELS", orientation=orientation, cost=in_memory_cost(source.image))]
-    with _opened(source) as (stream, image), decoding(source):
+    with _opened(source, stream) as image, decoding(source):
         if image.format != "TIFF":
             return [_describe(source, stream, image)]
         from vlmcli.images import tiff
@@ -48,7 +48,7 @@ def render(info: ImageInfo, size: Size, box: Box | None) -> Image.Image:
     source, view = info.source, view_of(info, size, box)
     if source.image is not None:
         return render_loaded(source.image, view)
-    with _opened(source) as (stream, image):
+    with source.open() as stream, _opened(source, stream) as image:
         with decoding(source):
             if info.frame:
                 image.seek(info.frame)
@@ -103,8 +103,8 @@ def _render_png_strips(
 
 
 @contextmanager
-def _opened(source: ImageSource) -> Iterator[tuple[BinaryIO, Image.Image]]:
-    with source.open() as stream, pillow_settings:
+def _opened(source: ImageSource, stream: BinaryIO) -> Iterator[Image.Image]:
+    with pillow_settings:
         with decoding(source):
             head = stream.read(formats.HEAD_BYTES)
             name = formats.sniff(head)
@@ -116,7 +116,7 @@ def _opened(source: ImageSource) -> Iterator[tuple[BinaryIO, Image.Image]]:
             except UnidentifiedImageError:
                 raise source.unreadable(formats.why_unknown(head)) from None
         with closing(image):
-            yield stream, image
+            yield image
 
 
 def _require_decoder(source: ImageSource, name: str | None) -> None:

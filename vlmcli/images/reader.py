@@ -20,14 +20,14 @@ _ISOLATED_FORMATS = ("PDF", "HEIF")
 
 def probe(source: ImageSource) -> list[ImageInfo]:
     """One entry for each page, from headers alone. An animation counts as its first frame."""
-    if source.image is None:
-        with source.open() as stream:
-            name = formats.sniff(stream.read(formats.HEAD_BYTES))
-        if name in _ISOLATED_FORMATS:
-            return [dataclasses.replace(info, source=source) for info in HELPER.probe(source, name)]
-    from vlmcli.images import raster
+    with source.open() as stream:
+        name = formats.sniff(stream.read(formats.HEAD_BYTES))
+        if name not in _ISOLATED_FORMATS:
+            from vlmcli.images import raster
 
-    return raster.probe(source)
+            stream.seek(0)
+            return raster.probe(source, stream)
+    return [dataclasses.replace(info, source=source) for info in HELPER.probe(source, name)]
 
 
 def render(info: ImageInfo, size: Size, box: Box | None = None) -> Image:
