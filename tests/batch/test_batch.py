@@ -3,14 +3,19 @@
 import csv
 import json
 import os
+import random
 import shutil
 import sys
 import zipfile
+from collections import Counter
 
 import pytest
 
 from tests.batch.driving import COLOURS, names_in, quick, records_in, write_document, write_half_jpeg, write_pictures
 from tests.kit import make_pair
+from vlmcli.batch.listing import Listing
+from vlmcli.batch.survey import plan_items, survey
+from vlmcli.settings import Settings
 
 
 def test_bad_files_cost_only_themselves_and_start_no_engine_again(cli, tmp_path, tiny, picture, engine_starts):
@@ -226,3 +231,19 @@ def test_the_dry_run_of_a_folder(cli, tmp_path, tiny, picture, engine_starts):
     assert [record["images"][0]["page"] for record in records] == [1, 2, 3, None, None, None]
     assert [bool(record["error"]) for record in records] == [False, False, False, True, False, False]
     assert not engine_starts
+
+
+@pytest.mark.parametrize("family", ["qwen2vl", "smolvlm", "llava16"])
+def test_the_dry_runs_shortcut_counts_as_the_full_plans_do(tmp_path, pairs, picture, family):
+    sides = random.Random(1).randrange
+    for number in range(30):
+        picture(f"p/{number}.jpg", (sides(20, 1500), sides(20, 900)))
+    listing = Listing(("?",))
+    listing.add_arguments([str(tmp_path / "p")])
+    usual = Settings().updated(pairs(family).options | {"max_tokens": 4})
+    tokens = sorted(record.images[0].tokens for record in plan_items(usual, listing.entries(), None))
+    settings = usual.updated({"ctx_size": tokens[15] + 200})
+    images = [record.images[0] for record in plan_items(settings, listing.entries(), None)]
+    totals = survey(settings, listing.entries(), None)
+    assert totals.image_tokens == sum(image.tokens for image in images) > 0
+    assert totals.shrunk == Counter(image.limited_by for image in images if image.downscaled)

@@ -98,7 +98,10 @@ JSON_LINES = '{"Image": "ä.png", "PROMPT": "Colour, please"}\n\n{"path": "b c.j
         ("m.csv", CLEAN.replace("path,prompt", " File Name , Prompt ,,").encode()),
         ("m.csv", f"sep=;\n{SEMICOLONS}".encode()),
         ("m.txt", SEMICOLONS.replace(";", "\t").encode("utf-16")),
+        ("m.csv", f"```csv\n{CLEAN}```\n".encode()),
         ("m.jsonl", JSON_LINES.encode("utf-16")),
+        ("m.jsonl", f"// Monday\n{JSON_LINES}".encode()),
+        ("m.json", ("[" + JSON_LINES.replace("\n\n", ",\n") + "]").encode()),
     ],
 )
 def test_manifests_as_people_save_them(tmp_path, name, data):
@@ -113,17 +116,14 @@ def test_manifests_as_people_save_them(tmp_path, name, data):
         ("m.csv", "path,prompt\na.png,Red, or blue?\n", "line 2 .* more cells"),
         ("m.csv", 'path,prompt\na.png,"Open\nb.png,Two\n', "line 2 .* double quotes"),
         ("m.csv", "path,prompt\na.png,One\n,Two\n", "line 3 .* names no image"),
-        ("m.csv", "path,instruction text\na.png,One\n", None),
+        ("m.csv", "path,Promt\na.png,One\n", "'Promt' looks like the prompt"),
         ("m.jsonl", '{"path": "a.png"}\n{"prompt": "Two"}\n', "line 2 .* names no image"),
         ("m.jsonl", '{"path": "a.png", "prompt": 3}\n', "line 1 .* must be text"),
-        ("m.jsonl", '{"path": "a.png"}\n{"path": \n', "line 2 .* not valid JSON"),
+        ("m.jsonl", '{"path": "a.png"}\n{"path": \n', "line 2, .* not valid JSON"),
     ],
 )
 def test_a_doubtful_manifest_names_its_line(tmp_path, name, text, message):
     (tmp_path / name).write_text(text)
-    if message is None:  # Other columns are notes.
-        assert read_manifest(str(tmp_path / name)) == [Row("a.png")]
-        return
     with pytest.raises(InputError, match=message):
         read_manifest(str(tmp_path / name))
 

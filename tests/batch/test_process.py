@@ -92,10 +92,12 @@ def test_an_engine_that_does_not_suit_the_cpu_ends_the_batch(cli, tmp_path, tiny
 def test_any_name_works_from_stdin_in_the_c_locale(tmp_path, tiny, picture):
     model = shutil.copytree(tiny.model.parent, tmp_path / "模型 ü")
     paths = [picture(name) for name in ("größe 图.png", "line\nbreak.png")]
-    line = ["batch", "-", "-m", model, "-t", "1", "-n", "2", "-o", tmp_path / "结果.jsonl"]
-    locale = {"LC_ALL": "C", "PYTHONUTF8": ""}
-    vlmcli(*line, stdin=b"\0".join(map(os.fsencode, paths)), env=locale)
-    assert names_in(tmp_path / "结果.jsonl") == sorted(map(str, paths))
+    paths.append(picture("列表/é.png"))
+    (tmp_path / "m.csv").write_text("path\n列表/é.png\n", encoding="utf-8")
+    line = ["batch", "-", tmp_path / "m.csv", "-m", model, "-t", "1", "-n", "2", "-o", tmp_path / "结果.jsonl"]
+    locale = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    vlmcli(*line, stdin=b"\0".join(map(os.fsencode, paths[:2])), env=locale)
+    assert sorted(map(os.fsencode, names_in(tmp_path / "结果.jsonl"))) == sorted(map(os.fsencode, paths))
 
 
 def test_a_terminal_shows_the_rate_and_the_time_left(tmp_path, tiny):

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 
 from vlmcli.batch.fingerprint import Fingerprint
 from vlmcli.batch.listing import Entry, Shard
-from vlmcli.batch.names import DOCUMENT_SUFFIXES, suffix_of
+from vlmcli.batch.names import is_document_name
 from vlmcli.batch.results import DiskFullError, Results
 from vlmcli.batch.resume import Pending, Resumption
 from vlmcli.batch.rows import FORMAT_VERSION, Fields
@@ -96,9 +96,9 @@ class Batch:
         """Headers are read as their turn comes, so a large batch starts at once and its memory stays flat."""
         found = documents = pages = 0
         questions_left = self.tally.expected
-        documents_left = sum(_is_document(pending.entry) for pending in self._pending)
+        documents_left = sum(is_document_name(pending.entry.path) for pending in self._pending)
         for pending in self._pending:
-            entry, is_document = pending.entry, _is_document(pending.entry)
+            entry, is_document = pending.entry, is_document_name(pending.entry.path)
             if not is_document and self._is_captioned(entry):
                 self.tally.skipped += 1
                 tasks = []
@@ -157,10 +157,6 @@ class Batch:
             self.tally.done += 1
             self.tally.downscaled += record.images[0].downscaled
         return fields, problem
-
-
-def _is_document(entry: Entry) -> bool:
-    return suffix_of(entry.path) in DOCUMENT_SUFFIXES
 
 
 def _why_unreadable(task: Task) -> VlmError | None:

@@ -82,8 +82,7 @@ class Listing:
 
     def add_rows(self, rows: Iterable[manifest.Row], folder: str = "") -> None:
         for written, prompt in rows:
-            if "\\" in written and not os.path.lexists(os.path.join(folder, written)):  # Written on Windows.
-                written = written.replace("\\", "/")
+            written = _as_on_disk(written, folder)
             name = os.path.join(folder, os.path.expanduser(written))
             prompts = (prompt,) if prompt else self.prompts
             if not is_image_name(name) and os.path.isdir(name):
@@ -126,7 +125,7 @@ class Listing:
     def _walk(self, root: str) -> Iterable[tuple[str, list[str] | None]]:
         """Each folder once, with its files, or `None` if it cannot be read. Links are followed, but never upwards."""
         real_root, seen = os.path.join(os.path.realpath(root), ""), set()
-        folders, links = [root], []
+        folders, links = [root], list[str]()
         while folders or links:
             folder = folders.pop() if folders else links.pop(0)  # Links last: a folder goes by its own name.
             real = os.path.join(os.path.realpath(folder), "")
@@ -139,7 +138,7 @@ class Listing:
             except OSError:
                 yield folder, None
                 continue
-            files, below, prefix = [], [], os.path.join(folder, "")
+            files, below, prefix = list[str](), list[str](), os.path.join(folder, "")
             for item in found:
                 name, kind = prefix + item.name, _kind(item)
                 if kind == "file":
@@ -174,6 +173,16 @@ class Listing:
             known.prompts = tuple(dict.fromkeys((*known.prompts, *prompts)))
         else:
             self._entries[path] = Entry(name, path, relative, prompts)
+
+
+def _as_on_disk(written: str, folder: str) -> str:
+    """A list may come from Windows or through a word processor, and may be read in an ASCII locale."""
+    try:
+        os.fsencode(written)
+    except UnicodeError:
+        written = os.fsdecode(written.encode(errors="backslashreplace"))
+    plain = written.replace("\\", "/").replace("\u00a0", " ")
+    return written if plain == written or os.path.lexists(os.path.join(folder, written)) else plain
 
 
 def _below(root: str, name: str) -> str:

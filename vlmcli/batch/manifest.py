@@ -30,7 +30,8 @@ class Row(NamedTuple):
 def read_manifest(path: str) -> list[Row]:
     """The rows of a CSV, TSV or JSON Lines file, or the lines of a plain list. Paths are as they were written."""
     text, name = read_text(path, "manifest"), f"manifest {path}"
-    if suffix_of(path) in (".jsonl", ".ndjson") or text.lstrip().startswith('{"'):
+    text = re.sub(r"\A(\s*)```\w*(\n.*\n)```\s*\Z", r"\1\2", text, flags=re.DOTALL)  # Copied from a chat.
+    if suffix_of(path) in (".jsonl", ".ndjson", ".json") or text.lstrip().startswith('{"'):
         return list(_json_rows(text, name))
     table = _table_rows(text, name)
     if table is not None:
@@ -62,16 +63,28 @@ def _unquoted(line: str) -> str:
     return line[1:-1] if len(line) > 1 and line[0] == line[-1] and line[0] in "\"'" else line
 
 
-def _json_rows(text: str, name: str) -> Iterator[Row]:
+def _json_values(text: str, name: str) -> Iterator[tuple[str, object]]:
+    """Each with its place. The file may also be one array."""
+    if text.lstrip().startswith("["):
+        yield from ((f"entry {number} of {name}", value) for number, value in enumerate(parse_json(text, name), 1))
+        return
     for number, line in enumerate(text.split("\n"), 1):
-        if not line.strip():
-            continue
-        place = f"line {number} of {name}"
-        value = parse_json(line, place)
-        fields = {"path": value} if isinstance(value, str) else value
-        column, prompt_column = _columns(list(fields)) if isinstance(fields, dict) else (None, None)
+        if line.strip() and not line.lstrip().startswith(("#", "//")):
+            try:
+                value = parse_json(line, name)
+            except InputError as error:
+                raise InputError(str(error).replace(": line 1, ", f": line {number}, ", 1)) from None
+            yield f"line {number} of {name}", value
+
+
+def _json_rows(text: str, name: str) -> Iterator[Row]:
+    for place, value in _json_values(text, name):
+        fields = value if isinstance(value, dict) else {"path": value}
+        column, prompt_column = _columns(list(fields))
         if column is None:
             raise InputError(f'Cannot read {place}: it names no image. Write {{"path": "a.jpg", "prompt": "..."}}.')
+        if prompt_column is None:
+            _refuse_misspelt_prompt(fields, place)
         values = list(fields.values())
         path, prompt = values[column], None if prompt_column is None else values[prompt_column]
         if not (isinstance(path, str) and path.strip() and isinstance(prompt, str | None)):
@@ -87,6 +100,13 @@ def _columns(headings: Sequence[str]) -> tuple[int | None, int | None]:
         for words in (_PATH_HEADINGS, _PROMPT_HEADINGS)
     )
     return path, prompt
+
+
+def _refuse_misspelt_prompt(headings: Iterable[str], place: str) -> None:
+    """Other columns are notes. This one would be ignored, and every image would get the wrong question."""
+    for heading in headings:
+        if re.search(r"pro?mp?t|qu?estion$", heading.strip().lower()):
+            raise InputError(f"Cannot read {place}: {heading!r} looks like the prompt's heading. Name it prompt.")
 
 
 def _table_rows(text: str, name: str) -> list[Row] | None:
@@ -121,6 +141,8 @@ def _data_rows(text: str, delimiter: str, headings: list[str], line: int, name: 
     """`line` is the header's number."""
     path_column, prompt_column = _columns(headings)
     assert path_column is not None
+    if prompt_column is None:
+        _refuse_misspelt_prompt(headings, name)
     width = max(index for index, heading in enumerate(headings) if heading.strip()) + 1
     try:
         for cells in _reader(io.StringIO(text), delimiter, strict=True):

@@ -2,58 +2,113 @@
 
 from __future__ import annotations
 
+import operator
+from collections import Counter
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 
 from vlmcli.batch.listing import Entry
 from vlmcli.batch.local import open_runner, request_for
+from vlmcli.batch.names import is_document_name
 from vlmcli.batch.resume import Pending
-from vlmcli.batch.tasks import tasks_of
+from vlmcli.batch.tasks import Task, tasks_of
 from vlmcli.errors import VlmError
-from vlmcli.images import PageSelection
+from vlmcli.families.geometry import Size
+from vlmcli.images import ImageInfo, PageSelection, render_peak_bytes
+from vlmcli.planning.detail import wish_for
 from vlmcli.record import Record
 from vlmcli.session.records import failed
-from vlmcli.settings import Settings
+from vlmcli.session.runner import Runner
+from vlmcli.settings import MAX_PARALLEL, Settings
+
+# What an item's memory and context grow with.
+_Load = tuple[int, ...]
 
 
 @dataclass
 class Survey:
     items: int = 0
     image_tokens: int = 0
-    shrunk: dict[str, int] = field(default_factory=dict)  # By what limits them.
+    shrunk: Counter[str] = field(default_factory=Counter)  # By what limits them.
     unreadable: dict[str, str] = field(default_factory=dict)  # For each file, why.
     refused: list[str] = field(default_factory=list)
-    largest: Record | None = None
+    peak: Record | None = None  # The costliest item, in an engine that is full of its like.
 
-    def add(self, record: Record) -> None:
-        self.items += 1
-        image = record.images[0]
-        if record.error and record.error.kind == "input":
-            self.unreadable[image.source] = record.error.message
-        elif record.error:
-            self.refused.append(f"{image.source}: {record.error.message}")
-        else:
-            self.image_tokens += image.tokens
-            if image.downscaled:
-                reason = image.limited_by or "model"
-                self.shrunk[reason] = self.shrunk.get(reason, 0) + 1
-            if self.largest is None or _size(record) > _size(self.largest):
-                self.largest = record
+    def count(self, tokens: int, downscaled: bool, limited_by: str | None) -> None:
+        self.image_tokens += tokens
+        if downscaled:
+            self.shrunk[limited_by or "model"] += 1
 
 
 def plan_items(settings: Settings, entries: Sequence[Entry], selection: PageSelection | None) -> Iterator[Record]:
-    jobs = sum(len(entry.prompts) for entry in entries)
-    with open_runner(settings, jobs, owns_process=True, plan_only=True) as runner:
-        for entry in entries:
-            for task in tasks_of(Pending(entry), selection):
-                request = request_for(task, settings)
-                if isinstance(request, Record):
-                    yield request
-                    continue
-                try:
-                    yield runner.plan(request)
-                except VlmError as error:
-                    yield failed(error, request)
+    with _planning_runner(settings, entries) as runner:
+        for task in _tasks(entries, selection):
+            yield _plan(runner, task)
+
+
+def survey(settings: Settings, entries: Sequence[Entry], selection: PageSelection | None) -> Survey:
+    """The totals of `plan_items`, faster: an item that asks for less than one that fitted whole needs no search."""
+    result, heaviest, fitted = Survey(), None, list[_Load]()
+    with _planning_runner(settings, entries) as runner:
+        for task in _tasks(entries, selection):
+            result.items += 1
+            load, whole = _unconstrained(runner, task) or (None, None)
+            if load and whole and any(_covers(other, load) for other in fitted):
+                result.count(*whole)
+                continue
+            record = _plan(runner, task)
+            image = record.images[0]
+            if record.error and record.error.kind == "input":
+                result.unreadable[image.source] = record.error.message
+            elif record.error:
+                result.refused.append(f"{image.source}: {record.error.message}")
+            else:
+                result.count(image.tokens, image.downscaled, image.limited_by)
+                if load and whole == (image.tokens, image.downscaled, image.limited_by):
+                    fitted = [load, *(other for other in fitted if not _covers(load, other))]
+                if result.peak is None or _size(record) > _size(result.peak):
+                    result.peak, heaviest = record, request_for(task, settings)
+        if heaviest and not isinstance(heaviest, Record):
+            result.peak = runner.plan_crowded(heaviest)
+    return result
+
+
+def _planning_runner(settings: Settings, entries: Sequence[Entry]) -> Runner:
+    jobs = sum(len(entry.prompts) * (MAX_PARALLEL if is_document_name(entry.path) else 1) for entry in entries)
+    return open_runner(settings, jobs, owns_process=True, plan_only=True)
+
+
+def _tasks(entries: Sequence[Entry], selection: PageSelection | None) -> Iterator[Task]:
+    return (task for entry in entries for task in tasks_of(Pending(entry), selection))
+
+
+def _plan(runner: Runner, task: Task) -> Record:
+    request = request_for(task, runner.settings)
+    if isinstance(request, Record):
+        return request
+    try:
+        return runner.plan(request)
+    except VlmError as error:
+        return failed(error, request)
+
+
+def _unconstrained(runner: Runner, task: Task) -> tuple[_Load, tuple[int, bool, str | None]] | None:
+    """What the item asks for, and how it would be counted if it got all that."""
+    settings = runner.settings
+    if isinstance(task.image, ImageInfo) and settings.fit != "tile" and not settings.markers:
+        with suppress(VlmError):  # The real plan reports it.
+            size = Size(task.image.width, task.image.height)
+            wish = wish_for(runner.pair, size, settings)
+            view, text_bytes = wish.wanted, len(task.prompt.encode(errors="replace"))
+            shape = view.tokens, view.marker_tokens, view.passes, view.piece.area, view.pixels.area
+            load = (*shape, render_peak_bytes(task.image, view.pixels), text_bytes)
+            return load, (view.tokens, runner.pair.family.shrinks(size, view), wish.limited_by)
+    return None
+
+
+def _covers(larger: _Load, smaller: _Load) -> bool:
+    return all(map(operator.ge, larger, smaller))
 
 
 def _size(record: Record) -> int:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from vlmcli.batch.listing import Listing
-from vlmcli.batch.survey import Survey, plan_items
+from vlmcli.batch.survey import Survey, plan_items, survey
 from vlmcli.cli import output
 from vlmcli.cli.plan_view import bar_with_parts
 from vlmcli.errors import InputError
@@ -27,30 +27,28 @@ def plan_folder(
 ) -> None:
     listing = Listing(tuple(dict.fromkeys(prompt or DEFAULT_PROMPT for prompt in prompts)))
     listing.add_arguments(names)
-    entries, survey = listing.entries(), Survey()
+    entries = listing.entries()
     if not entries:
         raise InputError(f"There is no image in {', '.join(names)}. Check the path; hidden files are skipped.")
-    for record in plan_items(settings, entries, selection):
-        if as_json:
+    if as_json:
+        for record in plan_items(settings, entries, selection):
             output.write(record.to_json() + "\n")
-        else:
-            survey.add(record)
-    if not as_json:
-        output.write(printable("\n".join(_lines(survey, len(entries)))) + "\n")
+    else:
+        output.write(printable("\n".join(_lines(survey(settings, entries, selection), len(entries)))) + "\n")
 
 
-def _lines(survey: Survey, files: int) -> list[str]:
-    reasons = ", ".join(f"{count:,} for {_LIMITS[limit]}" for limit, count in survey.shrunk.items())
+def _lines(totals: Survey, files: int) -> list[str]:
+    reasons = ", ".join(f"{count:,} for {_LIMITS[limit]}" for limit, count in totals.shrunk.items())
     lines = [
-        f"items    {survey.items:,} from {files:,} file{'s' * (files != 1)}, with {survey.image_tokens:,} image tokens",
-        f"shrink   {sum(survey.shrunk.values()):,} would be downscaled{f': {reasons}' if reasons else ''}",
-        *_problems(f"files    {len(survey.unreadable):,} unreadable", list(survey.unreadable.values())),
-        *(_problems(f"refused  {len(survey.refused):,} would fail", survey.refused) if survey.refused else ()),
+        f"items    {totals.items:,} from {files:,} file{'s' * (files != 1)}, with {totals.image_tokens:,} image tokens",
+        f"shrink   {sum(totals.shrunk.values()):,} would be downscaled{f': {reasons}' if reasons else ''}",
+        *_problems(f"files    {len(totals.unreadable):,} unreadable", list(totals.unreadable.values())),
+        *(_problems(f"refused  {len(totals.refused):,} would fail", totals.refused) if totals.refused else ()),
     ]
-    if record := survey.largest:
+    if record := totals.peak:
         memory = record.memory
         lines = [f"model    {record.model.path} ({record.model.backend})", *lines]
-        lines += ["", f"peak     {_one_line(record.images[0].source)}; items share the engine while the budget allows"]
+        lines += ["", f"peak     with the engine full of items like {_one_line(record.images[0].source)}"]
         lines += bar_with_parts("RAM", memory.estimated_ram_bytes, memory.budget_ram_bytes, memory.parts)
         if memory.budget_vram_bytes:
             lines += bar_with_parts("VRAM", memory.estimated_vram_bytes, memory.budget_vram_bytes, memory.vram_parts)

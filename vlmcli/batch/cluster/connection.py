@@ -38,7 +38,7 @@ def connected(address: str, verbose: bool) -> Iterator[Environment]:
     is_local = address == LOCAL
     restored = {name: os.environ.get(name) for name in _HOME_VARIABLES} if is_local else {}
     with tempfile.TemporaryDirectory(prefix="vlmcli-ray-") as home:
-        with _environment(_ALWAYS | (_private_cluster(home) if is_local else {})):
+        with _environment({**_ALWAYS, **_private_cluster(home)} if is_local else _ALWAYS):
             import ray  # Some of the variables are read now.
 
             on_terminate = signal.getsignal(signal.SIGTERM)

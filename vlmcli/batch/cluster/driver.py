@@ -78,7 +78,7 @@ def answer_on_ray(
     with connected(address, settings.verbose) as environment:
         import ray
 
-        alive = [node for node in ray.nodes() if node["Alive"]]
+        alive = [node for node in ray.nodes() if node["Alive"]]  # type: ignore[no-untyped-call]
         nodes = [Node(n["NodeID"], n["Resources"].get("CPU", 0), n["Resources"].get("GPU", 0)) for n in alive]
         shares = divide(nodes, workers, use_gpus=settings.backend != "cpu")
         driver = _Driver(settings, environment, on_notice, shares, -(-jobs // len(shares)))
