@@ -69,6 +69,8 @@ def main() -> None:
     create_venv()
     install_engine(build)
     install_packages()
+    # An editable install has no bytecode, and with PYTHONDONTWRITEBYTECODE every start would compile it again.
+    subprocess.run([str(PYTHON), "-m", "compileall", "-q", "vlmcli"], cwd=ROOT, check=False)
 
 
 if __name__ == "__main__":

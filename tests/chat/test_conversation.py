@@ -2,6 +2,7 @@
 
 from contextlib import ExitStack, closing
 from dataclasses import replace
+from itertools import pairwise
 
 import pytest
 from PIL import Image
@@ -66,7 +67,7 @@ def prose(length):
 
 @pytest.mark.parametrize("family", ["qwen2vl", "smolvlm", "gemma3", "llava16"])
 def test_a_turn_has_the_logits_of_the_same_conversation_from_scratch(talk, tmp_path, picture, family):
-    pair = make_pair(tmp_path, family, text={"width": 64, "heads": 2, "kv_heads": 1, "feed_forward": 64})
+    pair = make_pair(tmp_path, family, text={"width": 64, "heads": 2, "kv_heads": 1, "feed_forward": 64, "window": 512})
     # Noise is tokenized anew in the next prompt, and a window that was carried over cannot be rewound for that.
     answer_tokens = 1 if family == "gemma3" else 4
     chat = talk(pair, top_logprobs=20, ignore_eos=True, detail="low", max_tokens=answer_tokens)
@@ -77,7 +78,7 @@ def test_a_turn_has_the_logits_of_the_same_conversation_from_scratch(talk, tmp_p
     records = [record for record, _ in turns]
     assert records[0].usage.prompt_tokens < 512 < records[1].usage.prompt_tokens
     assert records[3].usage.context > records[2].usage.context
-    for before, record in zip(records, records[1:], strict=False):
+    for before, record in pairwise(records):
         assert record.usage.cached_tokens >= before.usage.prompt_tokens
 
     with Runner(chat.runner.settings, Workload(lasting=True)) as scratch:

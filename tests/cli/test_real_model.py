@@ -1,5 +1,7 @@
 """SmolVLM-256M with its real weights."""
 
+import json
+
 from PIL import Image, ImageDraw, ImageFont
 
 from benchmarks.measure import watch
@@ -17,7 +19,8 @@ def test_it_reads_the_sign_within_450_mib_and_then_answers_from_the_cache(smolvl
     flags = [*smolvlm.flags, "--json"]
     colour = vlmcli("run", sign, *flags, "-p", "What colour is the sign?", "--choices", "yellow,red,dark purple").record
     assert (colour["text"], colour["timings"]["encode_s"]) == ("red", 0)
-    schema = '{"type": "object", "properties": {"word": {"type": "string"}}, "required": ["word"], "additionalProperties": false}'
+    fields = {"properties": {"word": {"type": "string"}}, "required": ["word"], "additionalProperties": False}
+    schema = json.dumps({"type": "object", **fields})
     word = vlmcli("run", sign, *flags, "-p", "Which word is on the sign? Answer in JSON.", "--schema", schema).record
     assert "open" in word["data"]["word"].lower()
 

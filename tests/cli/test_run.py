@@ -24,7 +24,8 @@ def test_the_record_has_the_contracts_fields(scripted, picture):
     assert (record["notices"], record["attempts"], record["error"]) == ([], 1, None)
     fields = {
         "model": "path mmproj backend gpu_layers",
-        "memory": "budget_ram_bytes estimated_ram_bytes peak_ram_bytes budget_vram_bytes estimated_vram_bytes parts exact",
+        "memory": "budget_ram_bytes estimated_ram_bytes peak_ram_bytes "
+        "budget_vram_bytes estimated_vram_bytes parts exact",
         "usage": "prompt_tokens completion_tokens context",
         "timings": "load_s encode_s prefill_s decode_s",
     }

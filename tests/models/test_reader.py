@@ -47,7 +47,7 @@ def test_shards_are_one_model_by_any_name(tmp_path, tiny):
         assert read_header(name).path == first
         assert read_header(name).weight_bytes == read_header(tiny.model).weight_bytes
     second.unlink()
-    with pytest.raises(ModelError, match="m-00002-of-00002.gguf is missing"):
+    with pytest.raises(ModelError, match=r"m-00002-of-00002.gguf is missing"):
         read_header(first)
 
 
@@ -69,10 +69,10 @@ def test_a_folder_is_paired_by_headers_or_lists_its_candidates(tmp_path):
     assert open_pair(tmp_path, None).text.header.path == wide
     projector("smolvlm", 128).write(tmp_path / "y.gguf")
     assert [open_pair(model, None).family.header.path.name for model in (narrow, wide)] == ["y.gguf", "x.gguf"]
-    with pytest.raises(ModelError, match="a.gguf with y.gguf; b.gguf with x.gguf"):
+    with pytest.raises(ModelError, match=r"a.gguf with y.gguf; b.gguf with x.gguf"):
         open_pair(tmp_path, None)
     projector("gemma3", 128).write(tmp_path / "z.gguf")
-    with pytest.raises(ModelError, match="y.gguf, z.gguf"):
+    with pytest.raises(ModelError, match=r"y.gguf, z.gguf"):
         _ = open_pair(narrow, None).family
     projector("gemma3", 128).write(tmp_path / "mmproj-a-f16.gguf")
     assert open_pair(narrow, None).family.header.path.name == "mmproj-a-f16.gguf"

@@ -1,4 +1,5 @@
 import re
+from itertools import pairwise
 
 import pytest
 from hypothesis import given
@@ -111,4 +112,4 @@ def test_pieces_cover_the_page_and_overlap(size, piece):
         spans = sorted({(box[axis], box[axis + 2]) for box in boxes})
         assert (spans[0][0], spans[-1][1]) == (0, size[axis])
         assert all(end - start <= piece[axis] for start, end in spans)
-        assert all(one[1] - other[0] >= piece[axis] // 8 - 1 for one, other in zip(spans, spans[1:], strict=False))
+        assert all(one[1] - other[0] >= piece[axis] // 8 - 1 for one, other in pairwise(spans))

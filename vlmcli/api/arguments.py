@@ -87,7 +87,7 @@ def _listed(images: Image | Iterable[Images] | None) -> Iterable[Images]:
         return ()
     # Open files and arrays are iterable too, but their lines and rows are no images. `as_source` refuses them whole.
     single = isinstance(images, _ONE_IMAGE) or not isinstance(images, Iterable) or getattr(images, "ndim", 1) > 1
-    return [images] if single else images  # type: ignore[list-item]
+    return [images] if single else images  # type: ignore[list-item, return-value]
 
 
 def _source(image: Images, copy: bool) -> ImageSource:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 import json
+import signal
 import sys
 import time
 from collections.abc import Iterable, Iterator
@@ -53,6 +54,8 @@ def chat(
     from vlmcli.session.conversation import Conversation
     from vlmcli.session.runner import Runner
 
+    if sys.platform != "win32":  # A closed terminal must not leave the copies of the images behind.
+        signal.signal(signal.SIGHUP, lambda number, _: sys.exit(128 + number))
     workload = Workload(jobs=1, lasting=True, conversation=True)
     with (
         output.progress() as progress,

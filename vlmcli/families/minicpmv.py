@@ -94,7 +94,11 @@ class MiniCPMV(Family):
             angles = graph.elementwise(frequencies)
             halves.append(graph.op(2 * quarter, graph.copy(angles), graph.copy(angles)))
         keys = graph.elementwise(values, graph.op(values.size, *halves))
-        inputs = queries[0], vit.project(graph, keys, "resampler.attn.k"), vit.project(graph, values, "resampler.attn.v")
+        inputs = (
+            queries[0],
+            vit.project(graph, keys, "resampler.attn.k"),
+            vit.project(graph, values, "resampler.attn.v"),
+        )
         rows = self.queries, piece.area // vit.patch**2
         attended = attend(graph, inputs, rows, width // _RESAMPLER_HEAD, _RESAMPLER_HEAD, flash)
         vit.project(graph, attended, "resampler.attn.out", "resampler.proj")

@@ -5,7 +5,6 @@ from __future__ import annotations
 import asyncio
 import logging
 from collections.abc import AsyncIterator, Sequence
-from concurrent.futures import Future
 from contextlib import suppress
 
 from starlette.requests import ClientDisconnect
@@ -13,6 +12,7 @@ from starlette.requests import Request as HttpRequest
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
+from vlmcli.errors import UsageError
 from vlmcli.record import Record, TokenLogprob
 from vlmcli.server.failures import ApiError, as_api_error
 from vlmcli.server.guard import error_response
@@ -79,7 +79,10 @@ class _Answer:
                 loop.call_soon_threadsafe(pieces.put_nowait, piece)
 
         self.next_piece = pieces.get
-        self.future: Future[Record] = runner.submit(request, (lambda *piece: put(piece)) if streamed else None)
+        try:
+            self.future = runner.submit(request, (lambda *piece: put(piece)) if streamed else None)
+        except UsageError:  # The runner is closed; any other failure comes through the future.
+            raise _shutting_down() from None
         self.future.add_done_callback(lambda _: put(None))
         self._abandoned = False
 
@@ -93,7 +96,7 @@ class _Answer:
         if self._abandoned:
             raise ClientDisconnect
         if self.future.cancelled():
-            raise ApiError(503, "shutting_down", "The server is shutting down. Try again when it is back.")
+            raise _shutting_down()
         return self.future.result()
 
 
@@ -120,6 +123,10 @@ async def _stream(chunks: AsyncIterator[Json], send: Send) -> None:
     except Exception as error:
         await event(encode(_noted(error).body))
     await event(b"[DONE]", more=False)
+
+
+def _shutting_down() -> ApiError:
+    return ApiError(503, "shutting_down", "The server is shutting down. Try again when it is back.")
 
 
 def _noted(error: Exception) -> ApiError:

@@ -21,27 +21,24 @@ def prepare_retry(ticket: Ticket, death: Death, budget: Budget, had_company: boo
         return ModelError(f"{death.message}. Download or convert it again, or choose another model.")
     if death.kind == "stopped":  # For another job's sake.
         return None
-    if had_company:
-        ticket.alone = True
-        return _again(ticket, f"{death.message}; trying this item again by itself.")
 
     record, budget = ticket.record, ticket.budget or budget
     short_of_memory = death.kind in ("memory", "outgrew", "killed")
-    if short_of_memory and ticket.attempts < _MEMORY_ATTEMPTS and record:
+    if had_company:
+        ticket.alone, remedy = True, "trying this item again by itself"
+    elif short_of_memory and ticket.attempts < _MEMORY_ATTEMPTS and record:
         ticket.budget = _smaller(budget, record.memory.estimated_ram_bytes, record.memory.estimated_vram_bytes, death)
-        return _again(ticket, f"{death.message}; retrying with a smaller plan.")
-    if budget.devices and (record is None or record.model.backend != "cpu"):
-        ticket.budget = replace(budget, devices=())
-        return _again(ticket, f"{death.message}; falling back to the CPU.")
-    if ticket.attempts < _CRASH_ATTEMPTS + ticket.alone:
-        return _again(ticket, f"{death.message}; retrying.")
-    advice = "Free some memory, or lower --ram" if short_of_memory else "Run with -v to see its log"
-    return EngineError(f"{death.message}, on the last of {ticket.attempts} attempts. {advice}.")
-
-
-def _again(ticket: Ticket, notice: str) -> None:
+        remedy = "retrying with a smaller plan"
+    elif budget.devices and (record is None or record.model.backend != "cpu"):
+        ticket.budget, remedy = replace(budget, devices=()), "falling back to the CPU"
+    elif ticket.attempts < _CRASH_ATTEMPTS + ticket.alone:
+        remedy = "retrying"
+    else:
+        advice = "Free some memory, or lower --ram" if short_of_memory else "Run with -v to see its log"
+        return EngineError(f"{death.message}, on the last of {ticket.attempts} attempts. {advice}.")
     ticket.attempts += 1
-    ticket.history.append(notice)
+    ticket.history.append(f"{death.message}; {remedy}.")
+    return None
 
 
 def _smaller(budget: Budget, ram: int, vram: int, death: Death) -> Budget:

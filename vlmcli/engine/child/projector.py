@@ -77,7 +77,7 @@ class Projector:
         ctypes.memmove(
             (ctypes.c_char * len(data)).from_buffer(data), mtmd.mtmd_get_output_embd(self._handle), len(data)
         )
-        grid = None
+        grid: list[list[int]] | None = None
         if mtmd.mtmd_decode_use_mrope(self._handle):
             image = mtmd.mtmd_input_chunk_get_tokens_image(chunk)
             grid = [[], []]

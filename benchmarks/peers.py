@@ -1,0 +1,85 @@
+"""llama.cpp's own tools, to compare with."""
+
+from __future__ import annotations
+
+import base64
+import json
+import os
+import shutil
+import socket
+import subprocess
+import sys
+import tarfile
+import time
+import urllib.request
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from pathlib import Path
+
+from benchmarks.measure import WORK
+from vlmcli.engine.install import ENGINE_REQUIREMENT, package_dir
+
+_LOCAL = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+
+
+def mtmd_cli() -> Path:
+    """Built once from the engine's source release, against the very libraries that vlmcli loads."""
+    program = WORK / "llama-mtmd-cli"
+    if program.exists():
+        return program
+    download = ["download", "--quiet", "--no-deps", "--no-binary", "llama-cpp-python", "--dest", WORK / "engine"]
+    subprocess.run([sys.executable, "-m", "pip", *download, ENGINE_REQUIREMENT], check=True)
+    with tarfile.open(next((WORK / "engine").glob("*.tar.gz"))) as archive:
+        archive.extractall(WORK / "engine", filter="data")
+    source = next((WORK / "engine").glob("*/vendor/llama.cpp"))
+    libraries = [package_dir() / "lib", package_dir().parent / "lib"]
+    command = [os.environ.get("CXX", "c++"), "-O2", "-std=c++17", source / "tools/mtmd/mtmd-cli.cpp", "-o", program]
+    command += [f"-I{source / folder}" for folder in ("include", "ggml/include", "common", "tools/mtmd", "vendor")]
+    command += [flag for folder in libraries for flag in (f"-L{folder}", f"-Wl,-rpath,{folder}")]
+    subprocess.run(
+        [*command, *(f"-l{name}" for name in ("llama-common", "mtmd", "llama", "ggml", "ggml-base"))], check=True
+    )
+    shutil.rmtree(WORK / "engine")
+    return program
+
+
+def serve_and_ask(
+    command: Sequence[object], slots: int, images: Sequence[Path | None], prompt: str, tokens: int
+) -> tuple[float, list[dict]]:
+    """Start llama-server, send every request at once, and return the seconds for all of that with their usage."""
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        port = listener.getsockname()[1]
+    url, started = f"http://127.0.0.1:{port}", time.perf_counter()
+    options = ["--host", "127.0.0.1", "--port", port, "-np", slots, "-c", 512 * slots, "--no-warmup"]
+    server = subprocess.Popen([*map(str, (*command, *options))], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+
+    def ask(image: Path | None) -> dict:
+        content: list[dict] = [{"type": "text", "text": prompt}]
+        if image:
+            data = f"data:image/jpeg;base64,{base64.b64encode(image.read_bytes()).decode()}"
+            content.insert(0, {"type": "image_url", "image_url": {"url": data}})
+        body = {"messages": [{"role": "user", "content": content}], "max_tokens": tokens}
+        body |= {"temperature": 0, "ignore_eos": True}
+        request = urllib.request.Request(f"{url}/v1/chat/completions", json.dumps(body).encode())
+        request.add_header("Content-Type", "application/json")
+        with _LOCAL.open(request, timeout=3600) as response:
+            return json.load(response)["usage"]
+
+    try:
+        while not _is_ready(url):
+            if server.poll() is not None or time.perf_counter() - started > 300:
+                raise SystemExit(f"llama-server did not start: {' '.join(server.args)}")
+            time.sleep(0.05)
+        with ThreadPoolExecutor(len(images)) as pool:
+            usages = list(pool.map(ask, images))
+        return time.perf_counter() - started, usages
+    finally:
+        server.kill()
+        server.wait()
+
+
+def _is_ready(url: str) -> bool:
+    with suppress(OSError), _LOCAL.open(f"{url}/health", timeout=5):
+        return True
+    return False

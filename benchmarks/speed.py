@@ -1,0 +1,194 @@
+"""Whole-process time against llama.cpp's own tools: same files, same threads, runs interleaved.
+
+Each part that is run replaces its own rows in results/speed.json. The batch needs a `llama-server` on the PATH.
+"""
+
+from __future__ import annotations
+
+import argparse
+import json
+import shutil
+import tempfile
+import time
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+from statistics import median
+
+from PIL import Image
+
+from benchmarks import peers
+from benchmarks.measure import RESULTS, VLMCLI, WORK, Measurement, measure, save
+from tests.kit.published import qwen2_vl_7b
+from vlmcli.machine import usable_cpus
+from vlmcli.models.reader import read_header
+from vlmcli.models.store import pull
+from vlmcli.sample import draw_sample
+from vlmcli.units import MIB
+
+_QUESTION, _OTHER_QUESTION = "What does the sign say?", "What colour is the sign?"
+_SCHEMA = json.dumps({"type": "array", "items": {"type": "string", "maxLength": 40}, "minItems": 300})
+# At this size both sides see two tiles and an overview: vlmcli by default, and the peers under this limit.
+_TWO_TILES, _PEER_TWO_TILES = (1024, 480), ["--image-max-tokens", 128]
+_MEMORY_INTERVAL = 0.1  # Sampling more often would take CPU from the runs; their peaks last for seconds.
+
+
+def spread(values: Sequence[float]) -> dict[str, float]:
+    return {"median": round(median(values), 3), "min": round(min(values), 3), "max": round(max(values), 3)}
+
+
+def row(ours: Sequence[float], theirs: Sequence[float], target: float, **more: object) -> dict:
+    ratio = round(median(theirs) / median(ours), 3)
+    return {
+        "seconds": spread(ours),
+        "peer_seconds": spread(theirs),
+        "faster": ratio,
+        "target": target,
+        "runs": len(ours),
+        **more,
+    }
+
+
+def checked(command: Sequence[object], home: str | None = None, codes: Sequence[int] = (0,)) -> Measurement:
+    with tempfile.TemporaryDirectory() as empty:
+        run = measure(command, {"VLMCLI_HOME": home or empty}, _MEMORY_INTERVAL)
+    if run.code not in codes:
+        raise SystemExit(f"{command} exited {run.code}: {run.err[-2000:]}")
+    return run
+
+
+def photo(name: str, size: tuple[int, int], word: str = "OPEN", seed: int = 0) -> Path:
+    """Grain makes every tile differ, so that no tile is saved for being like another."""
+    grain = Image.effect_noise(size, 20 + seed).convert("RGB")
+    Image.blend(draw_sample(word).resize(size), grain, 0.15).save(WORK / name, quality=90)
+    return WORK / name
+
+
+def one_question(files: list[object], arguments: argparse.Namespace) -> dict:
+    image, runs = photo("photo.jpg", (640, 480)), defaultdict(list)
+    for _ in range(arguments.rounds):
+        line = [*files, "--image", image, "--temp", 0, "-p"]
+        runs["peer"].append(checked([peers.mtmd_cli(), *line, _QUESTION]))
+        runs["auto"].append(checked([*VLMCLI, *line, _QUESTION]))
+        runs["low"].append(checked([*VLMCLI, *line, _QUESTION, "--detail", "low"]))
+        with tempfile.TemporaryDirectory() as home:
+            runs["high"].append(checked([*VLMCLI, *line, _QUESTION, "--detail", "high"], home))
+            runs["high, new question"].append(checked([*VLMCLI, *line, _OTHER_QUESTION, "--detail", "high"], home))
+    seconds = {name: [run.seconds for run in group] for name, group in runs.items()}
+    peaks = {name: round(median(run.peak_bytes for run in group) / MIB) for name, group in runs.items()}
+    return {
+        name: row(seconds[name], seconds["peer"], target, peak_mib=peaks[name], peer_peak_mib=peaks["peer"])
+        | {"answer": runs[name][0].out.strip(), "peer_answer": runs["peer"][0].out.strip()}
+        for name, target in (("auto", 3.5), ("low", 8), ("high", 1), ("high, new question", 15))
+    }
+
+
+def decoding(files: list[object], arguments: argparse.Namespace) -> dict:
+    """The peer needs an image, so the time is also given with that of a one-token answer taken off."""
+    line = [*files, "--image", photo("wide.jpg", _TWO_TILES), "--temp", 0, "-p", "List many animals."]
+    programs = {"peer": [peers.mtmd_cli(), *line, *_PEER_TWO_TILES], "ours": [*VLMCLI, *line]}
+    rows = {}
+    for name, shape in (("256 tokens", ["--ignore-eos"]), ("256 tokens, schema", ["--json-schema", _SCHEMA])):
+        whole, alone = defaultdict(list), defaultdict(list)
+        for _ in range(arguments.rounds):
+            for side, program in programs.items():
+                # To vlmcli, an array that is cut short is an error, with exit code 5.
+                one, many = (checked([*program, *shape, "-n", count], codes=(0, 5)).seconds for count in (1, 256))
+                whole[side].append(many)
+                alone[side].append(many - one)
+        rows[name] = row(whole["ours"], whole["peer"], 0.97, decoding_alone=row(alone["ours"], alone["peer"], 0.97))
+    return rows
+
+
+def batch(files: list[object], arguments: argparse.Namespace) -> dict:
+    program = arguments.llama_server or shutil.which("llama-server")
+    if program is None:
+        print("No llama-server on the PATH, so the batch is left out. conda-forge's llama.cpp package has one.")
+        return {}
+    images = [photo(f"batch-{index:02}.jpg", _TWO_TILES, f"No. {index}", index) for index in range(arguments.images)]
+    server, prompt = [program, *files, *_PEER_TWO_TILES], "Describe this image in detail."
+    # Slots only change how answers are decoded, so the best number is found without images.
+    trials = {slots: peers.serve_and_ask(server, slots, [None] * len(images), prompt, 16)[0] for slots in (4, 8, 16)}
+    slots, ours, theirs = min(trials, key=trials.get), [], []
+    for _ in range(arguments.batch_rounds):
+        seconds, usages = peers.serve_and_ask(server, slots, images, prompt, 64)
+        theirs.append(seconds)
+        run = checked([*VLMCLI, "batch", *images, *files, "-p", prompt, "-n", 64, "--ignore-eos"])
+        ours.append(run.seconds)
+    records = [json.loads(line) for line in run.out.splitlines()]
+    inside = {name: sum(record["timings"][name] for record in records) for name in records[0]["timings"]}
+    tiles = sum(record["images"][0]["tokens"] for record in records) // 64
+    more = {
+        "images": len(images),
+        "peer_slots": slots,
+        "prompt_tokens": records[0]["usage"]["prompt_tokens"],
+        "peer_prompt_tokens": usages[0]["prompt_tokens"],
+        "engine_seconds": {name: round(value, 1) for name, value in inside.items()},
+        "share_outside_engine": round(1 - sum(inside.values()) / run.seconds, 4),
+        "encoder_gflops": round(tiles * tile_gflop(Path(str(files[3]))) / inside["encode_s"], 1),
+        "matrix_peak_gflops": round(matrix_peak(), 1),
+    }
+    return {"batch": row(ours, theirs, 1, **more)}
+
+
+def tile_gflop(projector: Path) -> float:
+    header = read_header(projector)
+    patches = (header.integer("clip.vision.image_size") // header.integer("clip.vision.patch_size")) ** 2
+    matrices = [tensor for name, tensor in header.tensors.items() if name.startswith("v.blk") and tensor.shape[1:]]
+    products = sum(2 * patches * tensor.shape[0] * tensor.shape[1] for tensor in matrices)
+    attention = 4 * patches**2 * header.integer("clip.vision.embedding_length")
+    return (products + attention * header.integer("clip.vision.block_count")) / 1e9
+
+
+def matrix_peak() -> float:
+    """Single precision, by the BLAS that NumPy ships."""
+    import numpy
+
+    matrix, best = numpy.ones((3072, 3072), numpy.float32), 0.0
+    for _ in range(4):
+        started = time.perf_counter()
+        _ = matrix @ matrix
+        best = max(best, 2 * 3072**3 / (time.perf_counter() - started) / 1e9)
+    return best
+
+
+def start_up(files: list[object], arguments: argparse.Namespace) -> dict:
+    with tempfile.TemporaryDirectory() as folder:
+        plan = ["plan", "--size", "4132x5858", *qwen2_vl_7b(Path(folder)).flags, "--ram", "16G"]
+        commands = {"--help": ([*VLMCLI, "--help"], 0.2), "plan, 7B": ([*VLMCLI, *plan], 0.5)}
+        commands["python itself"] = [VLMCLI[0], "-c", "pass"], None
+        return {
+            name: {
+                "seconds": spread([measure(line, interval=None).seconds for _ in range(9)]),
+                "target_seconds": target,
+            }
+            for name, (line, target) in commands.items()
+        }
+
+
+PARTS = {"start-up": start_up, "question": one_question, "decoding": decoding, "batch": batch}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", nargs="+", choices=PARTS, default=list(PARTS))
+    parser.add_argument("--model", default="smolvlm-500m")
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--batch-rounds", type=int, default=1)
+    parser.add_argument("--images", type=int, default=16)
+    parser.add_argument("--llama-server")
+    arguments = parser.parse_args()
+    WORK.mkdir(exist_ok=True)
+    stored = pull(arguments.model)
+    files = ["-m", stored.model, "--mmproj", stored.mmproj, "-t", usable_cpus()]
+    for part in arguments.only:
+        rows = PARTS[part](files, arguments)
+        for name, result in rows.items():
+            print(f"{name}: {json.dumps(result)}", flush=True)
+        saved = RESULTS / "speed.json"
+        earlier = json.loads(saved.read_text())["rows"] if saved.exists() else {}
+        save("speed", {"model": arguments.model, "rows": earlier | rows})
+
+
+if __name__ == "__main__":
+    main()
