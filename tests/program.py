@@ -59,9 +59,9 @@ def wait_for(condition, seconds=120):
 
 
 def engines(pid=None):
-    """The living engine children of a process."""
+    """The living engines below a process. For this process only its own, not those of a server that it started."""
     found = []
-    for child in psutil.Process(pid).children(recursive=True):
+    for child in psutil.Process(pid).children(recursive=pid is not None):
         try:
             if any("vlmcli.engine.child" in word for word in child.cmdline()):
                 found.append(child)

@@ -112,7 +112,7 @@ def test_tiles_are_in_the_upright_originals_pixels(scripted, tmp_path):
         (["-f", "absent.txt"], 3, "absent.txt"),
         (["-p", "a", "-m", "absent.gguf"], 4, "absent.gguf"),
         (["-p", "a", "-m", "smolvlm-500m", "--offline"], 4, "smolvlm-500m"),
-        (["-p", "word " * 200, "-c", 256], 5, "1018 for the text"),
+        (["-p", "word " * 200, "-c", 256], 5, "1019 for the text"),
     ],
 )
 def test_an_error_is_one_line_and_its_exit_code(tiny, arguments, code, words):

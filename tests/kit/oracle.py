@@ -3,6 +3,7 @@
 import ctypes
 import os
 import re
+import sys
 from contextlib import contextmanager
 
 from vlmcli.engine.child import native
@@ -13,6 +14,8 @@ from vlmcli.engine.child.native import llama, mtmd
 from vlmcli.engine.child.projector import Projector, flash_type, is_text
 from vlmcli.engine.protocol import Configure, Open
 from vlmcli.families.header import TensorType
+
+_M_PERTURB = -6
 
 native.start(verbose=False)
 
@@ -81,6 +84,19 @@ def text_buffers(path, **layout):
     return logged_bytes(log, "compute"), logged_bytes(log, "KV")
 
 
+@contextmanager
+def _zeroed_allocations():
+    """The engine's Pixtral graph clears a tensor by multiplying it with 0, and this process's heap may hold a NaN."""
+    mallopt = getattr(ctypes.CDLL(None), "mallopt", None) if sys.platform == "linux" else None
+    perturb = mallopt or (lambda *_: None)
+    perturb(_M_PERTURB, 0xFF)
+    try:
+        yield
+    finally:
+        perturb(_M_PERTURB, 0)
+
+
+@_zeroed_allocations()
 def reference_logprobs(files, before, image, after):
     """Log probabilities of the first answer token, by the engine's own helpers and nothing of vlmcli's batching."""
     layout = _layout(context=8192, micro_batch=512)

@@ -77,6 +77,9 @@ def _global_options(
 
 
 def main() -> NoReturn:
+    if sys.getfilesystemencoding() == "ascii" and os.environ.get("PYTHONUTF8") != "1":
+        # In such a locale Python has already mangled every prompt and file name that is not ASCII.
+        os.execve(sys.executable, sys.orig_argv, os.environ | {"PYTHONUTF8": "1"})
     arguments = sys.argv[1:]
     completing = "_VLMCLI_COMPLETE" in os.environ
     if not arguments and not completing:

@@ -23,6 +23,7 @@ _CANDIDATE_BYTES = 12  # A sampler lists every token with its logit and probabil
 _BATCH_COPIES = 3  # Embeddings are copied into the batch, its flat form and the micro-batch.
 # Kernel scratch that a GPU backend keeps outside its buffers. A cautious allowance, not a measurement.
 _DEVICE_SCRATCH = {"cuda": 384 * MIB, "vulkan": 256 * MIB, "metal": 64 * MIB}
+_PIPELINE_COPIES = 4  # GGML_SCHED_MAX_COPIES.
 _ROW_STEP = 32
 
 
@@ -128,10 +129,14 @@ def _language_side(text: TextModel, budget: Budget, layout: Layout, demand: Dema
         model_buffers=_host_buffers(text, layout, cost) + _BATCH_COPIES * rows * text.input_width * F32,
     )
     # A large batch on a layer that stayed behind is still computed on the GPU, from a passing copy of its weights.
-    borrowed = weights.largest_on_host if layout.gpu_layers else 0
+    extra = weights.largest_on_host if layout.gpu_layers else 0
+    if layout.gpu_layers > len(text.layers) and sum(map(bool, layout.layers)) > 1:
+        # Several devices that hold every layer form a pipeline, and each keeps copies of all that it is handed.
+        extra = _PIPELINE_COPIES * (cost.inputs + layout.micro_batch * text.input_width * F32)
+        side.host["model_buffers"] += (_PIPELINE_COPIES - 1) * cost.inputs
     for index, count in enumerate(layout.layers):
         if count:
-            side.devices[index] = Counter(model_weights=weights.devices[index], model_buffers=cost.buffer + borrowed)
+            side.devices[index] = Counter(model_weights=weights.devices[index], model_buffers=cost.buffer + extra)
     caches = text.kv_bytes(layout.context, layout.sequences, layout.micro_batch)
     for owner, size in zip(owners(text, layout.layers), caches, strict=False):
         (side.host if owner is None else side.devices[owner])["kv_cache"] += size
