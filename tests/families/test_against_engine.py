@@ -9,6 +9,7 @@ from vlmcli.engine.install import library_dir
 from vlmcli.engine.protocol import Text
 from vlmcli.families import engine_types
 from vlmcli.families.geometry import Size
+from vlmcli.families.text import Batch
 from vlmcli.models.pairing import open_pair
 from vlmcli.planning.detail import wish_for
 from vlmcli.settings import Settings
@@ -85,7 +86,7 @@ def test_language_buffers(tmp_path, architecture, flash):
     path = draft.write(tmp_path / "model.gguf", sparse=True)
     compute, cache = oracle.text_buffers(path, context=4096, sequences=2, micro_batch=512, flash=flash)
     text = open_pair(path, None).text
-    assert text.cost(4096, 2, 512, flash, 512, 4096).buffer == pytest.approx(compute, rel=0.04)
+    assert text.cost(4096, 2, 512, flash, (Batch(512, 4096),)).buffer == pytest.approx(compute, rel=0.04)
     assert sum(text.kv_bytes(4096, 2, 512)) == pytest.approx(cache, rel=0.01)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import importlib
 import os
 import signal
@@ -90,7 +91,9 @@ def main() -> NoReturn:
         with suppress(AttributeError):
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")  # type: ignore[union-attr]
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
-    sys.exit(_guarded(arguments, completing))
+    code = _guarded(arguments, completing)
+    gc.freeze()  # Otherwise Python searches all that was imported for garbage as it exits.
+    sys.exit(code)
 
 
 def _guarded(arguments: list[str], completing: bool) -> int:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 import json
 import sys
 import threading
@@ -81,6 +82,8 @@ class ProgressLine:
 
     def __init__(self) -> None:
         self.enabled = not _quiet and sys.stderr is not None and sys.stderr.isatty()
+        if self.enabled:  # Now, so that its memory is there when the budget is drawn up.
+            importlib.import_module("rich.progress")
         self._bar: Progress | None = None
         self._label = ""
         self._lock = threading.Lock()

@@ -16,7 +16,7 @@ from dataclasses import dataclass
 
 from vlmcli.engine.install import rebuild_command
 from vlmcli.engine.protocol import Command, Event, Fatal
-from vlmcli.machine import resident_bytes
+from vlmcli.machine import cpu_seconds, resident_bytes
 from vlmcli.units import format_bytes
 
 # The child sees the parent's modules, and never the folder that the user happens to be in.
@@ -154,8 +154,6 @@ class Supervisor:
 
     def _watch(self) -> None:
         """Time is counted in ticks, so a suspended laptop or a Ctrl-Z does not look like a hang."""
-        import psutil
-
         hang_seconds = _hang_seconds()
         spent = 0.0
         while not self._ended.wait(_TICK_SECONDS):
@@ -166,12 +164,8 @@ class Supervisor:
             self._silent_ticks = self._silent_ticks + 1 if busy else 0
             self._idle_ticks = self._idle_ticks + 1 if busy else 0
             if self._idle_ticks % 10 == 9:
-                with suppress(psutil.Error):
-                    child = psutil.Process(self._process.pid)
-                    # On Windows a virtual environment's python.exe only launches the real one.
-                    family = [child, *child.children()] if os.name == "nt" else [child]
-                    before, spent = spent, sum(sum(member.cpu_times()[:2]) for member in family)
-                    self._idle_ticks = 0 if spent != before else self._idle_ticks
+                before, spent = spent, cpu_seconds(self._process.pid)
+                self._idle_ticks = 0 if spent != before else self._idle_ticks
             if self._idle_ticks * _TICK_SECONDS > hang_seconds or self._silent_ticks * _TICK_SECONDS > _SILENCE_SECONDS:
                 self.kill("hung", "The engine hung: it had work to do and made no progress")
 

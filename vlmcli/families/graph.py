@@ -6,6 +6,7 @@ nothing fits are real memory, so adding up the live tensors would come out too l
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from vlmcli.families.header import Tensor
@@ -90,11 +91,11 @@ class Graph:
                     arena.release(source.offset, source.size)
         return arena.size
 
-    def bytes_touched_by(self, smaller: Graph) -> int:
+    def bytes_touched_by(self, smaller: Sequence[Graph]) -> int:
         """How much of this placed graph's buffer becomes resident when the same graph runs on less data."""
-        pairs = zip(self._inputs + self._operations, smaller._inputs + smaller._operations, strict=True)
+        nodes = zip(*(graph._inputs + graph._operations for graph in (self, *smaller)), strict=True)
         touched = end = 0
-        for start, size in sorted((placed.offset, used.size) for placed, used in pairs):
+        for start, size in sorted((placed.offset, max(node.size for node in used)) for placed, *used in nodes):
             touched += max(0, start + size - max(start, end))
             end = max(end, start + size)
         return touched

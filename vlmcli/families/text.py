@@ -6,6 +6,7 @@ import re
 from collections import Counter
 from dataclasses import dataclass
 from functools import lru_cache
+from typing import NamedTuple
 
 from vlmcli.errors import ModelError
 from vlmcli.families.engine_types import TEXT_ARCHITECTURES, UNMIXED_ARCHITECTURES
@@ -30,6 +31,13 @@ class TextLayer:
     cell_bytes: int  # Keys and values of one token, as f16.
     state_bytes: int  # The fixed state that a recurrent layer keeps for each sequence.
     windowed: bool
+
+
+class Batch(NamedTuple):
+    """`rows` tokens that attend to `cells` cells."""
+
+    rows: int
+    cells: int
 
 
 @dataclass(frozen=True)
@@ -129,17 +137,15 @@ class TextModel:
         ]
 
     @lru_cache(maxsize=4096)  # noqa: B019 - a process sees few models
-    def cost(self, context: int, sequences: int, micro_batch: int, flash: bool, rows: int, cells: int) -> TextCost:
-        """The compute buffer, of which batches of up to `rows` tokens over `cells` cells use a part."""
+    def cost(self, context: int, sequences: int, micro_batch: int, flash: bool, batches: tuple[Batch, ...]) -> TextCost:
+        """The compute buffer, of which these batches use a part."""
         window = self.window_cells(context, sequences, micro_batch)
         reserved = self._graph(micro_batch, context, window, sequences, flash)
-        used = self._graph(rows, cells, min(window, cells), sequences, flash)
-        buffer = reserved.place()
+        used = [self._graph(rows, cells, min(window, cells), sequences, flash) for rows, cells in batches]
+        buffer, work = reserved.place(), max(graph.work_bytes for graph in used)
         touched = reserved.bytes_touched_by(used) if self.exact else buffer
         caution = 1 if self.exact else 2
-        return TextCost(
-            buffer * caution, touched * caution, used.work_bytes, reserved.input_bytes, reserved.largest_bytes
-        )
+        return TextCost(buffer * caution, touched * caution, work, reserved.input_bytes, reserved.largest_bytes)
 
     def _replayed_layers(self) -> list[TextLayer]:
         """The first two, the last, and one that attends to everything. The others fall into the same places."""

@@ -8,9 +8,9 @@ from typing import Any
 import pillow_heif
 from PIL import Image
 
+from vlmcli.heap import trim_heap
 from vlmcli.images.decoder_memory import strip_pixel_bytes, yuv_bytes
 from vlmcli.images.geometry import view_of
-from vlmcli.images.heap import trim_heap
 from vlmcli.images.info import Box, DecodeCost, ImageInfo, Size, check_size
 from vlmcli.images.pillow_guard import decoding
 from vlmcli.images.raster import render_loaded

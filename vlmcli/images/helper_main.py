@@ -14,7 +14,7 @@ from collections.abc import Iterator
 from typing import Any, BinaryIO
 
 from vlmcli.errors import VlmError
-from vlmcli.images.heap import trim_heap
+from vlmcli.heap import trim_heap
 from vlmcli.images.resample import cut_strips
 from vlmcli.images.source import ImageSource
 

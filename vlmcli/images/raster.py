@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING, BinaryIO, cast
 
 from PIL import Image, UnidentifiedImageError
 
+from vlmcli.heap import trim_heap
 from vlmcli.images import formats, png
 from vlmcli.images.decoder_memory import decode_cost, in_memory_cost
 from vlmcli.images.geometry import View, turned, view_of
-from vlmcli.images.heap import trim_heap
 from vlmcli.images.info import Box, ImageInfo, Size, check_size
 from vlmcli.images.pillow_guard import DAMAGE, decoding, pillow_settings
 from vlmcli.images.resample import cut_strips, resample

@@ -6,8 +6,8 @@ import dataclasses
 from typing import TYPE_CHECKING
 
 from vlmcli.errors import UsageError
+from vlmcli.heap import trim_heap
 from vlmcli.images import formats
-from vlmcli.images.heap import trim_heap
 from vlmcli.images.helper import HELPER
 from vlmcli.images.info import Box, ImageInfo, Size
 from vlmcli.images.source import ImageSource

@@ -38,6 +38,20 @@ def _allowed_cpus() -> set[int]:
     return set(mask or range(os.cpu_count() or 1))
 
 
+def cpu_seconds(pid: int) -> float:
+    """The processor time that a process has used, or 0 when it is gone."""
+    if ticks := read(ROOT / f"proc/{pid}/stat").rpartition(")")[2].split()[11:13]:
+        return sum(map(int, ticks)) / os.sysconf("SC_CLK_TCK")
+    import psutil
+
+    try:
+        process = psutil.Process(pid)
+        # On Windows a virtual environment's python.exe only launches the real one.
+        return sum(sum(member.cpu_times()[:2]) for member in (process, *process.children()))
+    except psutil.Error:
+        return 0
+
+
 def cpu_flags() -> frozenset[str]:
     """The instruction sets that Linux lists for this processor; nothing elsewhere."""
     try:

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import mmap
 import sys
 from pathlib import Path
 
 from vlmcli.machine.cgroups import memory_limits
-from vlmcli.machine.kernel_files import ROOT, read_counters
+from vlmcli.machine.kernel_files import ROOT, read, read_counters
 
 _KIB = 1024
 
@@ -27,6 +28,8 @@ def container_limit_bytes(root: Path = ROOT) -> int | None:
 
 def resident_bytes(pid: int) -> int:
     """A process's resident memory, or 0 when it is gone."""
+    if pages := read(ROOT / f"proc/{pid}/statm").split()[1:2]:
+        return int(pages[0]) * mmap.PAGESIZE
     import psutil
 
     try:

@@ -19,18 +19,19 @@ _WEIGHT_TYPE = re.compile(r"b?f(16|32)|fp(16|32)|i?q\d\w*")
 def open_pair(model: Path, projector: Path | None) -> Pair:
     """`model` is a file or a folder. Without a projector beside it, the pair has none and serves only text."""
     named = read_header(projector) if projector else None
-    if model.is_dir():
-        return _pair_in_folder(model, named)
-    header = read_header(model)
+    return _pair_in_folder(model, named) if model.is_dir() else _pair_for(read_header(model), named)
+
+
+def _pair_for(header: Header, named: Header | None) -> Pair:
     if _is_projector(header):
         hint = "Swap -m and --mmproj" if named and not _is_projector(named) else "Give it with --mmproj"
-        raise ModelError(f"{model} is a projector, not a language model. {hint}.")
+        raise ModelError(f"{header.path} is a projector, not a language model. {hint}.")
     refuse_missing_family(header)
     text = TextModel(header)
     if named:
         return _checked(text, named)
     try:
-        headers, faults = _headers_in(model.parent, but=header)
+        headers, faults = _headers_in(header.path.parent, but=header)
         return _pair_with_best(text, list(filter(_is_projector, headers)), faults)
     except ModelError as fault:
         return Pair(text, None, fault)
@@ -120,7 +121,7 @@ def _pair_in_folder(folder: Path, named: Header | None) -> Pair:
     projectors = [named] if named else list(filter(_is_projector, headers))
     models = [header for header in headers if not _is_projector(header)]
     if len(models) == 1:
-        return open_pair(models[0].path, named.path if named else None)
+        return _pair_for(models[0], named)
     pairs = []
     for header in models:
         try:

@@ -8,13 +8,13 @@ from dataclasses import dataclass, field
 from vlmcli.families.base import Family
 from vlmcli.families.graph import F32
 from vlmcli.families.pair import Pair
-from vlmcli.families.text import TextCost, TextModel, pad_cells
+from vlmcli.families.text import Batch, TextCost, TextModel, pad_cells
 from vlmcli.planning.terms import Budget, Demand, Estimate, Layout
 from vlmcli.planning.weights import owners, place_weights, vocabulary_bytes
 from vlmcli.units import MIB
 
 # Library code that gets paged in, graph descriptions and thread stacks; measured on Linux, with one-layer models.
-_ENCODER_RUNTIME = 4 * MIB
+_ENCODER_RUNTIME = 9 * MIB
 _TEXT_RUNTIME = 4 * MIB
 _NODE_BYTES_PER_LAYER = 64 * 1024
 _NUMPY = 13 * MIB
@@ -98,26 +98,28 @@ def _encoder_side(pair: Pair, layout: Layout, demand: Demand, warm: bool) -> _Si
     output = demand.piece_tokens * pair.text.input_width * F32
     runtime = Counter(processes=_ENCODER_RUNTIME, pixels=demand.prepared_bytes)
     loading = Counter(processes=_ENCODER_RUNTIME, pixels=family.load_bytes)
+    # Before the first pass the engine copies the pixels, resizes them and slices them, a byte for each float to come.
+    preparing = 3 * demand.prepared_bytes // F32
     if layout.projector_device is not None:
         largest_weight = max(tensor.size for tensor in family.header.tensors.values())
         return _Side(
-            host=runtime + Counter(encoder_buffers=cost.inputs + cost.staging + output),
+            host=runtime + Counter(encoder_buffers=max(preparing, cost.inputs + cost.staging) + output),
             devices={layout.projector_device: weights + Counter(encoder_buffers=cost.buffer + cost.work)},
             largest_tensor=cost.largest,
             loading=loading + Counter(staging=largest_weight),
         )
-    if warm or demand.passes > 1:
-        buffers = cost.buffer + cost.work + cost.staging
+    if warm or demand.passes * demand.piece.area * 3 * F32 > demand.prepared_bytes:  # An earlier image's buffer stays.
+        buffers = cost.buffer + cost.work + max(cost.staging, preparing)
+    elif demand.passes > 1:
+        buffers = max(preparing, cost.buffer + cost.work + cost.staging)
     else:  # On the first pass the staging copies are gone before the rest of the buffer is touched.
         buffers = max(cost.inputs + cost.staging, cost.buffer + cost.work)
     return _Side(host=runtime + weights + Counter(encoder_buffers=buffers + output), loading=loading + weights)
 
 
 def _language_side(text: TextModel, budget: Budget, layout: Layout, demand: Demand, warm: bool) -> _Side:
-    shared = warm or layout.sequences > 1
-    rows = layout.micro_batch if shared else min(layout.micro_batch, -(-demand.prompt_cells // _ROW_STEP) * _ROW_STEP)
-    cells = layout.context if shared else min(layout.context, pad_cells(demand.prompt_cells))
-    cost = text.cost(layout.context, layout.sequences, layout.micro_batch, layout.flash, rows, cells)
+    batches = _largest_batches(text, layout, demand, warm)
+    cost = text.cost(layout.context, layout.sequences, layout.micro_batch, layout.flash, batches)
     weights = place_weights(text, budget, layout)
     side = _Side(largest_tensor=cost.largest)
     runtime = _TEXT_RUNTIME + _NODE_BYTES_PER_LAYER * len(text.layers)
@@ -126,7 +128,7 @@ def _language_side(text: TextModel, budget: Budget, layout: Layout, demand: Dema
         model_weights=weights.host,
         processes=runtime,
         logits=text.vocabulary * layout.sequences * (F32 + _CANDIDATE_BYTES),
-        model_buffers=_host_buffers(text, layout, cost) + _BATCH_COPIES * rows * text.input_width * F32,
+        model_buffers=_host_buffers(text, layout, cost) + _BATCH_COPIES * batches[0].rows * text.input_width * F32,
     )
     # A large batch on a layer that stayed behind is still computed on the GPU, from a passing copy of its weights.
     extra = weights.largest_on_host if layout.gpu_layers else 0
@@ -141,6 +143,22 @@ def _language_side(text: TextModel, budget: Budget, layout: Layout, demand: Dema
     for owner, size in zip(owners(text, layout.layers), caches, strict=False):
         (side.host if owner is None else side.devices[owner])["kv_cache"] += size
     return side
+
+
+def _largest_batches(text: TextModel, layout: Layout, demand: Demand, warm: bool) -> tuple[Batch, ...]:
+    """The one with the most rows, then any that reads more cells."""
+    size, prompt = layout.micro_batch, demand.prompt_cells
+    if warm or layout.sequences > 1:
+        return (Batch(size, layout.context),)
+
+    def batch(rows: int, cells: int) -> Batch:
+        return Batch(min(size, -(-rows // _ROW_STEP) * _ROW_STEP), min(layout.context, pad_cells(cells)))
+
+    if prompt <= size or demand.unbroken_cells or not text.mixes_batches:
+        return (batch(prompt, prompt),)
+    # Full batches end at multiples of their size, shifted at most by the text that goes first in a batch of its own.
+    rest = prompt % size
+    return batch(size, min(prompt, prompt - rest + demand.text_cells)), batch(max(1, rest), prompt)
 
 
 def _host_buffers(text: TextModel, layout: Layout, cost: TextCost) -> int:

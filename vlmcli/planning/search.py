@@ -135,6 +135,7 @@ class _Search:
         demand = Demand(
             cells=prompt + self.answer_tokens,
             prompt_cells=prompt,
+            text_cells=self.text_tokens,
             scores_tokens=bool(settings.logprobs or settings.top_logprobs or settings.choices),
             follows_grammar=settings.schema is not None,
         )

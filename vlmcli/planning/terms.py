@@ -42,6 +42,7 @@ class Demand:
 
     cells: int = 0  # Context: the prompt and the reserved answer.
     prompt_cells: int = 0
+    text_cells: int = 0  # Those of the prompt that are no image's.
     unbroken_cells: int = 0  # The longest run that one micro-batch has to hold.
     piece: Size | None = None  # The largest input to the encoder.
     piece_tokens: int = 0
@@ -59,6 +60,7 @@ class Demand:
         return Demand(
             cells=max(self.cells, other.cells),
             prompt_cells=max(self.prompt_cells, other.prompt_cells),
+            text_cells=max(self.text_cells, other.text_cells),
             unbroken_cells=max(self.unbroken_cells, other.unbroken_cells),
             piece=max(pieces, key=lambda piece: piece.area, default=None),
             piece_tokens=max(self.piece_tokens, other.piece_tokens),

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from vlmcli.errors import DoesNotFitError
-from vlmcli.images.heap import trim_heap
+from vlmcli.heap import trim_heap
 from vlmcli.machine import free_ram_bytes
 from vlmcli.server.failures import ApiError
 from vlmcli.settings import Settings

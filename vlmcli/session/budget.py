@@ -15,9 +15,9 @@ from vlmcli.settings import Settings
 from vlmcli.units import MIB, format_bytes
 
 # Resident sizes on Linux with CPython 3.11: vlmcli with Pillow and Jinja, and the child before it loads a file.
-HOST_BYTES = 46 * MIB
+HOST_BYTES = 35 * MIB
 ENGINE_BYTES = 30 * MIB
-_HOST_GROWTH = 4 * MIB  # Decoders and threads that are still to come when the budget is drawn up.
+_HOST_GROWTH = 3 * MIB  # Decoders and threads that are still to come when the budget is drawn up.
 _DRIVER_BYTES = {"cuda": 512 * MIB, "vulkan": 192 * MIB, "metal": 64 * MIB}  # Cautious allowances, in RAM.
 _MARGIN, _LEAST_MARGIN = 0.05, 64 * MIB
 _NO_LIMIT = 1 << 62

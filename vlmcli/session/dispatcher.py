@@ -15,6 +15,7 @@ from dataclasses import replace
 from vlmcli.engine.protocol import Cancel, Count, Counted, Delta, Event, Failed, Finished, Progress, Text
 from vlmcli.engine.supervisor import Death, Supervisor
 from vlmcli.errors import ERRORS, ContextError, DoesNotFitError, EngineError, UsageError, VlmError
+from vlmcli.heap import trim_heap
 from vlmcli.machine import peak_resident_bytes, resident_bytes
 from vlmcli.planning.admission import Admission, Seat
 from vlmcli.record import Record
@@ -129,6 +130,8 @@ class Dispatcher:
         if configure:
             child.send(jobs.configure_command(seat.layout, planned.budget))
         child.send(jobs.job_command(ticket, seat.layout, rendered, self._admission.workload))
+        del rendered
+        trim_heap()  # From here on the plan counts the pixels once, in the child.
 
     def _plan(self, ticket: Ticket) -> Planned:
         def count(parts: Sequence[Text | None]) -> int:
@@ -174,8 +177,13 @@ class Dispatcher:
         views, kept, self._rendered = jobs.views_of(planned), self._rendered, None
         rendered = kept[1] if kept and kept[0] == views[: len(kept[0])] else []
         del kept
-        rendered = jobs.render_images(self._planner.pair, planned, rendered)
         workload = self._admission.workload
+        with self._changed:
+            upcoming = self._queue[0].request.pictures if self._queue else []
+        # A busy engine's plan has room for the decoder all the time, so the next page need not start it again.
+        same_document = any(one.info.page and one.info.source is views[-1][0].info.source for one in upcoming if views)
+        keep_helper = same_document and workload.lasting and not seat.layout.swap
+        rendered = jobs.render_images(self._planner.pair, planned, rendered, keep_helper)
         chatting = workload.conversation and workload.jobs == 1 and not seat.layout.swap
         with self._changed:
             if chatting or (self._queue and self._queue[0].request.pictures == planned.request.pictures):

@@ -42,6 +42,6 @@ def imagined(size: str) -> ImageInfo:
         width, height = parse_dimensions(size)
     except ValueError as expected:
         raise UsageError(f"A size must be {expected}, not {size!r}.") from None
-    source = as_source(b"", f"{width}x{height}")
+    source = as_source(b"", "<image>")
     check_size(source, (width, height))
     return ImageInfo(source, None, width, height, "PNG")

@@ -54,11 +54,11 @@ def views_of(planned: Planned) -> list[tuple[Picture, View]]:
     return [(picture, sight.view) for picture, sight in zip(planned.request.pictures, planned.plan.sights, strict=True)]
 
 
-def render_images(pair: Pair, planned: Planned, first: Rendered) -> Rendered:
+def render_images(pair: Pair, planned: Planned, first: Rendered, keep_helper: bool) -> Rendered:
     """One at a time, so that only one original is ever in memory. The `first` ones are rendered already."""
     views = list(enumerate(views_of(planned)))[len(first) :]
     rendered = [_render(pair, number, picture, view) for number, (picture, view) in views]
-    if rendered:
+    if rendered and not keep_helper:
         release_memory()
     return first + rendered
 

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, TypeVar
 
 from vlmcli.engine.protocol import DeviceInfo
 from vlmcli.errors import EngineError, VlmError
+from vlmcli.heap import return_large_blocks
 from vlmcli.models.locate import locate
 from vlmcli.planning.admission import Admission, Workload
 from vlmcli.record import Record
@@ -52,6 +53,8 @@ class Runner:
         link: Link | None = None,
     ) -> None:
         self.settings, self.workload = settings, workload
+        if owns_process:
+            return_large_blocks()
         self._link = link or Link(settings)
         try:
             self.pair = locate(settings, download=not plan_only, on_progress=on_progress)

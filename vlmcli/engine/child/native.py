@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import ctypes
 import importlib.machinery
 import os
 import sys
@@ -77,8 +76,3 @@ def failure(action: str, kind: str) -> FatalError:
     elif "backend" in log and "initialize" in log:
         kind = "backend"
     return FatalError(kind, f"The engine could not {action}" + (f" ({errors[0][:300]})" if errors else ""))
-
-
-def trim_heap() -> None:
-    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
-        trim(0)

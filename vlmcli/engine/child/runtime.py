@@ -14,11 +14,11 @@ from weakref import WeakValueDictionary
 from vlmcli.engine.child.context import Context, Unit
 from vlmcli.engine.child.encoded import Encoded
 from vlmcli.engine.child.model import Model
-from vlmcli.engine.child.native import trim_heap
 from vlmcli.engine.child.projector import Projector
 from vlmcli.engine.install import ENGINE_REQUIREMENT, library_dir
 from vlmcli.engine.protocol import Bitmap, Configure, Event, Open, Progress
 from vlmcli.engine.store import Store, file_identity, make_key
+from vlmcli.heap import trim_heap
 
 
 class Runtime:
