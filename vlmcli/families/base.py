@@ -23,6 +23,7 @@ class EncoderCost:
     inputs: int = 0  # The part of the buffer that is filled before the pass starts.
     staging: int = 0  # Host copies of those inputs, freed before the pass starts.
     work: int = 0
+    cpu_work: int = 0
     largest: int = 0
 
 
@@ -85,7 +86,9 @@ class Family(ABC):
         graph = Graph()
         self.build(graph, graph.input(piece.area * 3 * F32), piece, flash)
         staging = self.staging_bytes(piece, flash)
-        return EncoderCost(graph.place(), graph.input_bytes, staging, graph.work_bytes, graph.largest_bytes)
+        return EncoderCost(
+            graph.place(), graph.input_bytes, staging, graph.work_bytes, graph.cpu_work_bytes, graph.largest_bytes
+        )
 
     def shrinks(self, size: Size, view: View) -> bool:
         return view.used.width < size.width - self.slack or view.used.height < size.height - self.slack

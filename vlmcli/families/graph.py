@@ -6,6 +6,7 @@ nothing fits are real memory, so adding up the live tensors would come out too l
 
 from __future__ import annotations
 
+import platform
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -13,9 +14,10 @@ from vlmcli.families.header import Tensor
 
 F16, F32 = 2, 4
 _ALIGNMENT = 32
-# A CPU matrix product first converts its activations to match the weights: bytes for each element.
+# A matrix product first converts its activations to match the weights: bytes for each element.
 _CONVERTED_BYTES = {"F32": 0.0, "F16": 2.0, "BF16": 2.0}
 _QUANTISED_BYTES = 292 / 256
+_CPU_MIXES_FLOATS = platform.machine() in ("x86_64", "AMD64")  # There a kernel takes f16 weights with f32 activations.
 
 
 @dataclass(eq=False, slots=True)
@@ -33,7 +35,7 @@ class Graph:
     def __init__(self) -> None:
         self._inputs: list[Node] = []
         self._operations: list[Node] = []
-        self.work_bytes = 0
+        self.work_bytes = self.cpu_work_bytes = 0
 
     def input(self, size: int) -> Node:
         self._inputs.append(Node(size))
@@ -59,11 +61,13 @@ class Graph:
     def linear(self, weight: Tensor, source: Node) -> Node:
         """A product with a weight matrix. Its bias and activation are applied in place."""
         elements = source.size // F32
-        self.need_work(int(elements * _CONVERTED_BYTES.get(weight.type.name, _QUANTISED_BYTES)))
+        converted = int(elements * _CONVERTED_BYTES.get(weight.type.name, _QUANTISED_BYTES))
+        self.need_work(converted, on_cpu=not (_CPU_MIXES_FLOATS and weight.type.name == "F16"))
         return self.op(elements // weight.length(0) * weight.length(1) * F32, source)
 
-    def need_work(self, size: int) -> None:
+    def need_work(self, size: int, on_cpu: bool = True) -> None:
         self.work_bytes = max(self.work_bytes, size)
+        self.cpu_work_bytes = max(self.cpu_work_bytes, size * on_cpu)
 
     @property
     def input_bytes(self) -> int:

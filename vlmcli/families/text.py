@@ -142,7 +142,7 @@ class TextModel:
         window = self.window_cells(context, sequences, micro_batch)
         reserved = self._graph(micro_batch, context, window, sequences, flash)
         used = [self._graph(rows, cells, min(window, cells), sequences, flash) for rows, cells in batches]
-        buffer, work = reserved.place(), max(graph.work_bytes for graph in used)
+        buffer, work = reserved.place(), max(graph.cpu_work_bytes for graph in used)
         touched = reserved.bytes_touched_by(used) if self.exact else buffer
         caution = 1 if self.exact else 2
         return TextCost(buffer * caution, touched * caution, work, reserved.input_bytes, reserved.largest_bytes)

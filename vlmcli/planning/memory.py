@@ -109,11 +109,11 @@ def _encoder_side(pair: Pair, layout: Layout, demand: Demand, warm: bool) -> _Si
             loading=loading + Counter(staging=largest_weight),
         )
     if warm or demand.passes * demand.piece.area * 3 * F32 > demand.prepared_bytes:  # An earlier image's buffer stays.
-        buffers = cost.buffer + cost.work + max(cost.staging, preparing)
+        buffers = cost.buffer + cost.cpu_work + max(cost.staging, preparing)
     elif demand.passes > 1:
-        buffers = max(preparing, cost.buffer + cost.work + cost.staging)
+        buffers = max(preparing, cost.buffer + cost.cpu_work + cost.staging)
     else:  # On the first pass the staging copies are gone before the rest of the buffer is touched.
-        buffers = max(cost.inputs + cost.staging, cost.buffer + cost.work)
+        buffers = max(cost.inputs + cost.staging, cost.buffer + cost.cpu_work)
     return _Side(host=runtime + weights + Counter(encoder_buffers=buffers + output), loading=loading + weights)
 
 

@@ -10,7 +10,7 @@ from vlmcli.families.text import TextModel
 from vlmcli.planning.terms import Budget, Layout
 
 # Each token is an entry in a list, a hash map and a table of pieces; each merge is an entry in a hash map.
-_TOKEN_BYTES, _MERGE_BYTES = 156, 92
+_TOKEN_BYTES, _MERGE_BYTES = 172, 92
 _STRING_BYTES = 32  # While the header is open, the engine holds one more std::string for each.
 
 
