@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from vlmcli.errors import InputError, UsageError
-from vlmcli.paths import config_dir
+from vlmcli.paths import as_on_disk, config_dir
 from vlmcli.settings import SETTING_NAMES, Settings, setting_name
 from vlmcli.textfiles import read_toml
 
@@ -35,9 +35,7 @@ def read_versioned_toml(path: Path, what: str, version: int) -> dict[str, Any]:
 
 
 def path_in(folder: Path, text: str) -> Path:
-    """A path as a file in `folder` spells it. A file that was written on Windows also works elsewhere."""
-    path = folder / os.path.expanduser(text)
-    return path if os.path.exists(path) else folder / os.path.expanduser(text.replace("\\", "/"))
+    return folder / os.path.expanduser(as_on_disk(text, folder))
 
 
 def anchored(values: Mapping[str, object], folder: Path) -> dict[str, object]:

@@ -1,8 +1,9 @@
-"""Where vlmcli keeps things. `VLMCLI_HOME` moves all of them."""
+"""Where things are: what vlmcli keeps, which `VLMCLI_HOME` moves, and the files that users' own files name."""
 
 from __future__ import annotations
 
 import os
+import unicodedata
 from pathlib import Path
 
 _APP = "vlmcli"
@@ -41,3 +42,16 @@ def shipped_file(name: str) -> Path:
     package = Path(__file__).parent
     in_wheel = package / "_configs" / name
     return in_wheel if in_wheel.exists() else package.parent / "configs" / name
+
+
+def as_on_disk(written: str, folder: str | Path) -> str:
+    """A path that a file in `folder` spells as Windows, macOS or a word processor would, in a spelling that exists."""
+    try:
+        os.fsencode(written)
+    except UnicodeError:  # An ASCII locale.
+        return os.fsdecode(written.encode(errors="backslashreplace"))
+    plain = written.replace("\\", "/").replace("\u00a0", " ")
+    if plain == written and written.isascii():
+        return written
+    spellings = (written, plain, *(unicodedata.normalize(form, plain) for form in ("NFC", "NFD")))
+    return next((one for one in spellings if os.path.lexists(os.path.join(folder, os.path.expanduser(one)))), plain)

@@ -30,6 +30,12 @@ def names(*arguments, **options):
     return [entry.name.replace(os.sep, "/") for entry in entries(*arguments, **options)]
 
 
+def test_a_list_from_macos_finds_names_with_accents(tree, tmp_path):
+    tree("gr\u00fcn.png", "cafe\u0301.png")
+    (tmp_path / "list.txt").write_text("gru\u0308n.png\ncaf\u00e9.png\n", encoding="utf-8")
+    assert [os.path.exists(entry.path) for entry in entries("list.txt")] == [True, True]
+
+
 def test_a_folder_gives_its_images_once_without_hidden_files_sidecars_or_loops(tree, tmp_path):
     tree("p/b.JPG", "p/b.txt", "p/a.png", "p/.c.png", "p/.git/d.png", "p/s/e.pdf", "p/bare", "p/README", "far/f.png")
     tree("outside.png")

@@ -2,9 +2,11 @@
 
 import io
 import os
+import shlex
 import shutil
 import signal
 import subprocess
+import sys
 
 import pexpect
 import pytest
@@ -109,6 +111,7 @@ def test_tiles_are_in_the_upright_originals_pixels(scripted, tmp_path):
         (["-p", "a", "--choices", "a,b", "--schema", "{}"], 2, "--schema and --choices"),
         ([], 2, "nothing to answer"),
         (["absent.png"], 3, "absent.png"),
+        (["http://127.0.0.1/a.png"], 3, "fetches no URLs"),
         (["-f", "absent.txt"], 3, "absent.txt"),
         (["-p", "a", "-m", "absent.gguf"], 4, "absent.gguf"),
         (["-p", "a", "-m", "smolvlm-500m", "--offline"], 4, "smolvlm-500m"),
@@ -184,3 +187,12 @@ def test_a_closed_pipe_ends_quietly(scripted):
     assert process.stdout.read(2) == b"ab"
     process.stdout.close()
     assert (process.stderr.read(), process.wait(timeout=60)) == (b"", 0)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs /dev/full")
+@pytest.mark.parametrize(("redirection", "code", "words"), [(">&-", 0, ""), (">/dev/full", 3, "Cannot write")])
+def test_stdout_that_cannot_be_written(scripted, redirection, code, words):
+    command = shlex.join([*COMMAND, "run", "-p", "a", *scripted("Hi").flags])
+    done = subprocess.run(f"{command} {redirection}", shell=True, capture_output=True, text=True)
+    assert (done.returncode, len(done.stderr.splitlines())) == (code, bool(words))
+    assert words in done.stderr

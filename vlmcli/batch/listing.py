@@ -17,6 +17,7 @@ from vlmcli.batch import manifest
 from vlmcli.batch.names import is_image_name, suffix_of
 from vlmcli.errors import InputError, UsageError
 from vlmcli.images import formats
+from vlmcli.paths import as_on_disk
 
 
 class Shard(NamedTuple):
@@ -82,7 +83,7 @@ class Listing:
 
     def add_rows(self, rows: Iterable[manifest.Row], folder: str = "") -> None:
         for written, prompt in rows:
-            written = _as_on_disk(written, folder)
+            written = as_on_disk(written, folder)
             name = os.path.join(folder, os.path.expanduser(written))
             prompts = (prompt,) if prompt else self.prompts
             if not is_image_name(name) and os.path.isdir(name):
@@ -173,16 +174,6 @@ class Listing:
             known.prompts = tuple(dict.fromkeys((*known.prompts, *prompts)))
         else:
             self._entries[path] = Entry(name, path, relative, prompts)
-
-
-def _as_on_disk(written: str, folder: str) -> str:
-    """A list may come from Windows or through a word processor, and may be read in an ASCII locale."""
-    try:
-        os.fsencode(written)
-    except UnicodeError:
-        written = os.fsdecode(written.encode(errors="backslashreplace"))
-    plain = written.replace("\\", "/").replace("\u00a0", " ")
-    return written if plain == written or os.path.lexists(os.path.join(folder, written)) else plain
 
 
 def _below(root: str, name: str) -> str:

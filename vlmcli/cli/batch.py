@@ -125,7 +125,8 @@ def _list(listing: Listing, paths: Sequence[str], manifests: Sequence[str], null
         output.notice(f"Left out {listing.other_files:,} files whose names are not those of images.")
     if entries := listing.entries():
         return entries
-    hint = "Check --include and --exclude." if listing.include or listing.exclude else "Hidden files are skipped."
+    hint = "Hidden files are skipped." if any(map(os.path.isdir, paths)) else "It is empty, or has only a heading."
+    hint = "Check --include and --exclude." if listing.include or listing.exclude else hint
     raise InputError(f"There is no image in {', '.join((*paths, *manifests)).removeprefix('-') or 'the list'}. {hint}")
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import gc
 import importlib
 import os
@@ -14,7 +15,7 @@ from typing import Annotated, NoReturn
 import typer
 
 from vlmcli import __version__
-from vlmcli.errors import EngineError, UsageError, VlmError
+from vlmcli.errors import EngineError, InputError, UsageError, VlmError
 
 # Each command's module and summary. A module is imported only when its command runs, which keeps start-up short.
 COMMANDS = {
@@ -87,6 +88,7 @@ def main() -> NoReturn:
         arguments = ["--help"]
     elif arguments and arguments[0].startswith("-") and arguments[0] not in _OWN_OPTIONS:
         arguments = ["run", *arguments]  # A llama-mtmd-cli line.
+    sys.stdout = sys.stdout or open(os.devnull, "w")  # noqa: SIM115 - it was closed, as by `>&-`
     for stream in (sys.stdout, sys.stderr):
         with suppress(AttributeError):
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")  # type: ignore[union-attr]
@@ -147,6 +149,8 @@ def _as_known(error: Exception, arguments: list[str]) -> VlmError:
             return UsageError(f"{message}. To ask about this file, use `vlmcli run {arguments[0]}`.")
         command = f"{arguments[0]} " if arguments[0] in COMMANDS else ""
         return UsageError(f"{message}{'' if message[-1] in '?)' else '.'} See `vlmcli {command}--help`.")
+    if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+        return InputError(f"Cannot write {error.filename or 'the output'}: {error.strerror}. Free some space.")
     if isinstance(error, OSError):
         return EngineError(f"{error.strerror or error}{f': {error.filename}' if error.filename else ''}.")
     return EngineError(f"An internal error occurred ({error!r}). Run again with -v, and report its output.")

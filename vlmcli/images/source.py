@@ -107,6 +107,8 @@ def _file_errors(name: str) -> Iterator[None]:
     try:
         yield
     except FileNotFoundError as error:
+        if name.lower().startswith(("http://", "https://")):
+            raise _unreadable(name, "vlmcli fetches no URLs. Try: curl -sL URL | vlmcli run -") from error
         raise _unreadable(name, "no such file. Check the path") from error
     except IsADirectoryError as error:
         raise _unreadable(name, "it is a folder. Name a file in it, or use `vlmcli batch`") from error
