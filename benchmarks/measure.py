@@ -53,7 +53,7 @@ def watch(process: subprocess.Popen[bytes], interval: float = 0.002) -> int:
     """Wait for the process, and return the largest sum of resident memory that its tree was seen to hold."""
     root, peak, listed = psutil.Process(process.pid), 0, 0.0
     while process.poll() is None:
-        if time.monotonic() - listed > max(0.05, 10 * interval):  # Listing children reads all of /proc.
+        if time.monotonic() - listed > max(0.05, 2 * interval):  # Listing children reads all of /proc.
             members, listed = family_of(root), time.monotonic()
         peak = max(peak, tree_bytes(members))
         time.sleep(interval)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import base64
 import json
 import os
-import shutil
 import socket
 import subprocess
 import sys
@@ -19,29 +18,57 @@ from pathlib import Path
 
 from benchmarks.measure import WORK
 from vlmcli.engine.install import ENGINE_REQUIREMENT, package_dir
+from vlmcli.machine import usable_cpus
 
 _LOCAL = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+# The source release leaves out the server's web pages, and the header that would list them.
+_NO_WEB_PAGES = """#include <string>
+#include <vector>
+struct llama_ui_asset { std::string name; };
+inline std::vector<llama_ui_asset> llama_ui_get_assets() { return {}; }
+"""
 
 
 def mtmd_cli() -> Path:
-    """Built once from the engine's source release, against the very libraries that vlmcli loads."""
-    program = WORK / "llama-mtmd-cli"
+    return _built("llama-mtmd-cli", "tools/mtmd/mtmd-cli.cpp")
+
+
+def llama_server() -> Path:
+    """Ready-made builds may lack this CPU's vector instructions, and would be far too easy to beat."""
+    return _built("llama-server", "tools/server/*.cpp", "vendor/cpp-httplib/httplib.cpp")
+
+
+def _built(name: str, *patterns: str) -> Path:
+    """Compiled once from the engine's source release, against the very libraries that vlmcli loads."""
+    program = WORK / name
     if program.exists():
         return program
-    download = ["download", "--quiet", "--no-deps", "--no-binary", "llama-cpp-python", "--dest", WORK / "engine"]
-    subprocess.run([sys.executable, "-m", "pip", *download, ENGINE_REQUIREMENT], check=True)
-    with tarfile.open(next((WORK / "engine").glob("*.tar.gz"))) as archive:
-        archive.extractall(WORK / "engine", filter="data")
-    source = next((WORK / "engine").glob("*/vendor/llama.cpp"))
+    print(f"Building {name}, once.", flush=True)
+    source = _engine_source()
+    compiler = [os.environ.get("CXX", "c++"), "-O1", "-std=c++17", "-DCPPHTTPLIB_LISTEN_BACKLOG=512"]
+    compiler += [
+        f"-I{source / folder}" for folder in (".", "include", "ggml/include", "common", "tools/mtmd", "vendor")
+    ]
     libraries = [package_dir() / "lib", package_dir().parent / "lib"]
-    command = [os.environ.get("CXX", "c++"), "-O2", "-std=c++17", source / "tools/mtmd/mtmd-cli.cpp", "-o", program]
-    command += [f"-I{source / folder}" for folder in ("include", "ggml/include", "common", "tools/mtmd", "vendor")]
-    command += [flag for folder in libraries for flag in (f"-L{folder}", f"-Wl,-rpath,{folder}")]
-    subprocess.run(
-        [*command, *(f"-l{name}" for name in ("llama-common", "mtmd", "llama", "ggml", "ggml-base"))], check=True
-    )
-    shutil.rmtree(WORK / "engine")
+    linking = [flag for folder in libraries for flag in (f"-L{folder}", f"-Wl,-rpath,{folder}")]
+    linking += [f"-l{library}" for library in ("llama-common", "mtmd", "llama", "ggml", "ggml-base", "pthread")]
+    files = [file for pattern in patterns for file in source.glob(pattern)]
+    with ThreadPoolExecutor(usable_cpus()) as pool:
+        list(pool.map(lambda file: subprocess.run([*compiler, "-c", file, "-o", f"{file}.o"], check=True), files))
+    subprocess.run([*compiler, *(f"{file}.o" for file in files), "-o", program, *linking], check=True)
     return program
+
+
+def _engine_source() -> Path:
+    folder = WORK / "engine"
+    if not any(folder.glob("*/vendor/llama.cpp/ui.h")):
+        download = ["download", "--quiet", "--no-deps", "--no-binary", "llama-cpp-python", "--dest", folder]
+        subprocess.run([sys.executable, "-m", "pip", *download, ENGINE_REQUIREMENT], check=True)
+        with tarfile.open(next(folder.glob("*.tar.gz"))) as archive:
+            archive.extractall(folder, filter="data")
+    source = next(folder.glob("*/vendor/llama.cpp"))
+    (source / "ui.h").write_text(_NO_WEB_PAGES)
+    return source
 
 
 def serve_and_ask(

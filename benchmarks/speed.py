@@ -1,13 +1,13 @@
 """Whole-process time against llama.cpp's own tools: same files, same threads, runs interleaved.
 
-Each part that is run replaces its own rows in results/speed.json. The batch needs a `llama-server` on the PATH.
+Each part that is run replaces its own rows in results/speed.json.
 """
 
 from __future__ import annotations
 
 import argparse
 import json
-import shutil
+import struct
 import tempfile
 import time
 from collections import defaultdict
@@ -28,8 +28,7 @@ from vlmcli.units import MIB
 
 _QUESTION, _OTHER_QUESTION = "What does the sign say?", "What colour is the sign?"
 _SCHEMA = json.dumps({"type": "array", "items": {"type": "string", "maxLength": 40}, "minItems": 300})
-# At this size both sides see two tiles and an overview: vlmcli by default, and the peers under this limit.
-_TWO_TILES, _PEER_TWO_TILES = (1024, 480), ["--image-max-tokens", 128]
+_TWO_TILES = (1024, 480)
 _MEMORY_INTERVAL = 0.1  # Sampling more often would take CPU from the runs; their peaks last for seconds.
 
 
@@ -64,6 +63,15 @@ def photo(name: str, size: tuple[int, int], word: str = "OPEN", seed: int = 0) -
     return WORK / name
 
 
+def without_upscaling(files: list[object]) -> list[object]:
+    """A copy of the projector under which every program sees `_TWO_TILES` as two tiles and an overview."""
+    place, key = files.index("--mmproj") + 1, b"clip.vision.preproc_image_size"
+    content = bytearray(Path(str(files[place])).read_bytes())
+    struct.pack_into("<I", content, content.index(key) + len(key) + struct.calcsize("<I"), max(_TWO_TILES))
+    (WORK / "two-tiles.gguf").write_bytes(content)
+    return [*files[:place], WORK / "two-tiles.gguf", *files[place + 1 :]]
+
+
 def one_question(files: list[object], arguments: argparse.Namespace) -> dict:
     image, runs = photo("photo.jpg", (640, 480)), defaultdict(list)
     for _ in range(arguments.rounds):
@@ -85,8 +93,16 @@ def one_question(files: list[object], arguments: argparse.Namespace) -> dict:
 
 def decoding(files: list[object], arguments: argparse.Namespace) -> dict:
     """The peer needs an image, so the time is also given with that of a one-token answer taken off."""
-    line = [*files, "--image", photo("wide.jpg", _TWO_TILES), "--temp", 0, "-p", "List many animals."]
-    programs = {"peer": [peers.mtmd_cli(), *line, *_PEER_TWO_TILES], "ours": [*VLMCLI, *line]}
+    line = [
+        *without_upscaling(files),
+        "--image",
+        photo("wide.jpg", _TWO_TILES),
+        "--temp",
+        0,
+        "-p",
+        "List many animals.",
+    ]
+    programs = {"peer": [peers.mtmd_cli(), *line], "ours": [*VLMCLI, *line]}
     rows = {}
     for name, shape in (("256 tokens", ["--ignore-eos"]), ("256 tokens, schema", ["--json-schema", _SCHEMA])):
         whole, alone = defaultdict(list), defaultdict(list)
@@ -101,12 +117,9 @@ def decoding(files: list[object], arguments: argparse.Namespace) -> dict:
 
 
 def batch(files: list[object], arguments: argparse.Namespace) -> dict:
-    program = arguments.llama_server or shutil.which("llama-server")
-    if program is None:
-        print("No llama-server on the PATH, so the batch is left out. conda-forge's llama.cpp package has one.")
-        return {}
     images = [photo(f"batch-{index:02}.jpg", _TWO_TILES, f"No. {index}", index) for index in range(arguments.images)]
-    server, prompt = [program, *files, *_PEER_TWO_TILES], "Describe this image in detail."
+    files = without_upscaling(files)
+    server, prompt = [peers.llama_server(), *files], "Describe this image in detail."
     # Slots only change how answers are decoded, so the best number is found without images.
     trials = {slots: peers.serve_and_ask(server, slots, [None] * len(images), prompt, 16)[0] for slots in (4, 8, 16)}
     slots, ours, theirs = min(trials, key=trials.get), [], []
@@ -174,9 +187,8 @@ def main() -> None:
     parser.add_argument("--only", nargs="+", choices=PARTS, default=list(PARTS))
     parser.add_argument("--model", default="smolvlm-500m")
     parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--batch-rounds", type=int, default=1)
+    parser.add_argument("--batch-rounds", type=int, default=2)
     parser.add_argument("--images", type=int, default=16)
-    parser.add_argument("--llama-server")
     arguments = parser.parse_args()
     WORK.mkdir(exist_ok=True)
     stored = pull(arguments.model)

@@ -73,7 +73,7 @@ class Writer(Answer):
         sampling, grammar = self._sampling, self._grammar
         scores = log_softmax(context.logits(row)) if sampling.logprobs else None
         if grammar:
-            grammar.mask(context.logits(row))
+            grammar.mask(context.logits(row), greedy=sampling.temp <= 0 and sampling.repeat_penalty == 1)
         token = llama.llama_sampler_sample(self._sampler, context.handle, row)
         if (self._model.is_end(token) or token == self._turn_end) and not sampling.ignore_eos:
             self.finish_reason = "stop"

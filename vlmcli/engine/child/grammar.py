@@ -36,7 +36,9 @@ class Grammar:
     def finished(self) -> bool:
         return self._matcher.is_stopped()
 
-    def mask(self, logits: Any) -> None:
+    def mask(self, logits: Any, greedy: bool) -> None:
+        if greedy and self._matcher.validate_tokens([int(logits.argmax())]):  # Far cheaper than trying every token.
+            return
         allowed = numpy.frombuffer(self._matcher.compute_logit_bias(), numpy.uint8)
         self._check("engine")
         numpy.putmask(logits, allowed[: len(logits)] == 0, -numpy.inf)
