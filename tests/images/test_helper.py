@@ -120,5 +120,5 @@ def test_a_missing_decoder_comes_with_its_command(
     (tmp_path / f"{module}.py").write_text("raise ModuleNotFoundError")
     images.release_memory()
     monkeypatch.syspath_prepend(tmp_path)
-    with pytest.raises(InputError, match=f"`pip install {package}`"):
+    with pytest.raises(InputError, match=f"pip install {package}"):
         images.probe(source)

@@ -13,6 +13,7 @@ from vlmcli.cli import output
 from vlmcli.cli.options import DETAIL, ENGINE, MODEL, SAMPLING, with_settings
 from vlmcli.errors import UsageError
 from vlmcli.images.info import MAX_MEGAPIXELS
+from vlmcli.installer import install_command
 from vlmcli.settings import Settings
 from vlmcli.textfiles import printable
 from vlmcli.units import GIB, KIB, format_bytes, parse_amount
@@ -63,8 +64,7 @@ def serve(
     """
     if not (find_spec("starlette") and find_spec("uvicorn")):
         raise UsageError(
-            "The server needs Starlette and uvicorn. Install them with `pip install starlette uvicorn`, "
-            'or with `pip install ".[server]"` in a clone of vlmcli.'
+            f"The server needs the extra vlmcli[server]. Add it with `{install_command('starlette uvicorn')}`."
         )
     from vlmcli.server.guard import Access
     from vlmcli.server.limits import Limits

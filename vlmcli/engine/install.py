@@ -5,8 +5,9 @@ from __future__ import annotations
 import importlib.util
 import os
 import re
-import sys
 from pathlib import Path
+
+from vlmcli.installer import install_command
 
 ENGINE_REQUIREMENT = "llama-cpp-python==0.3.38"
 _NOT_GPUS = ("base", "cpu", "blas", "rpc")
@@ -32,9 +33,5 @@ def gpu_backends() -> list[str]:
 def rebuild_command(cmake_flag: str = "-DGGML_NATIVE=ON") -> str:
     """The command that compiles the engine again for this environment."""
     options = f"--force-reinstall --no-deps --no-cache-dir --no-binary llama-cpp-python {ENGINE_REQUIREMENT}"
-    python = f'"{sys.executable}"' if " " in sys.executable else sys.executable
-    if importlib.util.find_spec("pip"):
-        install = f"{python} -m pip install {options}"
-    else:  # Environments that uv makes have no pip.
-        install = f"uv pip install --python {python} {options}"
+    install = install_command(options)
     return f'$env:CMAKE_ARGS="{cmake_flag}"; {install}' if os.name == "nt" else f'CMAKE_ARGS="{cmake_flag}" {install}'

@@ -17,6 +17,7 @@ from vlmcli.errors import VlmError
 from vlmcli.heap import trim_heap
 from vlmcli.images.resample import cut_strips
 from vlmcli.images.source import ImageSource
+from vlmcli.installer import install_command
 
 # For each format: our module, the module that it needs, and the package that has that.
 _DECODERS = {
@@ -74,7 +75,8 @@ def _decoder(format_name: str, source: ImageSource) -> Any:
     try:
         importlib.import_module(needed)
     except (ImportError, OSError) as error:
+        extra = ", from the extra vlmcli[pdf]" if format_name == "PDF" else ""
         raise source.unreadable(
-            f"{format_name} files need the {package} decoder. Install it with `pip install {package}`"
+            f"{format_name} files need the {package} decoder{extra}. Install it with `{install_command(package)}`"
         ) from error
     return importlib.import_module(ours)

@@ -19,6 +19,7 @@ from vlmcli.images.pillow_guard import DAMAGE, decoding, pillow_settings
 from vlmcli.images.resample import cut_strips, resample
 from vlmcli.images.source import ImageSource
 from vlmcli.images.tones import Flattener
+from vlmcli.installer import install_command
 
 if TYPE_CHECKING:
     from PIL.TiffImagePlugin import TiffImageFile
@@ -127,7 +128,7 @@ def _require_decoder(source: ImageSource, name: str | None) -> None:
     if not features.check(_PILLOW_FEATURES[name]):
         raise source.unreadable(
             f"this build of Pillow has no {name} decoder. "
-            "Get one with `pip install --force-reinstall --only-binary :all: pillow`"
+            f"Get one with `{install_command('--force-reinstall --only-binary :all: pillow')}`"
         )
 
 

@@ -14,6 +14,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from vlmcli.errors import EngineError, UsageError
+from vlmcli.installer import install_command
 from vlmcli.machine import usable_cpus
 from vlmcli.units import MIB
 
@@ -27,9 +28,7 @@ _HOME_VARIABLES = ("HOME", "USERPROFILE")
 
 def require_ray() -> None:
     if importlib.util.find_spec("ray") is None:
-        raise UsageError(
-            '--ray needs Ray, which is not installed. Run `pip install ray`, or `pip install ".[ray]"` in a clone.'
-        )
+        raise UsageError(f"--ray needs the extra vlmcli[ray]. Add it with `{install_command('ray')}`.")
 
 
 @contextmanager
