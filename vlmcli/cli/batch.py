@@ -122,7 +122,7 @@ def _list(listing: Listing, paths: Sequence[str], manifests: Sequence[str], null
             raise UsageError("- reads a list from stdin, but nothing is piped in. Try: ls *.png | vlmcli batch -")
         listing.add_rows(read_list(sys.stdin.buffer.read(), null))
     if listing.other_files:
-        output.notice(f"Left out {listing.other_files:,} files whose names are not those of images.")
+        output.notice(f"Files left out because their names are not those of images: {listing.other_files:,}.")
     if entries := listing.entries():
         return entries
     hint = "Hidden files are skipped." if any(map(os.path.isdir, paths)) else "It is empty, or has only a heading."
