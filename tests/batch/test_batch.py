@@ -18,6 +18,13 @@ from vlmcli.batch.survey import plan_items, survey
 from vlmcli.settings import Settings
 
 
+def test_the_summary_counts_cut_answers(cli, tmp_path, scripted):
+    write_pictures(tmp_path / "p", 3)
+    line = ["batch", "p", "--parallel", "1", *scripted("Hi!").flags]
+    assert "repetition: 3, first for p/000.png." in cli(*line, "-n", "2").err
+    assert "cut" not in cli(*line).err
+
+
 def test_bad_files_cost_only_themselves_and_start_no_engine_again(cli, tmp_path, tiny, picture, engine_starts):
     picture("p/good.png")
     picture("p/large.png", (900, 900))

@@ -28,7 +28,17 @@ def test_a_loop_is_stopped_and_reported(scripted):
 
 def test_counting_is_no_loop():
     assert not ends_in_loop([digit for number in range(300) for digit in f"{number}, 0, 0\n".encode()])
-    assert ends_in_loop([5, *list(range(100)) * 6])
+
+
+@pytest.mark.parametrize(("turn", "turns"), [(1, 192), (16, 12), (50, 6), (100, 4), (150, 3), (256, 3)])
+def test_a_longer_turn_is_a_loop_sooner(turn, turns):
+    assert ends_in_loop([-1, *list(range(turn)) * turns])
+    assert not ends_in_loop([*range(-500, 0), *list(range(turn)) * (turns - 1)])
+
+
+@pytest.mark.parametrize(("options", "advice"), [({}, "Allow more with -n."), ({"ctx_size": 256}, "Raise -n and -c.")])
+def test_a_cut_answer_names_the_limit_that_cut_it(tiny, options, advice):
+    assert ask(tiny, max_tokens=None, ignore_eos=True, **options).notices[-1].endswith(advice)
 
 
 @pytest.mark.parametrize(("limit", "expected"), [(20, "中文😀"), (9, "中文"), (4, "中"), (0, "")])

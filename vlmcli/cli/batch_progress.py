@@ -28,6 +28,7 @@ class BatchProgress:
         self._bar: Progress | None = None
         self._started = self._logged = time.monotonic()
         self._told: set[str] = set()
+        self._cut_answers, self._first_cut = 0, ""
 
     def notice(self, message: str) -> None:
         self.hide()
@@ -38,6 +39,9 @@ class BatchProgress:
         if problem:
             self.hide()
             output.error(problem if source in problem else f"{source}: {problem}")
+        if fields.get("finish_reason") in ("length", "repetition"):
+            self._cut_answers += 1
+            self._first_cut = self._first_cut or source
         for notice in fields["notices"]:
             if notice not in self._told and len(self._told) <= _MOST_NOTICES:
                 self._told.add(notice)
@@ -64,6 +68,8 @@ class BatchProgress:
     def summarise(self) -> None:
         tally = self._tally
         self.hide()
+        if self._cut_answers:
+            output.notice(f"Answers cut for length or repetition: {self._cut_answers:,}, first for {self._first_cut}.")
         skipped = f", {tally.skipped:,} skipped as already done" if tally.skipped else ""
         spent = timedelta(seconds=round(time.monotonic() - self._started))
         counts = f"{tally.done:,} done, {tally.failed:,} failed, {tally.downscaled:,} downscaled"

@@ -15,6 +15,7 @@ from vlmcli.planning.search import Picture, Sight
 from vlmcli.record import ImageRecord, MemoryRecord, ModelRecord, Record, Usage, failure_record
 from vlmcli.session.planner import Planned
 from vlmcli.session.request import Request
+from vlmcli.settings import DEFAULT_MAX_TOKENS
 from vlmcli.units import format_bytes
 
 
@@ -93,7 +94,8 @@ def answer_record(record: Record, planned: Planned, finished: Finished) -> Recor
     """`finished` holds the whole text. Raises for a structured answer that is cut or invalid."""
     settings, tokens = planned.request.settings, finished.completion_tokens
     notices = list(record.notices)
-    more = "Allow more with -n." if tokens >= planned.plan.answer_tokens == settings.max_tokens else "Raise -n and -c."
+    allowed = DEFAULT_MAX_TOKENS if settings.max_tokens is None else settings.max_tokens
+    more = "Allow more with -n." if tokens >= planned.plan.answer_tokens == allowed else "Raise -n and -c."
     if finished.finish_reason == "length" and settings.schema is not None:
         raise ContextError(
             f"The answer was cut after {tokens} tokens, before it satisfied the schema. {more} "

@@ -5,8 +5,9 @@ from __future__ import annotations
 import codecs
 from collections.abc import Sequence
 
-# A loop is at least this many tokens and this many turns long; the rows of a table repeat less.
-_LOOP_TOKENS, _LOOP_TURNS, _LONGEST_TURN = 192, 6, 256
+# A loop has at least this many turns and tokens in all. The rows of a table repeat less, and paragraphs hardly ever.
+_LOOPS = ((6, 192), (3, 384))
+_LONGEST_TURN = 256
 
 
 class Transcript:
@@ -50,8 +51,8 @@ def _overlap(text: str, stop: str) -> int:
 
 
 def ends_in_loop(tokens: list[int]) -> bool:
-    for turn in range(1, min(_LONGEST_TURN, len(tokens) // _LOOP_TURNS) + 1):
-        span = max(_LOOP_TOKENS, turn * _LOOP_TURNS)
+    for turn in range(1, min(_LONGEST_TURN, len(tokens)) + 1):
+        span = min(max(turn * turns, least) for turns, least in _LOOPS)
         if span <= len(tokens) and tokens[-1] == tokens[-1 - turn] and tokens[turn - span :] == tokens[-span:-turn]:
             return True
     return False
