@@ -1,7 +1,7 @@
 """Answers right against seconds, for each detail of both SmolVLM sizes, on a folder with a questions.csv.
 
 It takes hours on a small machine, so every answer is appended to results/answers.jsonl and a new run goes on from
-there. `--report` only draws the table and the plot.
+there. Time is CPU time, so other work may share the machine. `--report` only draws the table and the plot.
 """
 
 from __future__ import annotations
@@ -11,7 +11,6 @@ import csv
 import hashlib
 import json
 import re
-import time
 from collections.abc import Iterator
 from pathlib import Path
 from statistics import mean
@@ -63,7 +62,7 @@ def ask(model: str, folder: Path, todo: list[tuple[str, dict[str, str], str]], t
     with Runner(settings, Workload(lasting=True)) as runner:
         for key, row, detail in todo:
             images = probe(as_source(folder / row["image"]))
-            spent, started = cpu_seconds(), time.perf_counter()
+            spent = cpu_seconds()
             record = runner.run(question(images, row["question"], settings.updated({"detail": detail})))
             yield {
                 "model": model,
@@ -72,7 +71,6 @@ def ask(model: str, folder: Path, todo: list[tuple[str, dict[str, str], str]], t
                 "text": record.text,
                 "right": is_right(record.text or "", row["answer"]),
                 "tokens": record.images[0].tokens,
-                "seconds": round(time.perf_counter() - started, 1),
                 "cpu_seconds": round(cpu_seconds() - spent, 1),
             }
 
