@@ -8,12 +8,15 @@ from __future__ import annotations
 import json
 import os
 import random
+import subprocess
 import tempfile
 from pathlib import Path
+from statistics import median
 
+import psutil
 from PIL import Image
 
-from benchmarks.measure import VLMCLI, Measurement, measure, save
+from benchmarks.measure import VLMCLI, Measurement, family_of, measure, save, tree_bytes
 from tests.kit import make_pair
 from vlmcli.units import MIB
 
@@ -45,10 +48,17 @@ def figures(result: Measurement) -> dict[str, float]:
     return row | ({"peak_mib": round(result.peak_bytes / MIB, 1)} if result.peak_bytes else {})
 
 
-def memory(work: Path, flags: list[str], count: int) -> dict[str, float]:
-    folder = work / f"memory-{count}"
-    write_images(folder, count, [(112, 84), (84, 112), (140, 140), (224, 56)], ".png")
-    return figures(measure([*VLMCLI, "batch", folder, "-o", f"{folder}.jsonl", *flags], interval=0.02))
+def memory(folder: Path, out: Path, flags: list[str]) -> dict[int, float]:
+    """Read at each record: the median of each hundred, up to 1,000. More items follow, so the engine is still there."""
+    write_images(folder, 1200, [(112, 84), (84, 112), (140, 140), (224, 56)], ".png")
+    command = [*VLMCLI, "batch", str(folder), "-o", str(out), "--json", "-q", *flags]
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
+        assert process.stdout
+        root = psutil.Process(process.pid)
+        readings = [tree_bytes(family_of(root)) for _ in process.stdout]
+    if process.returncode:
+        raise SystemExit(process.returncode)
+    return {end: round(median(readings[end - 100 : end]) / MIB, 1) for end in range(100, 1001, 100)}
 
 
 def resume(work: Path, flags: list[str], record: dict, originals: list[Path], count: int) -> dict[str, float]:
@@ -77,8 +87,8 @@ def main() -> None:
         write_images(work / "photos", len(_PHOTO_SIZES), list(_PHOTO_SIZES))
         write_images(work / "web", 10_000, [(sides(30, 300), sides(30, 300)) for _ in range(10_000)])
         photos, web = (sorted((work / kind).iterdir()) for kind in ("photos", "web"))
-        results = {"answer": {count: memory(work, flags, count) for count in (100, 1000)}}
-        record = json.loads((work / "memory-100.jsonl").read_text().splitlines()[0])
+        results = {"resident_mib_by_items": memory(work / "small", work / "small.jsonl", flags)}
+        record = json.loads((work / "small.jsonl").read_text().splitlines()[0])
         results["list_and_resume"] = {n: resume(work, flags, record, photos, n) for n in (10_000, 50_000, 100_000)}
         results["plan_10000"] = {
             "five_sizes": dry_run(work / "plan-photos", flags, photos),

@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import argparse
 import json
-import os
 import subprocess
 import tempfile
 import time
@@ -18,7 +17,7 @@ import psutil
 
 from benchmarks.batch_scale import write_images
 from benchmarks.measure import VLMCLI, family_of, save
-from tests.kit import make_pair
+from vlmcli.models.store import pull
 
 _WARM_UP_ITEMS = 2
 
@@ -55,19 +54,17 @@ def run(command: list[object], items: int) -> dict[str, float]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--items", type=int, default=60)
-    parser.add_argument("--side", type=int, default=896, help="The images' side in pixels, which sets an item's cost.")
+    parser.add_argument("--model", default="smolvlm-256m")
+    parser.add_argument("--items", type=int, default=24)
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as name:
-        work = Path(name)
-        os.environ["VLMCLI_HOME"] = str(work / "home")
-        write_images(work / "images", options.items, [(options.side, options.side)])
-        flags = [*make_pair(work / "model").flags, "-t", "1", "-n", "32", "--parallel", "1", "--no-cache", "-q"]
-        command = [*VLMCLI, "batch", work / "images", *flags]
+        write_images(Path(name, "images"), options.items, [(512, 512)])
+        flags = ["-m", pull(options.model).model, "-n", 32, "--ignore-eos", "--parallel", 1, "--no-cache", "-q"]
+        command = [*VLMCLI, "batch", name, *flags]
         local, ray = run(command, options.items), run([*command, "--ray", "local", "--workers", "1"], options.items)
     compared = ("seconds", "seconds_an_item", "cpu_seconds_an_item")
     overhead = {name: round(100 * (ray[name] / local[name] - 1), 1) for name in compared}
-    results = {"items": options.items, "side": options.side, "local": local, "ray": ray, "overhead_percent": overhead}
+    results = {**vars(options), "local": local, "ray": ray, "overhead_percent": overhead}
     save("ray_overhead", results)
     print(json.dumps(results, indent=1))
 
