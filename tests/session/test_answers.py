@@ -19,6 +19,13 @@ def test_any_end_of_turn_stops_the_answer_unprinted(scripted, end):
     assert (record.text, record.finish_reason, record.notices) == ("Hi!", "stop", [])
 
 
+def test_ignore_eos_never_picks_an_end(scripted):
+    record = ask(scripted("Hi!"), max_tokens=5, ignore_eos=True, top_logprobs=1)
+    fourth = record.logprobs[3]
+    assert (record.finish_reason, len(record.logprobs)) == ("length", 5)
+    assert fourth.logprob < fourth.top[0].logprob  # The end was the likeliest, and was passed over.
+
+
 def test_a_loop_is_stopped_and_reported(scripted):
     record = ask(scripted("One lap.\n", then=None), max_tokens=4000)
     assert record.finish_reason == "repetition"

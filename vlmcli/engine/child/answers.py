@@ -53,7 +53,10 @@ class Writer(Answer):
             from vlmcli.engine.child import grammar
 
             self._grammar = grammar.Grammar(model, sampling.schema)
-        self._sampler = _sampler_chain(sampling, model.token_count)
+        # A schema has its own end, and may allow nothing else.
+        endless = sampling.ignore_eos and sampling.schema is None
+        ends = [*model.end_tokens, *([] if turn_end is None else [turn_end])] if endless else []
+        self._sampler = _sampler_chain(sampling, model.token_count, ends)
 
     def free(self) -> None:
         llama.llama_sampler_free(self._sampler)
@@ -75,7 +78,7 @@ class Writer(Answer):
         if grammar:
             grammar.mask(context.logits(row), greedy=sampling.temp <= 0 and sampling.repeat_penalty == 1)
         token = llama.llama_sampler_sample(self._sampler, context.handle, row)
-        if (self._model.is_end(token) or token == self._turn_end) and not sampling.ignore_eos:
+        if self._model.is_end(token) or token == self._turn_end:
             self.finish_reason = "stop"
             return
         self.tokens.append(token)
@@ -154,9 +157,12 @@ def log_softmax(logits: Any) -> Any:
     return numpy.maximum(shifted - math.log(total), -9999.0)
 
 
-def _sampler_chain(sampling: Sampling, token_count: int) -> Any:
+def _sampler_chain(sampling: Sampling, token_count: int, forbidden: list[int]) -> Any:
     """In llama.cpp's order."""
     links = []
+    if forbidden:
+        biases = (llama.llama_logit_bias * len(forbidden))(*((token, -math.inf) for token in forbidden))
+        links.append(llama.llama_sampler_init_logit_bias(token_count, len(biases), biases))
     if sampling.repeat_penalty != 1:
         links.append(llama.llama_sampler_init_penalties(token_count, _PENALTY_WINDOW, sampling.repeat_penalty, 0, 0))
     if sampling.temp <= 0:

@@ -19,8 +19,8 @@ _OPTIONS: Any = {"whitespace_flexible": False, "item_separator": ", ", "key_sepa
 
 @lru_cache(maxsize=1)
 def _tokenizer(model: Model) -> LLTokenizer:
-    ends = [token for token in range(model.token_count) if model.is_end(token)]
-    return lltokenizer_from_vocab(model.vocab, eos_token=ends or None, slices=LLTokenizer.json_slices())
+    # Slices make masks cheaper, but take 0.2 s to prepare, and greedy sampling seldom needs a mask.
+    return lltokenizer_from_vocab(model.vocab, eos_token=model.end_tokens or None, slices=[])
 
 
 class Grammar:

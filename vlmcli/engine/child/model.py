@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import os
 from collections.abc import Callable, Iterable, Sequence
+from functools import cached_property
 from itertools import groupby
 
 from vlmcli.engine.child import devices
@@ -52,6 +53,10 @@ class Model:
 
     def is_end(self, token: int) -> bool:
         return bool(llama.llama_vocab_is_eog(self.vocab, token))
+
+    @cached_property
+    def end_tokens(self) -> list[int]:
+        return list(filter(self.is_end, range(self.token_count)))
 
     def is_control(self, token: int) -> bool:
         return bool(llama.llama_vocab_is_control(self.vocab, token)) or self.is_end(token)
