@@ -44,7 +44,7 @@ def link_images(folder: Path, originals: list[Path], count: int) -> list[Path]:
 def figures(result: Measurement) -> dict[str, float]:
     if result.code:
         raise SystemExit(result.err)
-    row = {"seconds": round(result.seconds, 2), "cpu_seconds": round(result.cpu_seconds, 2)}
+    row = {"seconds": round(result.seconds, 2)}
     return row | ({"peak_mib": round(result.peak_bytes / MIB, 1)} if result.peak_bytes else {})
 
 

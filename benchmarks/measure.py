@@ -13,6 +13,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import IO
 
 import psutil
 
@@ -26,7 +27,6 @@ WORK = Path(__file__).parent / "work"
 @dataclass(frozen=True)
 class Measurement:
     seconds: float
-    cpu_seconds: float
     peak_bytes: int
     code: int
     out: str = ""
@@ -65,17 +65,18 @@ def measure(
 ) -> Measurement:
     """Without an `interval` memory is not sampled, and nothing competes with the command for the CPU."""
     with tempfile.TemporaryFile() as out, tempfile.TemporaryFile() as err:
-        spent, started = sum(os.times()[2:4]), time.perf_counter()
+        started = time.perf_counter()
         process = subprocess.Popen(
             list(map(str, command)), stdin=subprocess.DEVNULL, stdout=out, stderr=err, env={**os.environ, **(env or {})}
         )
         peak = watch(process, interval) if interval else 0
         code = process.wait()
-        seconds, cpu_seconds = time.perf_counter() - started, sum(os.times()[2:4]) - spent
-        out.seek(0)
-        err.seek(0)
-        texts = (stream.read().decode(errors="replace") for stream in (out, err))
-        return Measurement(seconds, cpu_seconds, peak, code, *texts)
+        return Measurement(time.perf_counter() - started, peak, code, text_in(out), text_in(err))
+
+
+def text_in(stream: IO[bytes]) -> str:
+    stream.seek(0)
+    return stream.read().decode(errors="replace")
 
 
 def save(name: str, results: Mapping[str, object]) -> None:

@@ -11,14 +11,16 @@ import struct
 import tempfile
 import time
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from statistics import median
+from typing import TypeVar
 
 from PIL import Image
 
 from benchmarks import peers
 from benchmarks.measure import RESULTS, VLMCLI, WORK, Measurement, measure, save
+from benchmarks.turns import take_turns
 from tests.kit.published import qwen2_vl_7b
 from vlmcli.machine import usable_cpus
 from vlmcli.models.reader import read_header
@@ -29,7 +31,7 @@ from vlmcli.units import MIB
 _QUESTION, _OTHER_QUESTION = "What does the sign say?", "What colour is the sign?"
 _SCHEMA = json.dumps({"type": "array", "items": {"type": "string", "maxLength": 40}, "minItems": 300})
 _TWO_TILES = (1024, 480)
-_MEMORY_INTERVAL = 0.1  # Sampling more often would take CPU from the runs; their peaks last for seconds.
+Key = TypeVar("Key")
 
 
 def spread(values: Sequence[float]) -> dict[str, float]:
@@ -48,12 +50,15 @@ def row(ours: Sequence[float], theirs: Sequence[float], target: float, **more: o
     }
 
 
-def checked(command: Sequence[object], home: str | None = None, codes: Sequence[int] = (0,)) -> Measurement:
-    with tempfile.TemporaryDirectory() as empty:
-        run = measure(command, {"VLMCLI_HOME": home or empty}, _MEMORY_INTERVAL)
-    if run.code not in codes:
-        raise SystemExit(f"{command} exited {run.code}: {run.err[-2000:]}")
-    return run
+def in_turns(
+    commands: Mapping[Key, Sequence[object]], homes: Path, codes: Sequence[int] = (0,)
+) -> dict[Key, Measurement]:
+    """Each has a cache of its own under `homes`."""
+    runs = take_turns([(command, {"VLMCLI_HOME": str(homes / str(key))}) for key, command in commands.items()])
+    for command, run in zip(commands.values(), runs, strict=True):
+        if run.code not in codes:
+            raise SystemExit(f"{command} exited {run.code}: {run.err[-2000:]}")
+    return dict(zip(commands, runs, strict=True))
 
 
 def photo(name: str, size: tuple[int, int], word: str = "OPEN", seed: int = 0) -> Path:
@@ -74,14 +79,15 @@ def without_upscaling(files: list[object]) -> list[object]:
 
 def one_question(files: list[object], arguments: argparse.Namespace) -> dict:
     image, runs = photo("photo.jpg", (640, 480)), defaultdict(list)
+    line = [*files, "--image", image, "--temp", 0, "-p"]
+    commands = {detail: [*VLMCLI, *line, _QUESTION, "--detail", detail] for detail in ("low", "high")}
+    commands |= {"auto": [*VLMCLI, *line, _QUESTION], "peer": [peers.mtmd_cli(), *line, _QUESTION]}
+    again = {"high": [*VLMCLI, *line, _OTHER_QUESTION, "--detail", "high"]}
     for _ in range(arguments.rounds):
-        line = [*files, "--image", image, "--temp", 0, "-p"]
-        runs["peer"].append(checked([peers.mtmd_cli(), *line, _QUESTION]))
-        runs["auto"].append(checked([*VLMCLI, *line, _QUESTION]))
-        runs["low"].append(checked([*VLMCLI, *line, _QUESTION, "--detail", "low"]))
-        with tempfile.TemporaryDirectory() as home:
-            runs["high"].append(checked([*VLMCLI, *line, _QUESTION, "--detail", "high"], home))
-            runs["high, new question"].append(checked([*VLMCLI, *line, _OTHER_QUESTION, "--detail", "high"], home))
+        with tempfile.TemporaryDirectory() as homes:
+            for name, run in in_turns(commands, Path(homes)).items():
+                runs[name].append(run)
+            runs["high, new question"].append(in_turns(again, Path(homes))["high"])
     seconds = {name: [run.seconds for run in group] for name, group in runs.items()}
     peaks = {name: round(median(run.peak_bytes for run in group) / MIB) for name, group in runs.items()}
     return {
@@ -106,12 +112,14 @@ def decoding(files: list[object], arguments: argparse.Namespace) -> dict:
     rows = {}
     for name, shape in (("256 tokens", ["--ignore-eos"]), ("256 tokens, schema", ["--json-schema", _SCHEMA])):
         whole, alone = defaultdict(list), defaultdict(list)
+        commands = {(side, count): [*programs[side], *shape, "-n", count] for side in programs for count in (1, 256)}
         for _ in range(arguments.rounds):
-            for side, program in programs.items():
+            with tempfile.TemporaryDirectory() as homes:
                 # To vlmcli, an array that is cut short is an error, with exit code 5.
-                one, many = (checked([*program, *shape, "-n", count], codes=(0, 5)).seconds for count in (1, 256))
-                whole[side].append(many)
-                alone[side].append(many - one)
+                runs = in_turns(commands, Path(homes), codes=(0, 5))
+            for side in programs:
+                whole[side].append(runs[side, 256].seconds)
+                alone[side].append(runs[side, 256].seconds - runs[side, 1].seconds)
         rows[name] = row(whole["ours"], whole["peer"], 0.97, decoding_alone=row(alone["ours"], alone["peer"], 0.97))
     return rows
 
@@ -120,13 +128,15 @@ def batch(files: list[object], arguments: argparse.Namespace) -> dict:
     images = [photo(f"batch-{index:02}.jpg", _TWO_TILES, f"No. {index}", index) for index in range(arguments.images)]
     files = without_upscaling(files)
     server, prompt = [peers.llama_server(), *files], "Describe this image in detail."
+    command = [*VLMCLI, "batch", *images, *files, "-p", prompt, "-n", 64, "--ignore-eos"]
     # Slots only change how answers are decoded, so the best number is found without images.
     trials = {slots: peers.serve_and_ask(server, slots, [None] * len(images), prompt, 16)[0] for slots in (4, 8, 16)}
     slots, ours, theirs = min(trials, key=trials.get), [], []
     for _ in range(arguments.batch_rounds):
         seconds, usages = peers.serve_and_ask(server, slots, images, prompt, 64)
         theirs.append(seconds)
-        run = checked([*VLMCLI, "batch", *images, *files, "-p", prompt, "-n", 64, "--ignore-eos"])
+        with tempfile.TemporaryDirectory() as homes:
+            run = in_turns({"batch": command}, Path(homes))["batch"]
         ours.append(run.seconds)
     records = [json.loads(line) for line in run.out.splitlines()]
     inside = {name: sum(record["timings"][name] for record in records) for name in records[0]["timings"]}
