@@ -86,7 +86,7 @@ def test_an_engine_that_does_not_suit_the_cpu_ends_the_batch(cli, tmp_path, tiny
     monkeypatch.setattr(supervisor, "_BOOTSTRAP", "import os, signal; os.kill(os.getpid(), signal.SIGILL)")
     write_pictures(tmp_path / "p", 5)
     assert "CPU" in cli("batch", "p", *quick(tiny), expect=6).err
-    assert len(engine_starts) == 1
+    assert len(engine_starts) <= 2  # The one that starts early may be dead before it is needed.
 
 
 def test_any_name_works_from_stdin_in_the_c_locale(tmp_path, tiny, picture):

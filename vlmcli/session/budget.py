@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import platform
+import sys
 from collections.abc import Sequence
 from dataclasses import asdict, replace
 
@@ -14,9 +15,9 @@ from vlmcli.planning.terms import Budget, Device
 from vlmcli.settings import Settings
 from vlmcli.units import MIB, format_bytes
 
-# Resident sizes on Linux with CPython 3.11: vlmcli with Pillow and Jinja, and the child before it loads a file.
+# Resident on Linux with CPython 3.11 and 3.13: vlmcli with Pillow and Jinja, and the child before it loads a file.
 HOST_BYTES = 35 * MIB
-ENGINE_BYTES = 30 * MIB
+ENGINE_BYTES = (30 if sys.version_info < (3, 12) else 31) * MIB
 _HOST_GROWTH = 3 * MIB  # Decoders and threads that are still to come when the budget is drawn up.
 _DRIVER_BYTES = {"cuda": 512 * MIB, "vulkan": 192 * MIB, "metal": 64 * MIB}  # Cautious allowances, in RAM.
 _MARGIN, _LEAST_MARGIN = 0.05, 64 * MIB
@@ -57,6 +58,11 @@ def draw_up(
     driver = max((_DRIVER_BYTES.get(device.backend, 0) for device in devices), default=0)
     host = max(HOST_BYTES, own + _HOST_GROWTH) if owns_process else HOST_BYTES
     return Budget(ram, host + reserved_bytes, ENGINE_BYTES + driver, tuple(devices), _repacked_types()), notices
+
+
+def charged_host_bytes(budget: Budget, owns_process: bool) -> int:
+    """What this process takes of the budget now. A program that embeds vlmcli counts as an idle command would."""
+    return min(budget.host_bytes, resident_bytes(os.getpid())) if owns_process else budget.host_bytes - _HOST_GROWTH
 
 
 def _less_margin(free: int) -> int:

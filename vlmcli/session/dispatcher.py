@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import os
 import threading
 import time
 from collections import deque
@@ -16,10 +15,11 @@ from vlmcli.engine.protocol import Cancel, Count, Counted, Delta, Event, Failed,
 from vlmcli.engine.supervisor import Death, Supervisor
 from vlmcli.errors import ERRORS, ContextError, DoesNotFitError, EngineError, UsageError, VlmError
 from vlmcli.heap import trim_heap
-from vlmcli.machine import peak_resident_bytes, resident_bytes
+from vlmcli.machine import peak_resident_bytes
 from vlmcli.planning.admission import Admission, Seat
 from vlmcli.record import Record
 from vlmcli.session import jobs
+from vlmcli.session.budget import charged_host_bytes
 from vlmcli.session.link import EngineDiedError, Link
 from vlmcli.session.planner import Planned, Planner
 from vlmcli.session.records import answer_record, plan_record
@@ -191,8 +191,7 @@ class Dispatcher:
         return rendered
 
     def _host_bytes(self) -> int:
-        planned = self._admission.budget.host_bytes
-        return min(planned, resident_bytes(os.getpid())) if self._owns_process else planned
+        return charged_host_bytes(self._admission.budget, self._owns_process)
 
     def _on_event(self, event: Event) -> None:
         if isinstance(event, Progress) and self._on_progress:

@@ -11,6 +11,11 @@ from vlmcli.session.ticket import Ticket
 
 _MEMORY_ATTEMPTS, _CRASH_ATTEMPTS = 4, 2
 _SMALLER = 0.75
+# For the deaths that come from a lack of memory.
+_ADVICE = {
+    "outgrew": "Allow more with --ram",
+    **dict.fromkeys(("memory", "killed"), "Free some memory, or lower --ram"),
+}
 
 
 def prepare_retry(ticket: Ticket, death: Death, budget: Budget, had_company: bool) -> VlmError | None:
@@ -23,7 +28,7 @@ def prepare_retry(ticket: Ticket, death: Death, budget: Budget, had_company: boo
         return None
 
     record, budget = ticket.record, ticket.budget or budget
-    short_of_memory = death.kind in ("memory", "outgrew", "killed")
+    short_of_memory = death.kind in _ADVICE
     if had_company:
         ticket.alone, remedy = True, "trying this item again by itself"
     elif short_of_memory and ticket.attempts < _MEMORY_ATTEMPTS and record:
@@ -34,7 +39,7 @@ def prepare_retry(ticket: Ticket, death: Death, budget: Budget, had_company: boo
     elif ticket.attempts < _CRASH_ATTEMPTS + ticket.alone:
         remedy = "retrying"
     else:
-        advice = "Free some memory, or lower --ram" if short_of_memory else "Run with -v to see its log"
+        advice = _ADVICE.get(death.kind, "Run with -v to see its log")
         return EngineError(f"{death.message}, on the last of {ticket.attempts} attempts. {advice}.")
     ticket.attempts += 1
     ticket.history.append(f"{death.message}; {remedy}.")
