@@ -47,6 +47,12 @@ def test_a_lack_of_memory_is_retried_smaller(tmp_path, break_at, action):
     assert "smaller plan" in record.notices[0]
 
 
+def test_a_child_that_always_outgrows_its_budget_asks_for_more(tiny, break_at):
+    break_at(LOADING, "held = b'x' * (150 << 20); time.sleep(60)")
+    with pytest.raises(EngineError, match=r"outgrew.*Allow more with --ram"):
+        ask(tiny, ram="150M")
+
+
 def test_a_hung_child_is_noticed(tiny, break_at, monkeypatch):
     monkeypatch.setenv("VLMCLI_HANG_SECONDS", "1")
     break_at(ENCODING, "if calls == 1: os.kill(os.getpid(), signal.SIGSTOP)")
