@@ -53,9 +53,7 @@ class Writer(Answer):
             from vlmcli.engine.child import grammar
 
             self._grammar = grammar.Grammar(model, sampling.schema)
-        # A schema has its own end, and may allow nothing else.
-        endless = sampling.ignore_eos and sampling.schema is None
-        ends = [*model.end_tokens, *([] if turn_end is None else [turn_end])] if endless else []
+        ends = [*model.end_tokens, *([] if turn_end is None else [turn_end])] if sampling.ignore_eos else []
         self._sampler = _sampler_chain(sampling, model.token_count, ends)
 
     def free(self) -> None:
