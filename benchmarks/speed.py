@@ -11,10 +11,9 @@ import struct
 import tempfile
 import time
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from statistics import median
-from typing import TypeVar
 
 from PIL import Image
 
@@ -31,7 +30,7 @@ from vlmcli.units import MIB
 _QUESTION, _OTHER_QUESTION = "What does the sign say?", "What colour is the sign?"
 _SCHEMA = json.dumps({"type": "array", "items": {"type": "string", "maxLength": 40}, "minItems": 300})
 _TWO_TILES = (1024, 480)
-Key = TypeVar("Key")
+_MEMORY_INTERVAL = 0.1  # Sampling more often would take CPU from the runs; their peaks last for seconds.
 
 
 def spread(values: Sequence[float]) -> dict[str, float]:
@@ -50,15 +49,22 @@ def row(ours: Sequence[float], theirs: Sequence[float], target: float, **more: o
     }
 
 
-def in_turns(
-    commands: Mapping[Key, Sequence[object]], homes: Path, codes: Sequence[int] = (0,)
-) -> dict[Key, Measurement]:
-    """Each has a cache of its own under `homes`."""
-    runs = take_turns([(command, {"VLMCLI_HOME": str(homes / str(key))}) for key, command in commands.items()])
-    for command, run in zip(commands.values(), runs, strict=True):
-        if run.code not in codes:
-            raise SystemExit(f"{command} exited {run.code}: {run.err[-2000:]}")
-    return dict(zip(commands, runs, strict=True))
+def succeeded(command: Sequence[object], run: Measurement, codes: Sequence[int] = (0,)) -> Measurement:
+    if run.code not in codes:
+        raise SystemExit(f"{command} exited {run.code}: {run.err[-2000:]}")
+    return run
+
+
+def checked(command: Sequence[object], home: str | None = None) -> Measurement:
+    with tempfile.TemporaryDirectory() as empty:
+        return succeeded(command, measure(command, {"VLMCLI_HOME": home or empty}, _MEMORY_INTERVAL))
+
+
+def seconds_in_turns(commands: Sequence[Sequence[object]], codes: Sequence[int]) -> list[float]:
+    """Each has an empty cache of its own."""
+    with tempfile.TemporaryDirectory() as homes:
+        runs = take_turns([(command, {"VLMCLI_HOME": f"{homes}/{index}"}) for index, command in enumerate(commands)])
+    return [succeeded(command, run, codes).seconds for command, run in zip(commands, runs, strict=True)]
 
 
 def photo(name: str, size: tuple[int, int], word: str = "OPEN", seed: int = 0) -> Path:
@@ -79,15 +85,14 @@ def without_upscaling(files: list[object]) -> list[object]:
 
 def one_question(files: list[object], arguments: argparse.Namespace) -> dict:
     image, runs = photo("photo.jpg", (640, 480)), defaultdict(list)
-    line = [*files, "--image", image, "--temp", 0, "-p"]
-    commands = {detail: [*VLMCLI, *line, _QUESTION, "--detail", detail] for detail in ("low", "high")}
-    commands |= {"auto": [*VLMCLI, *line, _QUESTION], "peer": [peers.mtmd_cli(), *line, _QUESTION]}
-    again = {"high": [*VLMCLI, *line, _OTHER_QUESTION, "--detail", "high"]}
     for _ in range(arguments.rounds):
-        with tempfile.TemporaryDirectory() as homes:
-            for name, run in in_turns(commands, Path(homes)).items():
-                runs[name].append(run)
-            runs["high, new question"].append(in_turns(again, Path(homes))["high"])
+        line = [*files, "--image", image, "--temp", 0, "-p"]
+        runs["peer"].append(checked([peers.mtmd_cli(), *line, _QUESTION]))
+        runs["auto"].append(checked([*VLMCLI, *line, _QUESTION]))
+        runs["low"].append(checked([*VLMCLI, *line, _QUESTION, "--detail", "low"]))
+        with tempfile.TemporaryDirectory() as home:
+            runs["high"].append(checked([*VLMCLI, *line, _QUESTION, "--detail", "high"], home))
+            runs["high, new question"].append(checked([*VLMCLI, *line, _OTHER_QUESTION, "--detail", "high"], home))
     seconds = {name: [run.seconds for run in group] for name, group in runs.items()}
     peaks = {name: round(median(run.peak_bytes for run in group) / MIB) for name, group in runs.items()}
     return {
@@ -112,14 +117,13 @@ def decoding(files: list[object], arguments: argparse.Namespace) -> dict:
     rows = {}
     for name, shape in (("256 tokens", ["--ignore-eos"]), ("256 tokens, schema", ["--json-schema", _SCHEMA])):
         whole, alone = defaultdict(list), defaultdict(list)
+        # To vlmcli, an array that is cut short is an error, with exit code 5.
         commands = {(side, count): [*programs[side], *shape, "-n", count] for side in programs for count in (1, 256)}
         for _ in range(arguments.rounds):
-            with tempfile.TemporaryDirectory() as homes:
-                # To vlmcli, an array that is cut short is an error, with exit code 5.
-                runs = in_turns(commands, Path(homes), codes=(0, 5))
+            seconds = dict(zip(commands, seconds_in_turns(list(commands.values()), codes=(0, 5)), strict=True))
             for side in programs:
-                whole[side].append(runs[side, 256].seconds)
-                alone[side].append(runs[side, 256].seconds - runs[side, 1].seconds)
+                whole[side].append(seconds[side, 256])
+                alone[side].append(seconds[side, 256] - seconds[side, 1])
         rows[name] = row(whole["ours"], whole["peer"], 0.97, decoding_alone=row(alone["ours"], alone["peer"], 0.97))
     return rows
 
@@ -128,15 +132,13 @@ def batch(files: list[object], arguments: argparse.Namespace) -> dict:
     images = [photo(f"batch-{index:02}.jpg", _TWO_TILES, f"No. {index}", index) for index in range(arguments.images)]
     files = without_upscaling(files)
     server, prompt = [peers.llama_server(), *files], "Describe this image in detail."
-    command = [*VLMCLI, "batch", *images, *files, "-p", prompt, "-n", 64, "--ignore-eos"]
     # Slots only change how answers are decoded, so the best number is found without images.
     trials = {slots: peers.serve_and_ask(server, slots, [None] * len(images), prompt, 16)[0] for slots in (4, 8, 16)}
     slots, ours, theirs = min(trials, key=trials.get), [], []
     for _ in range(arguments.batch_rounds):
         seconds, usages = peers.serve_and_ask(server, slots, images, prompt, 64)
         theirs.append(seconds)
-        with tempfile.TemporaryDirectory() as homes:
-            run = in_turns({"batch": command}, Path(homes))["batch"]
+        run = checked([*VLMCLI, "batch", *images, *files, "-p", prompt, "-n", 64, "--ignore-eos"])
         ours.append(run.seconds)
     records = [json.loads(line) for line in run.out.splitlines()]
     inside = {name: sum(record["timings"][name] for record in records) for name in records[0]["timings"]}
