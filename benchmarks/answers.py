@@ -100,14 +100,14 @@ def report(rows: list[dict], total: int) -> None:
         print("| {model} | {detail} | {right} of {asked} | {tokens:.0f} | {cpu_seconds:.0f} |".format(**row))
     pyplot.rcParams["svg.fonttype"] = "none"
     figure, axes = pyplot.subplots(figsize=(6, 3.6), layout="constrained")
-    for model in MODELS:
+    for model, lift in zip(MODELS, (7, -14), strict=True):
         own = [row for row in rows if row["model"] == model]
         points = [(row["cpu_seconds"], 100 * row["right"] / row["asked"]) for row in own]
         if own:
             axes.plot(*zip(*points, strict=True), "o-", label=f"{model}, {own[0]['asked']} of {total} questions")
         for row, point in zip(own, points, strict=True):
-            axes.annotate(row["detail"], point, xytext=(4, 6), textcoords="offset points")
-    axes.set(xscale="log", xlabel="CPU seconds a question", ylabel="answers right (%)", ylim=(0, 100))
+            axes.annotate(row["detail"], point, xytext=(0, lift), textcoords="offset points", ha="center")
+    axes.set(xlabel="CPU seconds a question", ylabel="answers right (%)", xlim=(0, None), ylim=(0, 100))
     axes.legend()
     figure.savefig(RESULTS / "answers.svg", metadata={"Date": None})
 
