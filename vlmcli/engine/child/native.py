@@ -7,10 +7,12 @@ import os
 import sys
 import types
 from collections import deque
+from ctypes import c_size_t, c_void_p
 from typing import Any
 
+from vlmcli.engine.allocation import failed_allocation
 from vlmcli.engine.child.faults import FatalError
-from vlmcli.engine.install import library_dir, package_dir
+from vlmcli.engine.install import library_dir, package_dir, rebuild_command
 
 
 def _import_bindings() -> tuple[Any, Any, Any]:
@@ -46,7 +48,7 @@ def ggml(name: str, result: Any, *arguments: Any) -> Any:
 def _on_log(level: int, text: bytes | None, _: object) -> None:
     if level == _ERROR_LEVEL and text:
         _errors.append(text.decode(errors="replace").strip())
-    if _verbose and text:
+    if text and (_verbose or level == _ERROR_LEVEL):  # After an abort, the supervisor has only these to go by.
         os.write(2, text)
 
 
@@ -58,7 +60,19 @@ def start(verbose: bool) -> None:
     _verbose = verbose
     for set_log in (llama.llama_log_set, mtmd.mtmd_helper_log_set):
         set_log(_log_callback, None)
+    _load_backends()
     llama.llama_backend_init()
+
+
+def _load_backends() -> None:
+    """A portable engine has each backend in a module. Left to itself, it would look in the current folder."""
+    if ggml("ggml_backend_reg_count", c_size_t):
+        return
+    ggml("ggml_backend_load_all_from_path", None, os.fsencode(str(library_dir())))
+    if not ggml("ggml_backend_reg_by_name", c_void_p, b"CPU"):
+        raise FatalError(
+            "install", f"The engine has no CPU backend that loads here. Reinstall it with: {rebuild_command()}"
+        )
 
 
 def logged_errors() -> list[str]:
@@ -71,8 +85,8 @@ def failure(action: str, kind: str) -> FatalError:
     """The engine only returns NULL or a number; its log tells a lack of memory from a refusal."""
     errors = logged_errors()
     log = " ".join(errors).lower()
-    if "alloc" in log or "out of memory" in log:
-        kind = "memory"
+    if reason := failed_allocation(errors):
+        kind, errors = "memory", [reason]
     elif "backend" in log and "initialize" in log:
         kind = "backend"
     return FatalError(kind, f"The engine could not {action}" + (f" ({errors[0][:300]})" if errors else ""))
