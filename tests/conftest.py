@@ -1,6 +1,7 @@
 """Every test gets a home of its own. The fixtures here drive the real engine, on random or real weights."""
 
 import os
+import signal
 
 import pytest
 from hypothesis import settings
@@ -12,6 +13,8 @@ from vlmcli.sample import draw_sample
 
 settings.register_profile("quick", derandomize=True, deadline=None, database=None, max_examples=60)
 settings.load_profile("quick")
+# A background job starts with SIGINT ignored, and the programs that the Ctrl-C tests start would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session")

@@ -55,9 +55,9 @@ def test_the_public_surface_is_exactly_this():
     calls = {"ask", "plan", "Session", "Stream", "__version__"}
     errors = {"VlmError", "UsageError", "InputError", "ModelError", "DoesNotFitError", "ContextError", "EngineError"}
     records = {"Record", "ImageRecord", "ModelRecord", "MemoryRecord", "Usage", "Timings", "TokenLogprob", "Tile"}
-    assert set(vlmcli.__all__) == set(dir(vlmcli)) == calls | errors | records | {"Failure"}
+    assert set(vlmcli.__all__) == set(dir(vlmcli)) == calls | errors | records | {"Failure", "Block"}
     assert all(issubclass(getattr(vlmcli, name), vlmcli.VlmError) for name in errors)
-    assert all(dataclasses.is_dataclass(getattr(vlmcli, name)) for name in records | {"Failure"})
+    assert all(dataclasses.is_dataclass(getattr(vlmcli, name)) for name in records | {"Failure", "Block"})
     assert public(vlmcli.Session) == ["ask", "batch", "close", "plan", "stream"]
     assert public(vlmcli.Stream) == ["close", "record"]
     assert spelled(vlmcli.ask) == spelled(vlmcli.Session.ask) == spelled(vlmcli.Session.stream) == ASKING

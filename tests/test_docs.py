@@ -13,7 +13,7 @@ from markdown_it import MarkdownIt
 from PIL import Image
 
 from tests.kit import make_pair, scripted_model
-from vlmcli.cli import reference
+from tools.generate import GENERATED
 from vlmcli.sample import draw_sample
 from vlmcli.settings import SETTING_NAMES
 
@@ -108,11 +108,11 @@ def test_relative_links_resolve(page):
     assert broken == []
 
 
+@pytest.mark.parametrize("name", GENERATED)
 @pytest.mark.parametrize("columns", ["40", "200"])
-def test_the_reference_is_current(columns, monkeypatch):
+def test_generated_files_are_current(name, columns, monkeypatch):
     monkeypatch.setenv("COLUMNS", columns)
-    stored = (ROOT / "docs" / "reference.md").read_text(encoding="utf-8")
-    assert stored == reference.render(), "Run: python -m vlmcli.cli.reference > docs/reference.md"
+    assert (ROOT / name).read_text(encoding="utf-8") == GENERATED[name](), "Run: python -m tools.generate"
 
 
 def test_the_configuration_page_names_every_setting():

@@ -6,6 +6,7 @@
 __version__ = "1.0.0"
 
 __all__ = [
+    "Block",
     "ContextError",
     "DoesNotFitError",
     "EngineError",
@@ -36,6 +37,7 @@ if TYPE_CHECKING:
     from vlmcli.api import Session, Stream, ask, plan
     from vlmcli.errors import ContextError, DoesNotFitError, EngineError, InputError, ModelError, UsageError, VlmError
     from vlmcli.record import (
+        Block,
         Failure,
         ImageRecord,
         MemoryRecord,

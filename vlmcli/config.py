@@ -10,7 +10,7 @@ from typing import Any
 
 from vlmcli.errors import InputError, UsageError
 from vlmcli.paths import as_on_disk, config_dir
-from vlmcli.settings import SETTING_NAMES, Settings, setting_name
+from vlmcli.settings import SETTING_NAMES, SHAPING, Settings, setting_name
 from vlmcli.textfiles import read_toml
 
 CONFIG_VERSION = 1
@@ -44,6 +44,8 @@ def anchored(values: Mapping[str, object], folder: Path) -> dict[str, object]:
     for key, value in values.items():
         if isinstance(value, str) and value and _names_a_path(setting_name(key), value, path_in(folder, value)):
             result[key] = path_in(folder, value)
+        elif isinstance(value, list) and setting_name(key) == "lora":
+            result[key] = [path_in(folder, one) if isinstance(one, str) else one for one in value]
     return result
 
 
@@ -51,7 +53,9 @@ def _names_a_path(setting: str, value: str, path: Path) -> bool:
     if setting == "model":
         holds_a_model = os.path.isdir(path) and any(path.glob("*.gguf"))
         return value.lower().endswith(".gguf") or os.path.isfile(path) or holds_a_model
-    return setting == "mmproj" or (setting == "schema" and not value.lstrip().startswith(("{", "[")))
+    return setting in ("mmproj", "lora", "grammar_file") or (
+        setting == "schema" and not value.lstrip().startswith(("{", "["))
+    )
 
 
 def load_settings(given: Mapping[str, object], spell: Callable[[str], str] = lambda name: name) -> Settings:
@@ -78,6 +82,6 @@ def layered(below: Settings, values: Mapping[str, object], spell: Callable[[str]
             raise UsageError(f"{spell(name)} is set twice, under different spellings. Keep one.")
     if "model" in names:  # A projector belongs to the model that it was named with.
         below = replace(below, mmproj=None)
-    if "schema" in names or "choices" in names:
-        below = replace(below, schema=None, choices=None)
+    if {*SHAPING, "grammar_file"}.intersection(names):
+        below = replace(below, schema=None, choices=None, fields=None, grammar=None)
     return below.updated(values, spell)

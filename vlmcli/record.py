@@ -12,13 +12,17 @@ if TYPE_CHECKING:
 
 RECORD_VERSION = 1
 
-_ONLY_WHEN_ASKED = ("probabilities", "logprobs", "tiles")
+_ONLY_WHEN_SET = ("probabilities", "logprobs", "tiles", "reasoning", "confidence", "blocks")
+_ONLY_WHEN_SET_FOR_IMAGES = ("time_s", "box", "rotation")
 _ONLY_AFTER_RUNNING = ("text", "finish_reason", "timings")
 
 
 @dataclass(frozen=True, kw_only=True)
 class ImageRecord:
-    """One image: its upright size, and the size at which the encoder saw it."""
+    """One image: its upright size, and the size at which the encoder saw it.
+
+    With `box`, only that part was seen; with `rotation`, it was then turned clockwise. `time_s` is a frame's time.
+    """
 
     source: str
     page: int | None = None
@@ -30,6 +34,9 @@ class ImageRecord:
     tokens: int = 0
     downscaled: bool = False
     limited_by: str | None = None
+    time_s: float | None = None
+    box: tuple[int, int, int, int] | None = None
+    rotation: int | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -39,6 +46,7 @@ class ModelRecord:
     backend: str = "cpu"
     gpu_layers: int = 0
     mmproj_backend: str = "cpu"
+    kernels: str = "engine"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -94,6 +102,15 @@ class Tile:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Block:
+    """A part of a page, such as a heading or a table. `box` is as in `Tile`, if the model gives one."""
+
+    kind: str
+    text: str
+    box: tuple[int, int, int, int] | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
 class Failure:
     kind: str
     message: str
@@ -119,20 +136,24 @@ class Record:
     probabilities: dict[str, float] | None = None
     logprobs: list[TokenLogprob] | None = None
     tiles: list[Tile] | None = None
+    reasoning: str | None = None
+    confidence: dict[str, float] | None = None
+    blocks: list[Block] | None = None
 
     def to_dict(self) -> dict[str, Any]:
         """The record as `--json` prints it."""
         fields = asdict(self)
-        for name in _ONLY_WHEN_ASKED:
-            if fields[name] is None:
-                del fields[name]
+        _drop_unset(fields, _ONLY_WHEN_SET)
+        for image in fields["images"]:
+            _drop_unset(image, _ONLY_WHEN_SET_FOR_IMAGES)
         if self.data is None and (self.text or "").strip() != "null":  # A schema may allow null itself.
             del fields["data"]
         for entry in fields.get("logprobs", ()):
             if top := entry.pop("top"):
                 entry["top"] = [{"token": other["token"], "logprob": other["logprob"]} for other in top]
-        for tile in fields.get("tiles", ()):
-            tile["box"] = list(tile["box"])
+        for part in (*fields["images"], *fields.get("tiles", ()), *fields.get("blocks", ())):
+            if part.get("box"):
+                part["box"] = list(part["box"])
         if self.text is None and self.error is None:
             for name in _ONLY_AFTER_RUNNING:
                 del fields[name]
@@ -142,6 +163,12 @@ class Record:
     def to_json(self) -> str:
         """One line of ASCII, so that it is valid in any locale and holds any file name."""
         return json.dumps(self.to_dict())
+
+
+def _drop_unset(fields: dict[str, Any], names: Sequence[str]) -> None:
+    for name in names:
+        if fields[name] is None:
+            del fields[name]
 
 
 def failure_record(error: VlmError, images: Sequence[ImageRecord | str] = (), prompt: str | None = None) -> Record:

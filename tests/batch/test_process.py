@@ -61,7 +61,7 @@ def test_kills_a_full_disk_and_ctrl_c_lose_and_double_nothing(tmp_path, tiny):
 
 
 def test_an_engine_that_dies_on_every_attempt_costs_one_item(cli, tmp_path, tiny, monkeypatch):
-    from vlmcli.engine.protocol import Job, Text
+    from vlmcli.engine.job_protocol import Job, Text
     from vlmcli.engine.supervisor import Supervisor
 
     send = Supervisor.send

@@ -12,7 +12,7 @@ from vlmcli.config import load_settings
 from vlmcli.errors import ContextError, InputError
 from vlmcli.images import as_source
 from vlmcli.planning.admission import Workload
-from vlmcli.session import jobs
+from vlmcli.session import pixels
 from vlmcli.session.conversation import Conversation
 from vlmcli.session.request import Message, Request, question
 from vlmcli.session.runner import Runner
@@ -94,8 +94,8 @@ def test_a_turn_has_the_logits_of_the_same_conversation_from_scratch(talk, tmp_p
 
 
 def test_an_image_is_decoded_and_encoded_once_and_outlives_its_file(talk, tiny, picture, monkeypatch):
-    decoded, render = [], jobs.render
-    monkeypatch.setattr(jobs, "render", lambda info, *rest: decoded.append(info.source.name) or render(info, *rest))
+    decoded, render = [], pixels.render
+    monkeypatch.setattr(pixels, "render", lambda info, *rest: decoded.append(info.source.name) or render(info, *rest))
     chat, path = talk(tiny), picture()
     first = chat.say("What is it?", path)
     Image.new("RGB", (56, 56)).save(path)

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from tests.kit import FAMILIES, make_pair, oracle, text_model
 from vlmcli.engine.install import library_dir
-from vlmcli.engine.protocol import Text
+from vlmcli.engine.job_protocol import Text
 from vlmcli.families import engine_types
 from vlmcli.families.geometry import Size
 from vlmcli.families.text import Batch

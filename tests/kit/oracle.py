@@ -11,7 +11,8 @@ from vlmcli.engine.child.answers import log_softmax
 from vlmcli.engine.child.context import Context
 from vlmcli.engine.child.model import Model
 from vlmcli.engine.child.native import llama, mtmd
-from vlmcli.engine.child.projector import Projector, flash_type, is_text
+from vlmcli.engine.child.parameters import flash_type
+from vlmcli.engine.child.projector import Projector, is_text
 from vlmcli.engine.protocol import Configure, Open
 from vlmcli.families.header import TensorType
 

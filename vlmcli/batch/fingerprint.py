@@ -9,12 +9,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from vlmcli.settings import QUESTION_SETTINGS, Settings
+from vlmcli.settings import BINDING_SETTINGS, Settings
 
 Fingerprint = dict[str, Any]
 
-# The other settings say where and how fast the work is done, which differs between nights and between nodes.
-_BINDING = (*QUESTION_SETTINGS, "ctx_size", "chat_template")
 _LONGEST_VALUE = 40
 _SAMPLES, _SAMPLE_BYTES = 16, 1 << 16
 
@@ -25,7 +23,7 @@ def fingerprint(settings: Settings, prompts: Sequence[str], *, remote: bool = Fa
     With `remote`, the model's files may exist only on other machines.
     """
     usual = Settings()
-    chosen = {name: value for name in _BINDING if (value := getattr(settings, name)) != getattr(usual, name)}
+    chosen = {name: value for name in BINDING_SETTINGS if (value := getattr(settings, name)) != getattr(usual, name)}
     short = {name: _shortened(value) for name, value in chosen.items()}
     return _model(settings, remote) | {"prompt": digest(json.dumps(sorted(prompts)).encode())} | short
 

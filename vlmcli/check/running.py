@@ -24,7 +24,7 @@ from vlmcli.settings import QUESTION_SETTINGS, SETTING_NAMES, Settings
 # Where and within what limits the model runs. These can end a case with an error, but never ask another question.
 MACHINE_SETTINGS = (
     *("offline", "ram", "vram", "backend", "max_buffer", "rpc", "threads", "n_gpu_layers", "no_mmproj_offload"),
-    *("timeout", "verbose"),
+    *("kernels", "cpu_moe", "n_cpu_moe", "timeout", "verbose"),
 )
 
 

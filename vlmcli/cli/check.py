@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 # since a flag overrides the suite and a variable does not.
 _NOT_FROM_OUTSIDE = (
     *("model", "mmproj", "ctx_size", "flash_attn", "batch_size", "ubatch_size", "chat_template"),
-    *("parallel", "no_cache", "cache_size"),
+    *("lora", "cache_type_k", "cache_type_v", "parallel", "no_cache", "cache_size"),
 )
 
 
@@ -30,10 +30,10 @@ def check(
     settings: Settings,
     suite_file: Annotated[Path, typer.Argument(metavar="SUITE.toml", help="The cases.", readable=False)],
     model: Annotated[
-        str | None, typer.Option(*MODEL["model"][0].split(), metavar="MODEL", help="Use this model, not the suite's.")
+        str | None, typer.Option(*MODEL["model"].flags, metavar="MODEL", help="Use this model, not the suite's.")
     ] = None,
     mmproj: Annotated[
-        str | None, typer.Option(*MODEL["mmproj"][0].split(), metavar="FILE", help=MODEL["mmproj"][2])
+        str | None, typer.Option(*MODEL["mmproj"].flags, metavar="FILE", help=MODEL["mmproj"].help)
     ] = None,
     junit: Annotated[Path | None, typer.Option("--junit", metavar="FILE", help="Also write JUnit XML.")] = None,
     as_json: JsonOpt = False,

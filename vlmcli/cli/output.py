@@ -25,10 +25,6 @@ def set_quiet(quiet: bool) -> None:
     _quiet = quiet
 
 
-def is_quiet() -> bool:
-    return _quiet
-
-
 def write(text: str) -> None:
     """A model's words must not command a terminal. A pipe gets them as they are."""
     sys.stdout.write(printable(text) if sys.stdout.isatty() else text)

@@ -23,8 +23,8 @@ def report(
             "--max-thumbnails", metavar="N", min=0, show_default=False, help="Later items get none. Default: 5000."
         ),
     ] = 5000,
-    quiet: Annotated[bool, typer.Option(*OUTPUT["quiet"][0].split(), help=OUTPUT["quiet"][2])] = False,
-    verbose: Annotated[bool, typer.Option(*OUTPUT["verbose"][0].split(), help="Show tracebacks.")] = False,
+    quiet: Annotated[bool, typer.Option(*OUTPUT["quiet"].flags, help=OUTPUT["quiet"].help)] = False,
+    verbose: Annotated[bool, typer.Option(*OUTPUT["verbose"].flags, help="Show tracebacks.")] = False,
 ) -> None:
     """Make one self-contained HTML page of thumbnails and answers, and print its path.
 

@@ -6,14 +6,14 @@ from collections import Counter
 from contextlib import closing
 from typing import Any
 
-from vlmcli.engine.protocol import Count, Counted
+from vlmcli.engine.job_protocol import Count, Counted
 from vlmcli.errors import EngineError, ModelError
 from vlmcli.families.geometry import Size
 from vlmcli.families.header import Header
 from vlmcli.families.table import projector_type
 from vlmcli.models.locate import locate
-from vlmcli.session.jobs import open_command
 from vlmcli.session.link import EngineDiedError, Link
+from vlmcli.session.loading import open_command
 from vlmcli.session.prompt import Prompter
 from vlmcli.session.request import Message
 from vlmcli.settings import Settings

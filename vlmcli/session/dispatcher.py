@@ -11,18 +11,20 @@ from concurrent.futures import InvalidStateError
 from contextlib import suppress
 from dataclasses import replace
 
-from vlmcli.engine.protocol import Cancel, Count, Counted, Delta, Event, Failed, Finished, Progress, Text
+from vlmcli.engine.job_protocol import Cancel, Count, Counted, Delta, Failed, Finished, Text
+from vlmcli.engine.protocol import Event, Progress
 from vlmcli.engine.supervisor import Death, Supervisor
 from vlmcli.errors import ERRORS, ContextError, DoesNotFitError, EngineError, UsageError, VlmError
 from vlmcli.heap import trim_heap
 from vlmcli.machine import peak_resident_bytes
 from vlmcli.planning.admission import Admission, Seat
 from vlmcli.record import Record
-from vlmcli.session import jobs
+from vlmcli.session import jobs, loading, pixels
 from vlmcli.session.budget import charged_host_bytes
 from vlmcli.session.link import EngineDiedError, Link
+from vlmcli.session.plan_record import plan_record
 from vlmcli.session.planner import Planned, Planner
-from vlmcli.session.records import answer_record, plan_record
+from vlmcli.session.records import answer_record
 from vlmcli.session.recovery import prepare_retry
 from vlmcli.session.ticket import Ticket
 
@@ -53,7 +55,7 @@ class Dispatcher:
         self._child: Supervisor | None = None  # The one that `_seat` and `_in_flight` belong to.
         self._seat: Seat | None = None
         self._ids = itertools.count(1)
-        self._rendered: tuple[Sequence[object], jobs.Rendered] | None = None
+        self._rendered: tuple[Sequence[object], pixels.Rendered] | None = None
         self._closed = False
         self._unusable: Death | None = None
         link.on_event, link.on_death, link.on_tick = self._on_event, self._on_death, self._on_tick
@@ -128,7 +130,7 @@ class Dispatcher:
             self._child, self._seat, child.jobs = child, seat, len(self._in_flight)
         child.limit_bytes = self._admission.budget.ram - self._host_bytes()
         if configure:
-            child.send(jobs.configure_command(seat.layout, planned.budget))
+            child.send(loading.configure_command(seat.layout, planned.budget))
         child.send(jobs.job_command(ticket, seat.layout, rendered, self._admission.workload))
         del rendered
         trim_heap()  # From here on the plan counts the pixels once, in the child.
@@ -172,9 +174,9 @@ class Dispatcher:
             return seat.layout.sequences
         return max(seat.layout.sequences + _LOOKAHEAD, _SWAP_WAVE if seat.layout.swap else 0)
 
-    def _render(self, planned: Planned, seat: Seat) -> jobs.Rendered:
+    def _render(self, planned: Planned, seat: Seat) -> pixels.Rendered:
         """Several questions about the same images come one after the other, and share one decoding. So do turns."""
-        views, kept, self._rendered = jobs.views_of(planned), self._rendered, None
+        views, kept, self._rendered = pixels.views_of(planned), self._rendered, None
         rendered = kept[1] if kept and kept[0] == views[: len(kept[0])] else []
         del kept
         workload = self._admission.workload
@@ -183,7 +185,7 @@ class Dispatcher:
         # A busy engine's plan has room for the decoder all the time, so the next page need not start it again.
         same_document = any(one.info.page and one.info.source is views[-1][0].info.source for one in upcoming if views)
         keep_helper = same_document and workload.lasting and not seat.layout.swap
-        rendered = jobs.render_images(self._planner.pair, planned, rendered, keep_helper)
+        rendered = pixels.render_images(self._planner.pair, planned, rendered, keep_helper)
         chatting = workload.conversation and workload.jobs == 1 and not seat.layout.swap
         with self._changed:
             if chatting or (self._queue and self._queue[0].request.pictures == planned.request.pictures):

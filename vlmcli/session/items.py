@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from vlmcli.errors import InputError, UsageError
 from vlmcli.images import ImageInfo, ImageSource, PageSelection, as_source, probe
 from vlmcli.images.info import check_size
+from vlmcli.record import ImageRecord
 from vlmcli.units import parse_dimensions
 
 
@@ -34,6 +35,10 @@ def items_of(sources: Sequence[ImageSource], pages: PageSelection | None = None)
         for document in documents
         for page in probed[document]
     ]
+
+
+def image_record(info: ImageInfo) -> ImageRecord:
+    return ImageRecord(source=info.source.name, page=info.page, width=info.width, height=info.height)
 
 
 def imagined(size: str) -> ImageInfo:

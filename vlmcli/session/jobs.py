@@ -1,82 +1,12 @@
-"""From a plan to the commands that the engine's child understands."""
+"""From a planned request to the job that the child runs."""
 
 from __future__ import annotations
 
-from vlmcli.engine.protocol import Bitmap, Configure, Job, Open, Sampling, Text
-from vlmcli.families.geometry import View
-from vlmcli.families.pair import Pair
-from vlmcli.images import release_memory, render
-from vlmcli.machine import usable_cpus
-from vlmcli.paths import cache_dir
+from vlmcli.engine.job_protocol import Job, Sampling
 from vlmcli.planning.admission import Workload
-from vlmcli.planning.search import Picture
-from vlmcli.planning.terms import Budget, Layout
-from vlmcli.planning.weights import is_mapped
-from vlmcli.session.planner import Planned
+from vlmcli.planning.terms import Layout
+from vlmcli.session.pixels import Rendered
 from vlmcli.session.ticket import Ticket
-from vlmcli.settings import Settings
-
-Rendered = list[list[Text | Bitmap]]
-
-
-def open_command(pair: Pair, settings: Settings) -> Open:
-    family = pair.projector
-    return Open(
-        model=str(pair.text.header.path.absolute()),
-        shards=tuple(str(path.absolute()) for path in pair.text.header.shards),
-        projector=str(family.header.path.absolute()) if family else None,
-        threads=settings.threads if settings.threads and settings.threads > 0 else usable_cpus(),
-        input_width=pair.text.input_width,
-        image_limits=family.load_limits if family else (-1, -1),
-        bare_pieces=bool(family and family.cuts_itself),
-        mixes_batches=pair.text.mixes_batches,
-        cache_dir=None if settings.no_cache else str(cache_dir()),
-        cache_bytes=settings.cache_size,
-    )
-
-
-def configure_command(layout: Layout, budget: Budget) -> Configure:
-    devices = budget.devices
-    return Configure(
-        context=layout.context,
-        sequences=layout.sequences,
-        micro_batch=layout.micro_batch,
-        flash=layout.flash,
-        swap=layout.swap,
-        repack=layout.repack,
-        mapped=is_mapped(layout),
-        layers=tuple((device.name, count) for device, count in zip(devices, layout.layers, strict=True) if count),
-        projector_device=None if layout.projector_device is None else devices[layout.projector_device].name,
-    )
-
-
-def views_of(planned: Planned) -> list[tuple[Picture, View]]:
-    return [(picture, sight.view) for picture, sight in zip(planned.request.pictures, planned.plan.sights, strict=True)]
-
-
-def render_images(pair: Pair, planned: Planned, first: Rendered, keep_helper: bool) -> Rendered:
-    """One at a time, so that only one original is ever in memory. The `first` ones are rendered already."""
-    views = list(enumerate(views_of(planned)))[len(first) :]
-    rendered = [_render(pair, number, picture, view) for number, (picture, view) in views]
-    if rendered and not keep_helper:
-        release_memory()
-    return first + rendered
-
-
-def _render(pair: Pair, number: int, picture: Picture, view: View) -> list[Text | Bitmap]:
-    from PIL.Image import Resampling
-
-    picture.info.source.sha256()  # Now, so that the record names the content that was seen.
-    image = render(picture.info, view.pixels, picture.box)
-    parts: list[Text | Bitmap] = []
-    for cut in pair.family.cuts(view):
-        if isinstance(cut, str):
-            parts.append(Text(cut, trusted=True))
-            continue
-        piece = image if cut.box == (0, 0, *image.size) else image.crop(cut.box)
-        piece = piece if piece.size == cut.size else piece.resize(cut.size, Resampling.LANCZOS)
-        parts.append(Bitmap(number, *cut.size, piece.tobytes()))
-    return parts
 
 
 def job_command(ticket: Ticket, layout: Layout, rendered: Rendered, workload: Workload) -> Job:

@@ -8,7 +8,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import TypeVar
 
-from vlmcli.engine.protocol import Command, Counted, Event, Open, Probe, Probed
+from vlmcli.engine.job_protocol import Counted
+from vlmcli.engine.protocol import Command, Event, Open, Probe, Probed
 from vlmcli.engine.supervisor import Death, Supervisor
 from vlmcli.settings import Settings
 

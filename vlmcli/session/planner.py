@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
-from vlmcli.engine.protocol import Text
+from vlmcli.engine.job_protocol import Text
 from vlmcli.errors import ContextError, DoesNotFitError
 from vlmcli.families.pair import Pair
 from vlmcli.planning.search import Plan, plan_job

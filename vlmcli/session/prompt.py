@@ -17,7 +17,7 @@ from jinja2 import Template, TemplateError
 from jinja2.ext import Extension, loopcontrols
 from jinja2.sandbox import ImmutableSandboxedEnvironment
 
-from vlmcli.engine.protocol import Text
+from vlmcli.engine.job_protocol import Text
 from vlmcli.errors import ModelError, UsageError
 from vlmcli.families.formats import FORMATS, STOP_TEXTS
 from vlmcli.families.pair import Pair

@@ -18,10 +18,11 @@ from vlmcli.record import Record
 from vlmcli.session import pieces
 from vlmcli.session.budget import draw_up, wants_devices
 from vlmcli.session.dispatcher import Dispatcher, OnProgress
-from vlmcli.session.jobs import open_command
 from vlmcli.session.link import EngineDiedError, Link
+from vlmcli.session.loading import open_command
+from vlmcli.session.plan_record import plan_record
 from vlmcli.session.planner import Planner
-from vlmcli.session.records import failed, plan_record
+from vlmcli.session.records import failed
 from vlmcli.session.request import Request
 from vlmcli.session.ticket import OnNotice, OnText, Ticket
 from vlmcli.settings import Settings

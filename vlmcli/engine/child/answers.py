@@ -11,7 +11,7 @@ from vlmcli.engine.child.faults import JobError
 from vlmcli.engine.child.model import Model
 from vlmcli.engine.child.native import llama
 from vlmcli.engine.child.transcript import Transcript, ends_in_loop
-from vlmcli.engine.protocol import Sampling
+from vlmcli.engine.job_protocol import Sampling
 from vlmcli.record import TokenLogprob
 
 if TYPE_CHECKING:

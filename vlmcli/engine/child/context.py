@@ -12,7 +12,7 @@ from vlmcli.engine.child.encoded import FLOAT_BYTES, Embeddings
 from vlmcli.engine.child.faults import FatalError
 from vlmcli.engine.child.model import Model
 from vlmcli.engine.child.native import failure, llama, logged_errors
-from vlmcli.engine.child.projector import flash_type
+from vlmcli.engine.child.parameters import context_parameters
 from vlmcli.engine.protocol import Configure
 
 Unit = int | bytes  # A token, or the key of a bitmap.
@@ -45,15 +45,7 @@ class Slot:
 
 class Context:
     def __init__(self, model: Model, layout: Configure, threads: int, mixes_batches: bool) -> None:
-        params = llama.llama_context_default_params()
-        params.n_ctx, params.n_seq_max = layout.context, layout.sequences
-        params.n_batch = params.n_ubatch = layout.micro_batch
-        params.n_outputs_max = layout.sequences  # Otherwise logits are reserved for every token of a batch.
-        params.n_threads = params.n_threads_batch = threads
-        params.flash_attn_type = flash_type(layout.flash)
-        params.kv_unified, params.swa_full, params.no_perf = True, False, True
-        params.op_offload = bool(layout.layers)
-        self.handle = llama.llama_init_from_model(model.handle, params)
+        self.handle = llama.llama_init_from_model(model.handle, context_parameters(layout, threads))
         if not self.handle:
             raise failure("create its context", "model")
         self.cells, self.capacity = layout.context, llama.llama_n_ubatch(self.handle)

@@ -15,7 +15,8 @@ from typing import BinaryIO
 
 from vlmcli.engine.child.faults import FatalError
 from vlmcli.engine.install import rebuild_command
-from vlmcli.engine.protocol import Cancel, Command, Configure, Count, Counted, Event, Fatal, Job, Open, Probe
+from vlmcli.engine.job_protocol import Cancel, Count, Counted, Job
+from vlmcli.engine.protocol import Command, Configure, Event, Fatal, Open, Probe
 
 
 def main(verbosity: str) -> None:

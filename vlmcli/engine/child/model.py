@@ -8,29 +8,17 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 from itertools import groupby
 
-from vlmcli.engine.child import devices
 from vlmcli.engine.child.native import failure, llama
-from vlmcli.engine.protocol import Configure, Text
+from vlmcli.engine.child.parameters import model_parameters
+from vlmcli.engine.job_protocol import Text
+from vlmcli.engine.protocol import Configure
 
 
 class Model:
     """Without `layout` only the header and the vocabulary are loaded, which is all that the projector needs."""
 
     def __init__(self, path: str, layout: Configure | None = None, report: Callable[[float], None] | None = None):
-        params = llama.llama_model_default_params()
-        layers = layout.layers if layout else ()
-        device_list = (ctypes.c_void_p * (len(layers) + 1))(*(devices.by_name(name) for name, _ in layers))
-        params.devices = ctypes.addressof(device_list)
-        params.n_gpu_layers = sum(count for _, count in layers)
-        # Each boundary lies half a layer early, so that no rounding moves a layer to the neighbouring device.
-        shares = (ctypes.c_float * llama.llama_max_devices())(*(count for _, count in layers))
-        if len(layers) > 1:
-            shares[0] -= 0.5
-            shares[len(layers) - 1] += 0.5
-        params.tensor_split = shares
-        params.no_alloc = layout is None
-        params.load_mode = llama.LLAMA_LOAD_MODE_MMAP if layout and layout.mapped else llama.LLAMA_LOAD_MODE_NONE
-        params.use_extra_bufts = bool(layout and layout.repack)
+        params = self._parameters = model_parameters(layout)
 
         def on_progress(fraction: float, _: object) -> bool:
             if report:
@@ -41,7 +29,6 @@ class Model:
         self.handle = llama.llama_model_load_from_file(os.fsencode(path), params)
         if not self.handle:
             raise failure(f"load {path}", "model")
-        self._shares = shares  # The engine keeps the pointer.
         self.has_weights = layout is not None
         self.vocab = llama.llama_model_get_vocab(self.handle)
         self.token_count: int = llama.llama_vocab_n_tokens(self.vocab)

@@ -11,8 +11,10 @@ from vlmcli.engine.child import devices
 from vlmcli.engine.child.encoded import FLOAT_BYTES, Embeddings, Encoded
 from vlmcli.engine.child.faults import JobError
 from vlmcli.engine.child.model import Model
-from vlmcli.engine.child.native import failure, llama, logged_errors, mtmd
-from vlmcli.engine.protocol import Bitmap, Configure, Open
+from vlmcli.engine.child.native import failure, logged_errors, mtmd
+from vlmcli.engine.child.parameters import flash_type
+from vlmcli.engine.job_protocol import Bitmap
+from vlmcli.engine.protocol import Configure, Open
 
 
 class Projector:
@@ -91,8 +93,3 @@ class Projector:
 
 def is_text(chunk: Any) -> bool:
     return bool(mtmd.mtmd_input_chunk_get_type(chunk) == mtmd.MTMD_INPUT_CHUNK_TYPE_TEXT)
-
-
-def flash_type(enabled: bool) -> int:
-    """Never the engine's `auto`: if that chose differently from the plan, the scores would not fit."""
-    return int(llama.LLAMA_FLASH_ATTN_TYPE_ENABLED if enabled else llama.LLAMA_FLASH_ATTN_TYPE_DISABLED)

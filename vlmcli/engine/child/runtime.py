@@ -16,7 +16,8 @@ from vlmcli.engine.child.encoded import Encoded
 from vlmcli.engine.child.model import Model
 from vlmcli.engine.child.projector import Projector
 from vlmcli.engine.install import ENGINE_REQUIREMENT, library_dir
-from vlmcli.engine.protocol import Bitmap, Configure, Event, Open, Progress
+from vlmcli.engine.job_protocol import Bitmap
+from vlmcli.engine.protocol import Configure, Event, Open, Progress
 from vlmcli.engine.store import Store, file_identity, make_key
 from vlmcli.heap import trim_heap
 

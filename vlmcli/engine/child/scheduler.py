@@ -10,7 +10,8 @@ from vlmcli.engine.child.context import Context, Slot
 from vlmcli.engine.child.faults import JobError
 from vlmcli.engine.child.runtime import Runtime
 from vlmcli.engine.child.task import Task
-from vlmcli.engine.protocol import Event, Failed, Job
+from vlmcli.engine.job_protocol import Failed, Job
+from vlmcli.engine.protocol import Event
 
 
 class Scheduler:

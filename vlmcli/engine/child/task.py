@@ -11,7 +11,7 @@ from vlmcli.engine.child.context import Context, Mark, Slot, Unit
 from vlmcli.engine.child.encoded import Embeddings, Encoded
 from vlmcli.engine.child.faults import JobError
 from vlmcli.engine.child.runtime import Runtime
-from vlmcli.engine.protocol import Bitmap, Delta, Finished, Job, Text
+from vlmcli.engine.job_protocol import Bitmap, Delta, Finished, Job, Text
 from vlmcli.machine import peak_resident_bytes
 from vlmcli.record import Timings
 

@@ -1,4 +1,4 @@
-"""Prints docs/reference.md from the program's own declarations: `python -m vlmcli.cli.reference`.
+"""docs/reference.md, from the program's own declarations.
 
 It formats them itself, because the layout of --help depends on the terminal.
 """
@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import inspect
 import re
-import sys
 import textwrap
 from typing import Any
 
@@ -17,7 +16,7 @@ from vlmcli.cli.main import COMMANDS, build_app
 
 _HEAD = """# Command reference
 
-<!-- Generated. To update it: python -m vlmcli.cli.reference > docs/reference.md -->
+<!-- Generated. To update it: python -m tools.generate -->
 
 Every command also takes `-h` or `--help`. Most options can be set by a variable or a file as well: see
 [Configuration](configuration.md)."""
@@ -62,7 +61,3 @@ def _prose(text: str) -> str:
     parts = text.split("`")
     parts[::2] = [re.sub(r"[<*\\]|(?<![a-zA-Z])_|_(?![a-zA-Z])", r"\\\g<0>", part) for part in parts[::2]]
     return "`".join(parts)
-
-
-if __name__ == "__main__":
-    sys.stdout.buffer.write(render().encode())

@@ -1,0 +1,47 @@
+"""A layout as the engine's parameters. Each starts from the engine's defaults."""
+
+from __future__ import annotations
+
+import ctypes
+from typing import Any
+
+from vlmcli.engine.child import devices
+from vlmcli.engine.child.native import llama
+from vlmcli.engine.protocol import Configure
+
+
+def model_parameters(layout: Configure | None) -> Any:
+    """The engine keeps pointers into the result, which therefore has to live as long as the model."""
+    params = llama.llama_model_default_params()
+    layers = layout.layers if layout else ()
+    device_list = (ctypes.c_void_p * (len(layers) + 1))(*(devices.by_name(name) for name, _ in layers))
+    params.devices = ctypes.addressof(device_list)
+    params.n_gpu_layers = sum(count for _, count in layers)
+    # Each boundary lies half a layer early, so that no rounding moves a layer to the neighbouring device.
+    shares = (ctypes.c_float * llama.llama_max_devices())(*(count for _, count in layers))
+    if len(layers) > 1:
+        shares[0] -= 0.5
+        shares[len(layers) - 1] += 0.5
+    params.tensor_split = shares
+    params.no_alloc = layout is None
+    params.load_mode = llama.LLAMA_LOAD_MODE_MMAP if layout and layout.mapped else llama.LLAMA_LOAD_MODE_NONE
+    params.use_extra_bufts = bool(layout and layout.repack)
+    params.arrays = device_list, shares
+    return params
+
+
+def context_parameters(layout: Configure, threads: int) -> Any:
+    params = llama.llama_context_default_params()
+    params.n_ctx, params.n_seq_max = layout.context, layout.sequences
+    params.n_batch = params.n_ubatch = layout.micro_batch
+    params.n_outputs_max = layout.sequences  # Otherwise logits are reserved for every token of a batch.
+    params.n_threads = params.n_threads_batch = threads
+    params.flash_attn_type = flash_type(layout.flash)
+    params.kv_unified, params.swa_full, params.no_perf = True, False, True
+    params.op_offload = bool(layout.layers)
+    return params
+
+
+def flash_type(enabled: bool) -> int:
+    """Never the engine's `auto`: if that chose differently from the plan, the scores would not fit."""
+    return int(llama.LLAMA_FLASH_ATTN_TYPE_ENABLED if enabled else llama.LLAMA_FLASH_ATTN_TYPE_DISABLED)

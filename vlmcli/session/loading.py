@@ -1,0 +1,42 @@
+"""The commands that tell the child which files to load, and how."""
+
+from __future__ import annotations
+
+from vlmcli.engine.protocol import Configure, Open
+from vlmcli.families.pair import Pair
+from vlmcli.machine import usable_cpus
+from vlmcli.paths import cache_dir
+from vlmcli.planning.terms import Budget, Layout
+from vlmcli.planning.weights import is_mapped
+from vlmcli.settings import Settings
+
+
+def open_command(pair: Pair, settings: Settings) -> Open:
+    family = pair.projector
+    return Open(
+        model=str(pair.text.header.path.absolute()),
+        shards=tuple(str(path.absolute()) for path in pair.text.header.shards),
+        projector=str(family.header.path.absolute()) if family else None,
+        threads=settings.threads if settings.threads and settings.threads > 0 else usable_cpus(),
+        input_width=pair.text.input_width,
+        image_limits=family.load_limits if family else (-1, -1),
+        bare_pieces=bool(family and family.cuts_itself),
+        mixes_batches=pair.text.mixes_batches,
+        cache_dir=None if settings.no_cache else str(cache_dir()),
+        cache_bytes=settings.cache_size,
+    )
+
+
+def configure_command(layout: Layout, budget: Budget) -> Configure:
+    devices = budget.devices
+    return Configure(
+        context=layout.context,
+        sequences=layout.sequences,
+        micro_batch=layout.micro_batch,
+        flash=layout.flash,
+        swap=layout.swap,
+        repack=layout.repack,
+        mapped=is_mapped(layout),
+        layers=tuple((device.name, count) for device, count in zip(devices, layout.layers, strict=True) if count),
+        projector_device=None if layout.projector_device is None else devices[layout.projector_device].name,
+    )
