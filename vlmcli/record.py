@@ -66,12 +66,17 @@ class MemoryRecord:
 
 @dataclass(frozen=True, kw_only=True)
 class Usage:
-    """`cached_tokens` are the prompt tokens that did not have to be computed."""
+    """`cached_tokens` are the prompt tokens that did not have to be computed.
+
+    Of the `completion_tokens`, `reasoning_tokens` were thought, and `drafted_tokens` were accepted from a draft.
+    """
 
     prompt_tokens: int = 0
     completion_tokens: int = 0
     context: int = 0
     cached_tokens: int = 0
+    reasoning_tokens: int = 0
+    drafted_tokens: int = 0
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -349,7 +349,7 @@ class Settings:
 
     def checked(self) -> Settings:
         """These settings, unless two of them contradict each other."""
-        structured, *others = [f"--{name}" for name in SHAPING if getattr(self, name) is not None] or [None]
+        structured, *others = [f"--{name}" for name in SHAPING if getattr(self, name) is not None] or [""]
         if others:
             raise UsageError(f"{structured} and {others[0]} both shape the answer. Give one of them.")
         if structured and self.fit == "tile":

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from vlmcli.errors import InputError, UsageError
+from vlmcli.errors import InputError
 from vlmcli.textfiles import parse_json, read_text
 from vlmcli.units import parse_amount, parse_dimensions
 
@@ -92,30 +92,15 @@ def _size(value: object) -> int:
 
 
 def _choices(value: object) -> tuple[str, ...]:
-    choices = _texts([choice.strip() for choice in _texts(value.split(",") if isinstance(value, str) else value)])
-    if len(choices) < 2 or len(set(choices)) < len(choices):
-        raise ValueError("two or more different choices, such as yes,no")
-    return choices
+    from vlmcli.schemas import load_choices
+
+    return load_choices(value)
 
 
 def _schema(value: object) -> dict[str, Any]:
-    import jsonschema
+    from vlmcli.schemas import load_schema
 
-    if isinstance(value, str) and value.lstrip().startswith(("{", "[")):
-        try:
-            value = parse_json(value, "the schema")
-        except InputError as error:
-            raise UsageError(str(error)) from None
-    elif isinstance(value, (str, os.PathLike)):
-        value = parse_json(read_text(value, "schema"), os.fsdecode(value))
-    if not isinstance(value, dict):
-        raise ValueError("a JSON Schema object, or a file that holds one")
-    try:
-        jsonschema.validators.validator_for(value).check_schema(value)
-    except (jsonschema.SchemaError, TypeError, AttributeError) as error:
-        place, reason = getattr(error, "json_path", "$"), getattr(error, "message", error)
-        raise UsageError(f"The schema is not a valid JSON Schema at {place}: {reason}.") from None
-    return value
+    return load_schema(value)
 
 
 def _paths(value: object) -> tuple[str, ...]:

@@ -50,6 +50,7 @@ def with_settings(*groups: Group, without: Sequence[str] = ()) -> Callable[[Call
         def wrapper(**arguments: Any) -> None:
             given = {name: arguments.pop(name) for name in table}
             given = {name: value for name, value in given.items() if value or value is False}
+            output.show_logged_notices()
             output.set_quiet(bool(given.pop("quiet", False)))
             command(settings=load_settings(given, lambda name: _long_flag(table[name])), **arguments)
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import importlib
 import json
+import logging
 import sys
 import threading
 from collections.abc import Iterator, Sequence
@@ -38,6 +39,17 @@ def write_json(value: object) -> None:
 def notice(message: str) -> None:
     if not _quiet:
         _to_stderr(f"vlmcli: {message}")
+
+
+class _Notices(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        notice(record.getMessage())
+
+
+def show_logged_notices() -> None:
+    """What has no record to stand in, such as how a text file was read, is logged."""
+    logger = logging.getLogger("vlmcli")
+    logger.handlers, logger.propagate = [_Notices(logging.WARNING)], False
 
 
 def error(message: str) -> None:

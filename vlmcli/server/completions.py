@@ -29,7 +29,7 @@ _STREAM_HEADERS = [
     (b"cache-control", b"no-cache"),
     (b"x-accel-buffering", b"no"),
 ]
-_log = logging.getLogger(__name__)
+_log = logging.getLogger("uvicorn.error")
 
 
 class Completions:
