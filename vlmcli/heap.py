@@ -1,4 +1,4 @@
-"""Handing freed memory back to the operating system."""
+"""Handing freed memory back to the operating system, and why it may refuse to give more."""
 
 from __future__ import annotations
 
@@ -26,3 +26,23 @@ def _from_libc(name: str) -> Callable[..., int] | None:
     import ctypes
 
     return getattr(ctypes.CDLL(None), name, None) if sys.platform == "linux" else None
+
+
+def address_limit_advice() -> str | None:
+    """For the message of a failed allocation, if this process has a limit that fails them while memory is free."""
+    if sys.platform == "win32":
+        return None
+    import resource
+
+    for flag, kind in (("-v", resource.RLIMIT_AS), ("-d", resource.RLIMIT_DATA)):
+        limit = resource.getrlimit(kind)[0]
+        if limit != resource.RLIM_INFINITY:
+            return (
+                f"`ulimit {flag}` allows only {limit >> 20} MiB of address space, and libraries and threads reserve "
+                "far more than they use. Raise it, and set the budget with --ram."
+            )
+    return None
+
+
+def allocation_advice() -> str:
+    return address_limit_advice() or "Free some memory, or lower --ram."
