@@ -1,5 +1,6 @@
 """Make the real child misbehave, through a `sitecustomize` that only the tests put on its path."""
 
+import os
 import textwrap
 
 _HOOK = """
@@ -29,5 +30,5 @@ def sabotage(folder, monkeypatch, target, action):
         module=module, owner=owner, method=method, tally=str(tally), action=textwrap.indent(action, " " * 8)
     )
     (hook / "sitecustomize.py").write_text(source)
-    monkeypatch.setenv("PYTHONPATH", str(hook))
+    monkeypatch.setenv("PYTHONPATH", str(hook), prepend=os.pathsep)
     return lambda: tally.stat().st_size
