@@ -13,8 +13,9 @@ from vlmcli.engine.child.model import Model
 from vlmcli.engine.child.native import llama, mtmd
 from vlmcli.engine.child.parameters import flash_type
 from vlmcli.engine.child.projector import Projector, is_text
-from vlmcli.engine.protocol import Configure, Open
+from vlmcli.engine.protocol import Open
 from vlmcli.families.header import TensorType
+from vlmcli.planning.terms import Layout
 
 _M_PERTURB = -6
 
@@ -22,7 +23,7 @@ native.start(verbose=False)
 
 
 def _layout(context=256, sequences=1, micro_batch=256, flash=True):
-    return Configure(context, sequences, micro_batch, flash, False, False, True, (), None)
+    return Layout(context, sequences, micro_batch, flash, False, False)
 
 
 @contextmanager

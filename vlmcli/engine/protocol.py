@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from vlmcli.engine.job_protocol import Cancel, Count, Counted, Delta, Failed, Finished, Job
+from vlmcli.planning.terms import Device, Layout
 
 
 @dataclass(frozen=True)
@@ -28,35 +29,18 @@ class Open:
     cache_bytes: int
 
 
-@dataclass(frozen=True)
-class Configure:
-    """Sent only while no job is in flight."""
-
-    context: int
-    sequences: int
-    micro_batch: int
-    flash: bool
-    swap: bool
-    repack: bool
-    mapped: bool
-    layers: tuple[tuple[str, int], ...]  # Device names, each with its number of layers.
-    projector_device: str | None
+Configure = Layout
+DeviceInfo = Device
 
 
 @dataclass(frozen=True)
-class DeviceInfo:
-    name: str
-    backend: str
-    description: str
-    free: int
-    total: int
-    max_buffer: int
-    unified: bool
+class Profiled:
+    pass
 
 
 @dataclass(frozen=True)
 class Probed:
-    devices: tuple[DeviceInfo, ...]
+    devices: tuple[Device, ...]
     faults: tuple[str, ...]
     features: str
 
@@ -76,5 +60,6 @@ class Fatal:
     message: str
 
 
-Command = Probe | Open | Configure | Count | Job | Cancel
-Event = Probed | Counted | Progress | Delta | Finished | Failed | Fatal
+Command = Probe | Open | Layout | Count | Job | Cancel
+Reply = Probed | Counted | Profiled
+Event = Reply | Progress | Delta | Finished | Failed | Fatal

@@ -28,7 +28,7 @@ class DynamicFamily(Family):
 
     def grid_view(self, columns: int, rows: int) -> View:
         size = Size(max(1, columns) * self.cell, max(1, rows) * self.cell)
-        return View(size, size, size.area // self.cell**2, size)
+        return View(size, size, size.area // self.cell**2, size, slack=self.slack)
 
     def view(self, size: Size) -> View:
         return self.grid_view(self.snap(single(size.width / self.cell)), self.snap(single(size.height / self.cell)))

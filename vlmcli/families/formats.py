@@ -26,6 +26,9 @@ FORMATS = {
         "<start_of_turn>model\n…<end_of_turn>\n",
         "<start_of_turn>model\n",
     ),
+    "gemma4": _turns(
+        "<|turn>system\n…<turn|>\n", "<|turn>user\n…<turn|>\n", "<|turn>model\n…<turn|>\n", "<|turn>model\n"
+    ),
     "llama3": _turns(
         "<|start_header_id|>system<|end_header_id|>\n\n…<|eot_id|>",
         "<|start_header_id|>user<|end_header_id|>\n\n…<|eot_id|>",

@@ -42,6 +42,10 @@ class View:
     piece: Size  # The largest input of one pass through the encoder.
     passes: int = 1
     marker_tokens: int = 2  # At most this many text tokens go around and between the pieces.
+    slack: int = 0  # Pixels that a side may lose to the patch grid without counting as a downscale.
+
+    def shrinks(self, size: Size) -> bool:
+        return self.used.width < size.width - self.slack or self.used.height < size.height - self.slack
 
 
 @dataclass(frozen=True)

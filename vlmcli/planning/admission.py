@@ -42,7 +42,7 @@ class Seat:
 
     layout: Layout
     estimate: Estimate
-    mark: Demand  # The most that this engine has been asked for; its buffers do not shrink again.
+    peak_demand: Demand  # The most that this engine has been asked for; its buffers do not shrink again.
     needs_new_engine: bool = False
 
 
@@ -58,7 +58,7 @@ class Admission:
         layout = last.layout
         if layout.context < plan.demand.cells or layout.micro_batch < plan.demand.unbroken_cells:
             return None
-        return self._warm_seat(layout, last.mark, reduce(Demand.beside, in_flight, plan.demand))
+        return self._warm_seat(layout, last.peak_demand, reduce(Demand.combined_with, in_flight, plan.demand))
 
     def open(self, last: Seat | None, plan: Plan) -> Seat:
         """The best seat in an idle engine, or in a new one."""
@@ -70,20 +70,20 @@ class Admission:
                 return seat
             grown = replace(best, context=max(best.context, min(2 * last.layout.context, self._largest_pool(plan))))
             for layout in (grown, best) if self.workload.conversation else (best,):
-                if seat := self._warm_seat(layout, last.mark, plan.demand):
+                if seat := self._warm_seat(layout, last.peak_demand, plan.demand):
                     return seat
             return replace(self.open(None, plan), needs_new_engine=True)
         for layout, together in self._candidates(plan):
-            crowd = reduce(Demand.beside, [plan.demand] * together)
+            crowd = reduce(Demand.combined_with, [plan.demand] * together)
             lasting = self.workload.lasting and (together > 1 or not layout.swap)
             if estimate(self.pair, self.budget, layout, crowd, warm=lasting).fits(self.budget):
-                return Seat(layout, estimate(self.pair, self.budget, layout, plan.demand), _mark_of(plan.demand))
+                return Seat(layout, estimate(self.pair, self.budget, layout, plan.demand), _peak_of(plan.demand))
         raise AssertionError("the last candidate is the plan's own layout, which fits")
 
-    def _warm_seat(self, layout: Layout, mark: Demand, demand: Demand) -> Seat | None:
-        demand = demand.beside(mark)
+    def _warm_seat(self, layout: Layout, peak_demand: Demand, demand: Demand) -> Seat | None:
+        demand = demand.combined_with(peak_demand)
         expected = estimate(self.pair, self.budget, layout, demand, warm=True)
-        return Seat(layout, expected, _mark_of(demand)) if expected.fits(self.budget) else None
+        return Seat(layout, expected, _peak_of(demand)) if expected.fits(self.budget) else None
 
     def _largest_pool(self, plan: Plan) -> int:
         return pad_cells(plan.context_limit)
@@ -116,5 +116,5 @@ def _speed(layout: Layout) -> tuple[int, bool, bool]:
     return layout.gpu_layers, layout.projector_device is not None, not layout.swap
 
 
-def _mark_of(demand: Demand) -> Demand:
+def _peak_of(demand: Demand) -> Demand:
     return replace(demand, cells=0, tokens=0, passes=0, pixel_bytes=0, decode_bytes=0)

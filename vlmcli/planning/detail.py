@@ -14,7 +14,7 @@ _LONGEST_SIDE = 1 << 16
 
 
 @dataclass(frozen=True)
-class Wish:
+class DetailRange:
     """The view that an image would get with endless memory, and the least that it may be given."""
 
     family: Family
@@ -31,7 +31,7 @@ class Wish:
         return view if self.least.tokens <= view.tokens <= tokens else self.least
 
 
-def wish_for(pair: Pair, size: Size, settings: Settings) -> Wish:
+def detail_range(pair: Pair, size: Size, settings: Settings) -> DetailRange:
     family, notices = pair.family, []
     shape = Size(*settings.resize) if settings.resize else size
     most, least = settings.image_max_tokens, settings.image_min_tokens
@@ -66,8 +66,8 @@ def wish_for(pair: Pair, size: Size, settings: Settings) -> Wish:
             notices.append(f"No size of this image gives {least} to {most} tokens; it gets {floor.tokens}.")
         wanted = max(wanted, floor, key=lambda view: view.tokens)
     reason = ("user" if by_user else "model") if family.shrinks(size, wanted) else None
-    wish = Wish(family, shape, wanted, floor, reason, tuple(notices))
-    return replace(wish, least=wanted) if settings.fit == "error" else wish
+    detail = DetailRange(family, shape, wanted, floor, reason, tuple(notices))
+    return replace(detail, least=wanted) if settings.fit == "error" else detail
 
 
 def _at_most(family: Family, shape: Size, tokens: int, longest: int) -> View:
@@ -83,3 +83,6 @@ def _at_least(family: Family, shape: Size, tokens: int) -> View:
     index = bisect_left(sides, tokens, key=lambda side: family.view(shape.with_long_side(side)).tokens)
     reached = family.view(shape.with_long_side(sides[min(index, len(sides) - 1)]))
     return _at_most(family, shape, reached.tokens, max(*shape, *reached.used))
+
+
+wish_for = detail_range

@@ -70,6 +70,7 @@ class Layouts:
         if not count:
             return layout
         layout = replace(layout, layers=(0,) * count, projector_device=count - 1 if placement.projector else None)
+        layout = replace(layout, device_names=tuple(device.name for device in self.budget.devices))
         if not self._fits_devices(layout, demand):
             return None
         for device in reversed(range(count)):

@@ -12,7 +12,7 @@ from vlmcli.families.graph import F32
 from vlmcli.families.pair import Pair
 from vlmcli.families.text import pad_cells
 from vlmcli.images import ImageInfo, render_peak_bytes
-from vlmcli.planning.detail import Wish, wish_for
+from vlmcli.planning.detail import DetailRange, detail_range
 from vlmcli.planning.layouts import Layouts, Placement
 from vlmcli.planning.memory import estimate
 from vlmcli.planning.terms import Budget, Demand, Layout
@@ -42,7 +42,7 @@ class Picture:
 
 
 @dataclass(frozen=True)
-class Sight:
+class PlannedImage:
     """What became of one image."""
 
     view: View
@@ -54,7 +54,7 @@ class Sight:
 class Plan:
     """A job by itself in a new engine: the leanest way to run it, which `admission` then makes faster."""
 
-    sights: tuple[Sight, ...]
+    images: tuple[PlannedImage, ...]
     demand: Demand
     layout: Layout
     answer_tokens: int
@@ -64,7 +64,7 @@ class Plan:
 
     @property
     def constrained(self) -> bool:
-        return any(sight.limited_by in ("memory", "context") for sight in self.sights)
+        return any(image.limited_by in ("memory", "context") for image in self.images)
 
 
 def plan_job(pair: Pair, budget: Budget, settings: Settings, pictures: Sequence[Picture], text_tokens: int) -> Plan:
@@ -80,22 +80,24 @@ class _Search:
         self.pair, self.budget, self.settings = pair, budget, settings
         self.pictures, self.text_tokens = pictures, text_tokens
         self.layouts = Layouts(pair, budget, settings)
-        self.wishes = [_wish(pair, picture, settings) for picture in pictures]
-        self.notices = list(dict.fromkeys(notice for wish in self.wishes for notice in wish.notices))
+        self.ranges = [_detail_range(pair, picture, settings) for picture in pictures]
+        self.notices = list(dict.fromkeys(notice for detail in self.ranges for notice in detail.notices))
         self.limit = settings.ctx_size or pair.text.trained_context
         self.answer_tokens = self._reserve_answer()
 
     def plan(self) -> Plan:
-        wanted = max((wish.wanted.tokens for wish in self.wishes), default=0)
+        wanted = max((detail.wanted.tokens for detail in self.ranges), default=0)
         by_context = _largest(wanted, lambda cap: self._prompt_cells(cap) + self.answer_tokens <= self.limit)
         assert by_context is not None  # `_reserve_answer` has made room for the least views.
         cap, placement = self._fit_memory(by_context)
-        sights = []
-        for picture, wish in zip(self.pictures, self.wishes, strict=True):
-            view = wish.within(cap)
-            reason = "memory" if view.tokens < wish.within(by_context).tokens else "context"
+        images = []
+        for picture, detail in zip(self.pictures, self.ranges, strict=True):
+            view = detail.within(cap)
+            reason = "memory" if view.tokens < detail.within(by_context).tokens else "context"
             shrunk = self.pair.family.shrinks(picture.size, view)
-            sights.append(Sight(view, shrunk, reason if view.tokens < wish.wanted.tokens else wish.limited_by))
+            images.append(
+                PlannedImage(view, shrunk, reason if view.tokens < detail.wanted.tokens else detail.limited_by)
+            )
         demand = self._demand(cap)
         layout = self.layouts.leanest(demand, placement)
         assert layout is not None
@@ -103,10 +105,10 @@ class _Search:
         open_ended = (self.settings.max_tokens or 0) < 0
         roomy = self.limit if self.settings.ctx_size is not None else _OPEN_ENDED_CONTEXT if open_ended else 0
         context = pad_cells(min(roomy, self.limit))
-        return Plan(tuple(sights), demand, layout, self.answer_tokens, self.limit, context, tuple(self.notices))
+        return Plan(tuple(images), demand, layout, self.answer_tokens, self.limit, context, tuple(self.notices))
 
     def _prompt_cells(self, cap: int) -> int:
-        views = (wish.within(cap) for wish in self.wishes)
+        views = (detail.within(cap) for detail in self.ranges)
         return self.text_tokens + sum(view.tokens + view.marker_tokens for view in views)
 
     def _reserve_answer(self) -> int:
@@ -140,11 +142,11 @@ class _Search:
             follows_grammar=settings.schema is not None,
         )
         decoding = 0
-        for picture, wish in zip(self.pictures, self.wishes, strict=True):
-            view = wish.within(cap)
+        for picture, detail in zip(self.pictures, self.ranges, strict=True):
+            view = detail.within(cap)
             rendering = max(render_peak_bytes(picture.info, view.pixels, picture.box), view.pixels.area * _PIXEL_COPIES)
             decoding = max(decoding, demand.pixel_bytes + rendering)
-            demand = demand.beside(self._image_demand(view))
+            demand = demand.combined_with(self._image_demand(view))
         # While they are handed over, both processes hold the pixels.
         return replace(demand, decode_bytes=max(decoding, 2 * demand.pixel_bytes))
 
@@ -212,12 +214,12 @@ class _Search:
             self.notices.append(f"The projector does not fit {room} at a useful detail, so it runs on the CPU.")
 
 
-def _wish(pair: Pair, picture: Picture, settings: Settings) -> Wish:
-    wish = wish_for(pair, picture.size, replace(settings, detail=picture.detail) if picture.detail else settings)
+def _detail_range(pair: Pair, picture: Picture, settings: Settings) -> DetailRange:
+    detail = detail_range(pair, picture.size, replace(settings, detail=picture.detail) if picture.detail else settings)
     if picture.tokens is None:
-        return wish
-    view = wish.within(picture.tokens)
-    return replace(wish, wanted=view, least=view, limited_by=None)  # The earlier plan has given the reason.
+        return detail
+    view = detail.within(picture.tokens)
+    return replace(detail, wanted=view, least=view, limited_by=None)  # The earlier plan has given the reason.
 
 
 def _largest(most: int, fits: Callable[[int], bool]) -> int | None:

@@ -19,6 +19,9 @@ class Device:
     max_buffer: int
     unified: bool = False  # Its memory is the machine's RAM.
     description: str = ""
+    bus_id: str = ""  # Tells a card that two backends list.
+    context_bytes: int = 0  # What the driver took for the engine's process as it started. Part of `free`.
+    dedicated: int = 0  # Of a unified device's memory, what is set aside for it and is not RAM.
 
 
 @dataclass(frozen=True)
@@ -54,7 +57,7 @@ class Demand:
     scores_tokens: bool = False
     follows_grammar: bool = False
 
-    def beside(self, other: Demand) -> Demand:
+    def combined_with(self, other: Demand) -> Demand:
         """Both in flight at once. Cells are left to the engine, which starts a job only when it has room."""
         pieces = [piece for piece in (self.piece, other.piece) if piece]
         return Demand(
@@ -76,7 +79,7 @@ class Demand:
 
 @dataclass(frozen=True)
 class Layout:
-    """How the engine is loaded."""
+    """How the engine is loaded. The child takes it as a command, while no job is in flight."""
 
     context: int  # Cells, shared by all sequences.
     sequences: int
@@ -86,6 +89,23 @@ class Layout:
     repack: bool
     layers: tuple[int, ...] = ()  # On each device, in order; the output counts as the last layer.
     projector_device: int | None = None
+    device_names: tuple[str, ...] = ()
+    cache_types: tuple[str, str] = ("f16", "f16")  # Of keys and values.
+    cpu_experts: int = 0  # The experts of this many first layers stay in RAM.
+
+    @property
+    def mapped(self) -> bool:
+        """The engine faults in all of a mapped file, so that pays only when every weight is used where it lies."""
+        return not self.repack and not self.gpu_layers
+
+    @property
+    def offloaded(self) -> list[tuple[str, int]]:
+        """The devices that hold layers, each with its number of them."""
+        return [(name, count) for name, count in zip(self.device_names, self.layers, strict=True) if count]
+
+    @property
+    def projector_device_name(self) -> str | None:
+        return None if self.projector_device is None else self.device_names[self.projector_device]
 
     @property
     def gpu_layers(self) -> int:

@@ -22,11 +22,6 @@ class Weights:
     largest_on_host: int
 
 
-def is_mapped(layout: Layout) -> bool:
-    """The engine faults in all of a mapped file, so mapping pays only when every weight is used where it lies."""
-    return not layout.repack and not layout.gpu_layers
-
-
 @lru_cache(maxsize=64)
 def can_repack(text: TextModel, types: frozenset[str]) -> bool:
     matrices = [tensor for name, tensor in text.header.tensors.items() if name.startswith("blk.")]

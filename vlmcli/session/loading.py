@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from vlmcli.engine.protocol import Configure, Open
+from vlmcli.engine.protocol import Open
 from vlmcli.families.pair import Pair
 from vlmcli.machine import usable_cpus
 from vlmcli.paths import cache_dir
 from vlmcli.planning.terms import Budget, Layout
-from vlmcli.planning.weights import is_mapped
 from vlmcli.settings import Settings
 
 
@@ -27,16 +26,5 @@ def open_command(pair: Pair, settings: Settings) -> Open:
     )
 
 
-def configure_command(layout: Layout, budget: Budget) -> Configure:
-    devices = budget.devices
-    return Configure(
-        context=layout.context,
-        sequences=layout.sequences,
-        micro_batch=layout.micro_batch,
-        flash=layout.flash,
-        swap=layout.swap,
-        repack=layout.repack,
-        mapped=is_mapped(layout),
-        layers=tuple((device.name, count) for device, count in zip(devices, layout.layers, strict=True) if count),
-        projector_device=None if layout.projector_device is None else devices[layout.projector_device].name,
-    )
+def configure_command(layout: Layout, budget: Budget) -> Layout:
+    return layout

@@ -13,7 +13,10 @@ Rendered = list[list[Text | Bitmap]]
 
 
 def views_of(planned: Planned) -> list[tuple[Picture, View]]:
-    return [(picture, sight.view) for picture, sight in zip(planned.request.pictures, planned.plan.sights, strict=True)]
+    return [
+        (picture, planned_image.view)
+        for picture, planned_image in zip(planned.request.pictures, planned.plan.images, strict=True)
+    ]
 
 
 def render_images(pair: Pair, planned: Planned, first: Rendered, keep_helper: bool) -> Rendered:

@@ -16,7 +16,8 @@ from typing import BinaryIO
 from vlmcli.engine.child.faults import FatalError
 from vlmcli.engine.install import rebuild_command
 from vlmcli.engine.job_protocol import Cancel, Count, Counted, Job
-from vlmcli.engine.protocol import Command, Configure, Event, Fatal, Open, Probe
+from vlmcli.engine.protocol import Command, Event, Fatal, Open, Probe
+from vlmcli.planning.terms import Layout
 
 
 def main(verbosity: str) -> None:
@@ -92,7 +93,7 @@ def _serve(commands: queue.SimpleQueue[Command], send: Callable[[Event], None]) 
         elif isinstance(command, Open):
             runtime = Runtime(command, send)
             scheduler = Scheduler(runtime, send)
-        elif isinstance(command, Configure):
+        elif isinstance(command, Layout):
             runtime.configure(command)
         elif isinstance(command, Count):
             with runtime.vocabulary() as model:

@@ -7,13 +7,13 @@ from typing import Any
 
 from vlmcli.engine.child import devices
 from vlmcli.engine.child.native import llama
-from vlmcli.engine.protocol import Configure
+from vlmcli.planning.terms import Layout
 
 
-def model_parameters(layout: Configure | None) -> Any:
+def model_parameters(layout: Layout | None) -> Any:
     """The engine keeps pointers into the result, which therefore has to live as long as the model."""
     params = llama.llama_model_default_params()
-    layers = layout.layers if layout else ()
+    layers = layout.offloaded if layout else ()
     device_list = (ctypes.c_void_p * (len(layers) + 1))(*(devices.by_name(name) for name, _ in layers))
     params.devices = ctypes.addressof(device_list)
     params.n_gpu_layers = sum(count for _, count in layers)
@@ -25,12 +25,13 @@ def model_parameters(layout: Configure | None) -> Any:
     params.tensor_split = shares
     params.no_alloc = layout is None
     params.load_mode = llama.LLAMA_LOAD_MODE_MMAP if layout and layout.mapped else llama.LLAMA_LOAD_MODE_NONE
-    params.use_extra_bufts = bool(layout and layout.repack)
+    # Without `no_host`, a GPU's pinned host memory would come first for the layers that stay behind.
+    params.use_extra_bufts = params.no_host = bool(layout and layout.repack)
     params.arrays = device_list, shares
     return params
 
 
-def context_parameters(layout: Configure, threads: int) -> Any:
+def context_parameters(layout: Layout, threads: int) -> Any:
     params = llama.llama_context_default_params()
     params.n_ctx, params.n_seq_max = layout.context, layout.sequences
     params.n_batch = params.n_ubatch = layout.micro_batch
@@ -38,7 +39,7 @@ def context_parameters(layout: Configure, threads: int) -> Any:
     params.n_threads = params.n_threads_batch = threads
     params.flash_attn_type = flash_type(layout.flash)
     params.kv_unified, params.swa_full, params.no_perf = True, False, True
-    params.op_offload = bool(layout.layers)
+    params.op_offload = bool(layout.gpu_layers)
     return params
 
 

@@ -14,15 +14,16 @@ from vlmcli.engine.child.model import Model
 from vlmcli.engine.child.native import failure, logged_errors, mtmd
 from vlmcli.engine.child.parameters import flash_type
 from vlmcli.engine.job_protocol import Bitmap
-from vlmcli.engine.protocol import Configure, Open
+from vlmcli.engine.protocol import Open
+from vlmcli.planning.terms import Layout
 
 
 class Projector:
-    def __init__(self, files: Open, layout: Configure, model: Model) -> None:
+    def __init__(self, files: Open, layout: Layout, model: Model) -> None:
         assert files.projector
         params = mtmd.mtmd_context_params_default()
         params.use_gpu = layout.projector_device is not None
-        params.device = devices.by_name(layout.projector_device) if layout.projector_device else None
+        params.device = devices.by_name(layout.projector_device_name) if layout.projector_device_name else None
         params.n_threads = files.threads
         params.flash_attn_type = flash_type(layout.flash)
         params.print_timings = params.warmup = False

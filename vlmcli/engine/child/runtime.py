@@ -17,9 +17,10 @@ from vlmcli.engine.child.model import Model
 from vlmcli.engine.child.projector import Projector
 from vlmcli.engine.install import ENGINE_REQUIREMENT, library_dir
 from vlmcli.engine.job_protocol import Bitmap
-from vlmcli.engine.protocol import Configure, Event, Open, Progress
+from vlmcli.engine.protocol import Event, Open, Progress
 from vlmcli.engine.store import Store, file_identity, make_key
 from vlmcli.heap import trim_heap
+from vlmcli.planning.terms import Layout
 
 
 class Runtime:
@@ -27,7 +28,7 @@ class Runtime:
         self.files, self._send = files, send
         self.store = Store(Path(files.cache_dir), files.cache_bytes) if files.cache_dir else None
         self.load_seconds = 0.0
-        self._layout: Configure | None = None
+        self._layout: Layout | None = None
         self._model: Model | None = None
         self._context: Context | None = None
         self._projector: Projector | None = None
@@ -36,7 +37,7 @@ class Runtime:
         self._last_progress: Progress | None = None
 
     @property
-    def layout(self) -> Configure:
+    def layout(self) -> Layout:
         assert self._layout
         return self._layout
 
@@ -44,7 +45,7 @@ class Runtime:
     def has_context(self) -> bool:
         return self._context is not None
 
-    def configure(self, layout: Configure) -> None:
+    def configure(self, layout: Layout) -> None:
         """Free only what the new layout changes: a larger context keeps the weights where they are."""
         if self._layout and layout != self._layout:
             sizes = {name: getattr(layout, name) for name in ("context", "sequences", "micro_batch")}
@@ -95,12 +96,12 @@ class Runtime:
     def bitmap_key(self, bitmap: Bitmap) -> bytes:
         layout = self.layout
         return make_key(
-            self._identity, layout.flash, layout.projector_device, bitmap.width, bitmap.height, bitmap.pixels
+            self._identity, layout.flash, layout.projector_device_name, bitmap.width, bitmap.height, bitmap.pixels
         )
 
     def prefix_key(self, units: list[Unit]) -> bytes:
         layout = self.layout
-        return make_key(self._identity, layout.flash, layout.layers, layout.repack, layout.micro_batch, units)
+        return make_key(self._identity, layout.flash, layout.offloaded, layout.repack, layout.micro_batch, units)
 
     def recall(self, key: bytes) -> Encoded | None:
         encoded = self._in_use.get(key)
