@@ -2,7 +2,7 @@ import pytest
 
 from tests.program import vlmcli
 from vlmcli.errors import InputError, UsageError
-from vlmcli.tasks import task_prompt
+from vlmcli.tasks import task_names, task_prompt
 
 
 def test_four_different_tasks_ship():
@@ -17,8 +17,16 @@ def test_own_tasks_add_to_the_shipped_ones_and_replace_them(home, tiny):
     assert vlmcli("plan", *tiny.flags, "--task", "total", "--json").record["prompt"] == "Le total, s’il…"
 
 
+def test_a_recipe_comes_between_the_shipped_prompts_and_the_users(home):
+    assert task_prompt("ocr", "glm-ocr") == "Text Recognition:"
+    assert task_prompt("caption", "glm-ocr") == task_prompt("caption")
+    (home / "prompts.toml").write_text('[tasks]\nocr = "Mine."\ntotal = "The total?"')
+    assert task_prompt("ocr", "glm-ocr") == "Mine."
+    assert task_names().count("ocr") == task_names().count("total") == 1
+
+
 def test_an_unknown_task_lists_the_known_ones():
-    with pytest.raises(UsageError, match=r"caption, ocr, tags, alt-text, or add it to .*prompts\.toml"):
+    with pytest.raises(UsageError, match=r"caption, ocr, tags, alt-text, .* or add it to .*prompts\.toml"):
         task_prompt("poem")
 
 

@@ -1,4 +1,4 @@
-"""Named prompts: those that ship with vlmcli, and the user's own."""
+"""Named prompts: those that ship with vlmcli, those of a model's recipe, and the user's own."""
 
 from __future__ import annotations
 
@@ -7,17 +7,28 @@ from pathlib import Path
 from vlmcli.config import read_versioned_toml
 from vlmcli.errors import InputError, UsageError
 from vlmcli.paths import config_dir, shipped_file
+from vlmcli.recipes import recipe_for
 
 _VERSION = 1
 _FILE = "prompts.toml"
 
 
-def task_prompt(name: str) -> str:
-    own = config_dir() / _FILE
-    prompts = _read(shipped_file(_FILE)) | (_read(own) if own.exists() else {})
+def task_prompt(name: str, model: str | None = None) -> str:
+    """The user's own prompt wins over the model's recipe, and that over the one that ships."""
+    prompts = _prompts(model)
     if name.strip().lower() not in prompts:
+        own = config_dir() / _FILE
         raise UsageError(f"There is no task {name!r}. Choose from {', '.join(prompts)}, or add it to {own}.")
     return prompts[name.strip().lower()]
+
+
+def task_names() -> list[str]:
+    return list(_prompts(None))
+
+
+def _prompts(model: str | None) -> dict[str, str]:
+    own = config_dir() / _FILE
+    return {**_read(shipped_file(_FILE)), **recipe_for(model).tasks, **(_read(own) if own.exists() else {})}
 
 
 def _read(path: Path) -> dict[str, str]:

@@ -21,6 +21,8 @@ class StandInHub(ThreadingHTTPServer):
         self.honours_ranges = True
         self.corrupts = False
         self.claimed_size = None
+        self.rate_limits = {}  # For listing, metadata or download: the headers of each 429 to give, in turn.
+        self.sent_bytes = 0
         self.download_statuses = []  # Refusals to give, in turn, before a download works.
 
 
@@ -30,7 +32,10 @@ class _Handler(BaseHTTPRequestHandler):
         is_listing = parts[:2] == ["api", "models"]
         repo = "/".join(parts[2:4] if is_listing else parts[:2])
         files, name = hub.repos.get(repo, 404), "/".join(parts[4:])
-        if isinstance(files, int):
+        step = "listing" if is_listing else "metadata" if self.command == "HEAD" else "download"
+        if hub.rate_limits.get(step):
+            self._send(429, headers=hub.rate_limits[step].pop(0))
+        elif isinstance(files, int):
             self._send(files)
         elif is_listing:
             listing = {"id": repo, "sha": COMMIT, "siblings": [{"rfilename": name} for name in files]}
@@ -48,10 +53,11 @@ class _Handler(BaseHTTPRequestHandler):
             self._send(hub.download_statuses.pop(0))
         else:
             requested = self.headers["Range"] if hub.honours_ranges else None
-            start = int(requested.removeprefix("bytes=").rstrip("-")) if requested else 0
-            hub.transfers.append((name, start))
-            data = files[name][::-1] if hub.corrupts else files[name]
-            self._send(206 if requested else 200, data[start:], cut=hub.cut_after_bytes)
+            first, last = (requested or "0-").removeprefix("bytes=").split("-")
+            hub.transfers.append((name, int(first)))
+            data = (files[name][::-1] if hub.corrupts else files[name])[int(first) : int(last) + 1 if last else None]
+            hub.sent_bytes += len(data)
+            self._send(206 if requested else 200, data, cut=hub.cut_after_bytes)
 
     do_HEAD = do_GET
 
@@ -94,6 +100,7 @@ def running_hub(monkeypatch, home):
         monkeypatch.setattr(constants, "HF_HUB_DISABLE_IMPLICIT_TOKEN", True)
         monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
         monkeypatch.setattr("vlmcli.models.hub._RETRY_DELAYS_S", (0, 0, 0))
+        monkeypatch.setattr("vlmcli.models.hub._RATE_LIMIT_DELAYS_S", (0, 0, 0))
 
         def refuse_other_hosts(request):
             assert str(request.url).startswith(f"{endpoint}/"), f"{request.url} is not the stand-in hub"

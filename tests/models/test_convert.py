@@ -87,6 +87,18 @@ def test_keys_describe_the_model_and_its_tokenizer(checkpoint, out):
     assert projector["clip.vision.image_std"] == [0.25] * 3
 
 
+def test_granite_doclings_tokenizer_is_named_as_the_engine_knows_it(checkpoint, out):
+    edit_json(checkpoint / "tokenizer.json", "pre_tokenizer", {"type": "ByteLevel", "use_regex": True})
+    assert keys_of(convert_checkpoint(checkpoint, out).model)["tokenizer.ggml.pre"] == "granite-docling"
+
+
+def test_hollow_files_have_the_header_and_the_size_of_whole_ones(checkpoint, out, tmp_path):
+    whole, hollow = convert_checkpoint(checkpoint, out), convert_checkpoint(checkpoint, tmp_path / "h", hollow=True)
+    for real, empty in ((whole.model, hollow.model), (whole.mmproj, hollow.mmproj)):
+        start = gguf.GGUFReader(real).data_offset
+        assert empty.read_bytes() == real.read_bytes()[:start].ljust(real.stat().st_size, b"\0")
+
+
 def test_the_engine_loads_both_files(checkpoint, out):
     files = convert_checkpoint(checkpoint, out)
     script = """
@@ -139,6 +151,7 @@ def test_an_interrupted_conversion_leaves_the_folder_as_it_was(checkpoint, out):
         ("config", "text_config.num_hidden_layers", 1, "extra tensor"),
         ("preprocessor_config", "image_mean", None, "three numbers"),
         ("tokenizer", "pre_tokenizer", {"type": "Metaspace"}, "Cannot convert the tokenizer"),
+        ("tokenizer", "pre_tokenizer", {"type": "ByteLevel", "use_regex": False}, "Cannot convert the tokenizer"),
         ("tokenizer", "model.vocab", {"a": 9999}, "id 9999"),
         ("tokenizer", "added_tokens", [7], "malformed"),
         ("tokenizer_config", "eos_token", "<absent>", "end token"),

@@ -3,7 +3,9 @@ import os
 import random
 import subprocess
 import sys
+from types import SimpleNamespace
 
+import huggingface_hub
 import pytest
 
 from tests.models.stand_in_hub import running_hub
@@ -69,6 +71,41 @@ def test_dropped_connections_and_busy_servers_are_retried(hub):
     assert [start for _, start in hub.transfers[:3]] == [0, MIB, 2 * MIB]
 
 
+@pytest.mark.parametrize("step", ["listing", "metadata", "download"])
+def test_a_rate_limit_is_waited_out_for_as_long_as_the_hub_says(hub, monkeypatch, step):
+    waits, labels = [], []
+    monkeypatch.setattr("vlmcli.models.hub.time", SimpleNamespace(sleep=waits.append))
+    hub.rate_limits[step] = [{"RateLimit": '"api";r=0;t=240'}, {"Retry-After": "7"}]
+    assert store.pull("acme/big", on_progress=lambda label, *_: labels.append(label)).model.read_bytes() == WEIGHTS
+    assert waits == [241, 7]
+    assert "Waiting 241 s for the hub's rate limit to end" in labels
+
+
+@pytest.mark.parametrize("limits", [[{"RateLimit": '"api";r=0;t=86400'}], [{}] * 9])
+def test_a_rate_limit_without_end_is_named(hub, limits):
+    hub.rate_limits["listing"] = limits
+    with pytest.raises(ModelError, match=r"HTTP 429.*again later.*HF_TOKEN"):
+        store.pull("acme/big")
+
+
+def test_a_file_too_large_for_plain_http_is_left_to_the_hubs_library(hub, monkeypatch, tmp_path, capfd):
+    left, progress, download = [], [], huggingface_hub.hf_hub_download
+    monkeypatch.setattr("vlmcli.models.hub._LARGEST_PLAIN_BYTES", MIB)
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", lambda *a, **k: left.append(a[1]) or download(*a, **k))
+    files = store.pull("acme/big", on_progress=lambda _, done, total: progress.append(done))
+    assert (files.model.read_bytes(), left) == (WEIGHTS, ["big-Q8_0.gguf"])
+    assert progress == sorted(progress) and len(WEIGHTS) in progress
+    assert list(tmp_path.rglob("big-Q8_0.gguf")) == [files.model]
+    assert capfd.readouterr().err == ""
+
+
+def test_such_a_file_without_xet_says_what_to_do(hub, monkeypatch):
+    monkeypatch.setattr("vlmcli.models.hub._LARGEST_PLAIN_BYTES", MIB)
+    monkeypatch.setattr("huggingface_hub.constants.MAX_HTTP_DOWNLOAD_SIZE", MIB)
+    with pytest.raises(ModelError, match=r"needs Xet.*HF_HUB_DISABLE_XET"):
+        store.pull("acme/big")
+
+
 def test_a_connection_that_makes_no_headway_is_given_up(hub):
     hub.cut_after_bytes = 0
     with pytest.raises(ModelError, match="Check the connection"):
@@ -131,6 +168,9 @@ MANY = [
     "mmproj-m-f16.gguf",
     "mmproj-m-Q8_0.gguf",
 ]
+HEADS = [f"{kind}-m-Q4_K_M.gguf" for kind in ("mtp", "dflash", "eagle3", "dspark")]
+DYNAMIC = ["m-Q8_0.gguf", "m-UD-Q4_K_M.gguf", "m-UD-Q4_K_XL.gguf"]
+NESTED = ["a/m-Q8_0.gguf", "a/mmproj-F32.gguf", "b/mmproj-m-Q8_0.gguf", "mmproj-F16.gguf"]
 TWO_MODELS = ["v-2b-Q8_0.gguf", "v-7b-Q8_0.gguf", "v-2b-mmproj-Q8_0.gguf", "v-7b-mmproj-f16.gguf"]
 
 
@@ -142,6 +182,14 @@ TWO_MODELS = ["v-2b-Q8_0.gguf", "v-7b-Q8_0.gguf", "v-2b-mmproj-Q8_0.gguf", "v-7b
         (MANY, "F16", ["m-f16.gguf"], ["mmproj-m-f16.gguf"]),
         (MANY, "Q6_K", SHARDS, ["mmproj-m-Q8_0.gguf"]),
         (TWO_MODELS, "v-7b-Q8_0.gguf", ["v-7b-Q8_0.gguf"], ["v-7b-mmproj-f16.gguf"]),
+        ([*HEADS, "m-Q8_0.gguf"], None, ["m-Q8_0.gguf"], []),
+        ([*HEADS, "m-Q4_K_M.gguf"], "Q4_K_M", ["m-Q4_K_M.gguf"], []),
+        (DYNAMIC, None, ["m-UD-Q4_K_M.gguf"], []),
+        (DYNAMIC, "q4_k_xl", ["m-UD-Q4_K_XL.gguf"], []),
+        ([*DYNAMIC, "m-Q4_K_M.gguf"], None, ["m-Q4_K_M.gguf"], []),
+        ([*DYNAMIC, "m-Q4_K_M.gguf"], "UD-Q4_K_M", ["m-UD-Q4_K_M.gguf"], []),
+        (["m-NVFP4.gguf", "m-Q8_0.gguf"], "NVFP4", ["m-NVFP4.gguf"], []),
+        (NESTED, None, ["a/m-Q8_0.gguf"], ["a/mmproj-F32.gguf"]),
         (["text.gguf"], None, ["text.gguf"], []),
     ],
 )
@@ -153,6 +201,7 @@ def test_files_are_chosen_by_quantisation(files, quant, model, projector):
     ("files", "quant", "message"),
     [
         (MANY, "Q4", r"Available: BF16, F16, IQ4_XS, Q4_0, Q4_0_4_4, Q4_K_M, Q6_K, Q8_0\.$"),
+        ([*HEADS, "m-Q8_0.gguf"], "Q4_K_M", r"Available: Q8_0\.$"),
         (SHARDS[:1], None, "lacks the shard Q6_K/m-Q6_K-00002"),
         (TWO_MODELS, None, "v-2b-Q8_0.gguf, v-7b-Q8_0.gguf"),
     ],

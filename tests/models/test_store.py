@@ -148,6 +148,32 @@ def test_listing_and_removing(hub, home):
         store.remove("smolvlm-256m")
 
 
+def store_as_released(home, folder, name, repo):
+    """A model as the first release left it."""
+    folder = home / "models" / folder
+    folder.mkdir(parents=True)
+    (folder / "m.gguf").write_bytes(b"old")
+    fields = {"name": name, "repo": repo, "revision": "c0ffee", "model": "m.gguf", "mmproj": None}
+    (folder / "manifest.json").write_text(json.dumps({"version": 1, **fields, "sizes": {"m.gguf": 3}}))
+    return folder / "m.gguf"
+
+
+def test_a_model_stored_from_its_former_repo_is_kept(hub, home):
+    repo = "ggml-org/granite-docling-258M-GGUF"
+    path = store_as_released(home, "granite-docling-258m", "granite-docling-258m", repo)
+    assert store.pull("granite-docling-258m").model == store.pull(f"{repo}:Q8_0").model == path
+    assert store.find_stored(f"{repo}:F16") is None
+
+
+def test_a_model_stored_before_it_had_a_catalogue_name_is_kept(hub, home):
+    source = "unsloth/Qwen3.5-2B-GGUF:Q4_K_M"
+    path = store_as_released(home, "unsloth--qwen3.5-2b-gguf--q4_k_m", source, source.split(":")[0])
+    assert store.pull(source).model == store.pull("qwen3.5-2b").model == path
+    assert [(one.name, one.model) for one in store.list_models() if one.stored] == [("qwen3.5-2b", path)]
+    store.remove(source)
+    assert stored_files(home) == []
+
+
 def test_a_store_that_cannot_be_written_is_named(hub, home):
     home.write_text("a file where the folder should be")
     with pytest.raises(ModelError, match=r"Cannot write.*VLMCLI_HOME"):

@@ -3,44 +3,44 @@
 from __future__ import annotations
 
 import functools
-import sys
+from collections.abc import Sequence
 from dataclasses import dataclass
 
-from vlmcli.errors import ModelError
-from vlmcli.paths import shipped_file
+from vlmcli.recipes import read_catalogue
+from vlmcli.units import MIB
 
 DEFAULT_MODEL = "smolvlm-500m"
-_FORMAT_VERSION = 1
+DOCUMENT_MODEL = "granite-docling-258m"
 
 
 @dataclass(frozen=True)
 class CatalogueEntry:
+    """The catalogue's first lines explain the fields."""
+
     name: str
     description: str
     repo: str
+    good_for: Sequence[str]
+    licence: str
+    download_mib: int
+    ram_mib: int
     quant: str | None = None
-    min_auto_tokens: int = 0
+    formerly: str | None = None
+    strength: int = 0
+    tested: bool = False
 
     @property
     def source(self) -> str:
         return f"{self.repo}:{self.quant}" if self.quant else self.repo
 
+    @property
+    def ram_bytes(self) -> int:
+        return self.ram_mib * MIB
+
 
 @functools.cache
 def entries() -> tuple[CatalogueEntry, ...]:
-    if sys.version_info >= (3, 11):
-        import tomllib
-    else:
-        import tomli as tomllib
-
-    path = shipped_file("catalogue.toml")
-    catalogue = tomllib.loads(path.read_text(encoding="utf-8"))
-    if catalogue["version"] > _FORMAT_VERSION:
-        raise ModelError(
-            f"{path} has format version {catalogue['version']}, and this vlmcli reads up to {_FORMAT_VERSION}. "
-            "Upgrade vlmcli."
-        )
-    return tuple(CatalogueEntry(name, **fields) for name, fields in catalogue["models"].items())
+    return tuple(CatalogueEntry(name, **fields) for name, fields in read_catalogue()["models"].items())
 
 
 def names() -> list[str]:
@@ -50,3 +50,16 @@ def names() -> list[str]:
 def lookup(name: str) -> CatalogueEntry | None:
     """The entry with this name, or with this `owner/repo[:QUANT]` as its source, in any letter case."""
     return next((entry for entry in entries() if name.lower() in (entry.name, entry.source.lower())), None)
+
+
+def canonical_name(name: str) -> str:
+    """One spelling for all that a model has gone by, in this release or an earlier one."""
+    former = (entry for entry in entries() if name.lower() == (entry.formerly or entry.name).lower())
+    entry = lookup(name) or next(former, None)
+    return entry.name if entry else name
+
+
+def strongest_that_fits(ram_bytes: int) -> CatalogueEntry | None:
+    """The best model for questions that needs no more memory than this."""
+    fitting = [entry for entry in entries() if entry.strength and entry.ram_bytes <= ram_bytes]
+    return max(fitting, key=lambda entry: entry.strength, default=None)

@@ -5,12 +5,12 @@ from __future__ import annotations
 import difflib
 import os
 from collections.abc import Callable
-from dataclasses import replace
 from pathlib import Path
 
 from vlmcli.errors import ModelError
 from vlmcli.families.pair import Pair
 from vlmcli.models import catalogue, store
+from vlmcli.models.local import refuse_checkpoint
 from vlmcli.models.pairing import open_pair
 from vlmcli.settings import Settings
 
@@ -24,6 +24,7 @@ def locate(
     entry = catalogue.lookup(name)
     # A folder of results that happens to carry a catalogue name must not hide the model.
     if os.path.isfile(path) or (os.path.isdir(path) and (entry is None or any(path.glob("*.gguf")))):
+        refuse_checkpoint(path)
         return open_pair(path, projector)
     if name.lower().endswith(".gguf") or not store.is_model_name(name):
         guess = difflib.get_close_matches(name.lower(), catalogue.names(), n=1)
@@ -33,5 +34,4 @@ def locate(
     if files is None and not download:
         raise ModelError(f"The model {name} is not downloaded yet. Run `vlmcli pull {name}` first.")
     files = files or store.pull(name, offline=settings.offline, on_progress=on_progress)
-    pair = open_pair(files.model, projector or files.mmproj)
-    return replace(pair, min_auto_tokens=entry.min_auto_tokens) if entry else pair
+    return open_pair(files.model, projector or files.mmproj)

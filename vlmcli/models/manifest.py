@@ -18,10 +18,15 @@ class Manifest:
     name: str
     repo: str
     revision: str
+    """Empty for a model that was added from the disk; `repo` is then its folder's name."""
     model: str
     mmproj: str | None
     sizes: dict[str, int]
     """The bytes of every file, shards included, by name."""
+
+    @property
+    def size(self) -> int:
+        return sum(self.sizes.values())
 
     def files_in(self, folder: Path) -> ModelFiles:
         return ModelFiles(folder / self.model, folder / self.mmproj if self.mmproj else None)

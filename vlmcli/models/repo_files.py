@@ -11,6 +11,8 @@ from vlmcli.errors import ModelError
 
 _SHARD = re.compile(r"-\d{5}-of-(\d{5})(?=\.gguf$)", re.IGNORECASE)
 _QUANT = re.compile(r"(?<![A-Z0-9])(?:(?:UD-)?[IT]?Q\d(?:_[A-Z0-9]+)*|BF16|FP?16|FP?32|MXFP4)(?![A-Z0-9])")
+# Heads for speculative decoding, and calibration data. The case counts, as it does in llama.cpp.
+_NOT_A_MODEL = re.compile("mtp-|dflash-|eagle3-|dspark-|imatrix")
 _PREFERRED_QUANTS = ("Q4_K_M", "Q8_0", "Q5_K_M", "Q6_K", "Q4_K_S", "Q4_0", "F16", "BF16", "F32")
 _PREFERRED_PROJECTORS = ("Q8_0", "F16", "BF16", "F32")
 _CHECKPOINT_FILE = re.compile(
@@ -30,10 +32,11 @@ def choose_gguf(repo: str, files: Sequence[str], quant: str | None) -> tuple[lis
     groups: dict[str, list[str]] = {}
     for name in sorted(files):
         # The last part of a name becomes a file name here, so it must not be a path on any system.
-        if name.lower().endswith(".gguf") and not re.search(r"[\\:]|imatrix\.gguf$", name):
+        if name.lower().endswith(".gguf") and not re.search(r"[\\:]", name):
             groups.setdefault(_SHARD.sub("", name), []).append(name)
     projectors = [name for name in groups if re.search("mmproj|projector", name, re.IGNORECASE)]
-    models = [name for name in groups if name not in projectors]
+    others = [name for name in groups if name not in projectors]
+    models = [name for name in others if not _NOT_A_MODEL.search(_file_name(name)) or _is_named(name, quant)]
     if not models:
         return None
     model = _choose_model(repo, models, quant)
@@ -51,18 +54,31 @@ def _file_name(name: str) -> str:
 
 
 def _rank(quant: str, preferred: Sequence[str]) -> int:
-    return preferred.index(quant) if quant in preferred else len(preferred)
+    plain = quant.removeprefix("UD-")
+    return preferred.index(plain) if plain in preferred else len(preferred)
+
+
+def _is_named(name: str, wanted: str | None) -> bool:
+    return wanted is not None and wanted.upper() == _file_name(name).upper()
+
+
+def _words(name: str) -> set[str]:
+    return set(re.split(r"[-./]", name.upper()))
 
 
 def _choose_model(repo: str, models: list[str], quant: str | None) -> str:
     if quant is None:
-        wanted = min(map(_quant_of, models), key=lambda label: _rank(label, _PREFERRED_QUANTS))
+        wanted = min(map(_quant_of, models), key=lambda label: _rank(label, _PREFERRED_QUANTS)).removeprefix("UD-")
     else:
         wanted = re.sub(r"^FP(?=\d+$)", "F", quant.upper())
-    matches = [name for name in models if wanted in (_quant_of(name), _file_name(name).upper())]
+    # As in llama.cpp, a tag is any whole part of a name: Q4_K_M finds UD-Q4_K_M, and F16 does not find BF16.
+    tag = re.compile(rf"(^|[-./]){re.escape(wanted)}[.-]", re.IGNORECASE)
+    matches = [name for name in models if _is_named(name, wanted) or wanted == _quant_of(name) or tag.search(name)]
     if not matches:
         available = sorted({_quant_of(name) or _file_name(name) for name in models})
         raise ModelError(f"{repo} has no {quant} model. Available: {', '.join(available)}.")
+    # Of a file and its variants, whose names add words such as UD, the plain one is meant.
+    matches = [name for name in matches if not any(_words(other) < _words(name) for other in matches)]
     if len(matches) > 1:
         raise ModelError(
             f"{repo} has several models that match: {', '.join(matches)}. "
@@ -72,14 +88,18 @@ def _choose_model(repo: str, models: list[str], quant: str | None) -> str:
 
 
 def _choose_projector(projectors: list[str], model: str) -> str:
-    """A repo may hold several models, so the nearest name counts first and the quantisation second."""
+    """A repo may hold several models, so the nearest folder counts first, then the name, then the quantisation."""
 
     def bare(name: str) -> str:
         return re.sub(r"MMPROJ|PROJECTOR|MODEL|GGUF|[\W_]", "", _QUANT.sub("", name.upper()))
 
-    def order(name: str) -> tuple[float, int]:
+    folders = list(PurePosixPath(model).parents)
+
+    def order(name: str) -> tuple[int, float, int]:
+        folder = PurePosixPath(name).parent
+        distance = folders.index(folder) if folder in folders else len(folders)
         likeness = difflib.SequenceMatcher(None, bare(name), bare(model)).ratio()
-        return -likeness, _rank(_quant_of(name), (_quant_of(model), *_PREFERRED_PROJECTORS))
+        return distance, -likeness, _rank(_quant_of(name), (_quant_of(model), *_PREFERRED_PROJECTORS))
 
     return min(projectors, key=order)
 

@@ -3,23 +3,29 @@
 from __future__ import annotations
 
 import contextlib
+import os
 import re
 import shutil
-from dataclasses import dataclass
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from vlmcli.errors import ModelError
+from vlmcli.errors import ModelError, UsageError
 from vlmcli.models import catalogue
 from vlmcli.models.disk import exclusive, explain_write_errors
 from vlmcli.models.files import ModelFiles, Progress
 from vlmcli.models.manifest import Manifest, read_manifest, write_manifest
 from vlmcli.paths import models_dir
+from vlmcli.units import MIB
 
-__all__ = ["ModelFiles", "ModelListing", "find_stored", "is_model_name", "list_models", "pull", "remove"]
+__all__ = ["ModelFiles", "ModelListing", "add", "find_stored", "is_model_name", "list_models", "pull", "remove"]
 
 # The hub allows neither ".." nor "--" in a repo's name, so "--" can join the parts into one folder name.
 _PART = r"\w(?:[\w.-]{0,94}\w)?"
 _REPO_NAME = re.compile(rf"(?!.*(?:--|\.\.))(?P<repo>{_PART}/{_PART})(?::(?P<quant>{_PART}))?", re.ASCII)
+_SHORT_NAME = re.compile(rf"(?!.*(?:--|\.gguf$)){_PART}", re.ASCII | re.IGNORECASE)
+_USUAL_OVERHEAD_BYTES = 400 * MIB  # Beside the weights, for a model that the catalogue has no figure for.
 
 
 @dataclass(frozen=True)
@@ -32,23 +38,39 @@ class ModelListing:
     size: int | None = None
     model: Path | None = None
     mmproj: Path | None = None
+    download_bytes: int | None = None
+    ram_bytes: int = 0
+    fits: bool | None = None
+    good_for: Sequence[str] = ()
+    licence: str | None = None
+    tested: bool = False
+    """Whether it has run on its real weights. If not, `download_bytes` and `ram_bytes` are estimates."""
 
 
 @dataclass(frozen=True)
 class _Slot:
-    """Where a model comes from, and its places in the store."""
+    """Where a model comes from, and its places in the store. One that was added from the disk has no repo."""
 
     name: str
-    repo: str
-    quant: str | None
+    repo: str | None = None
+    quant: str | None = None
 
     @property
     def folder(self) -> Path:
-        return models_dir() / re.sub("[/:]", "--", self.name.lower())
+        return _folder_of(self.name)
 
     @property
     def staging(self) -> Path:
         return models_dir() / ".partial" / self.folder.name
+
+    def stored(self) -> tuple[Path, Manifest] | None:
+        """An earlier release may have stored it under its repo's name, or under a name that now has another repo."""
+        if manifest := read_manifest(self.folder):
+            return self.folder, manifest
+        entry = catalogue.lookup(self.name)
+        folder = _folder_of(entry.source if entry else catalogue.canonical_name(self.name))
+        manifest = read_manifest(folder)
+        return (folder, manifest) if manifest and manifest.repo.lower() == str(self.repo).lower() else None
 
     def locked(self, on_progress: Progress | None = None) -> contextlib.AbstractContextManager[None]:
         lock_file = models_dir() / ".locks" / f"{self.folder.name}.lock"
@@ -57,17 +79,15 @@ class _Slot:
 
 
 def is_model_name(text: str) -> bool:
-    """Whether this is a catalogue name or has the shape `owner/repo[:QUANT]`."""
+    """Whether this is a catalogue name, one given to a stored model, or has the shape `owner/repo[:QUANT]`."""
     return _slot(text) is not None
 
 
 def find_stored(name: str) -> ModelFiles | None:
     """The files of a model that has been pulled. Never uses the network."""
     slot = _slot(name)
-    if slot is None:
-        return None
-    manifest = read_manifest(slot.folder)
-    return manifest.files_in(slot.folder) if manifest else None
+    stored = slot.stored() if slot else None
+    return stored[1].files_in(stored[0]) if stored else None
 
 
 def pull(name: str, *, offline: bool = False, on_progress: Progress | None = None) -> ModelFiles:
@@ -75,48 +95,104 @@ def pull(name: str, *, offline: bool = False, on_progress: Progress | None = Non
     slot = _require_slot(name)
     if stored := find_stored(name):
         return stored
-    if offline:
-        raise ModelError(
-            f"{slot.name} is not in {models_dir()}, and downloads are off. "
-            f"Run `vlmcli pull {slot.name}` with a connection and without --offline."
-        )
+    _require_download(slot, offline)
     with explain_write_errors(models_dir()), slot.locked(on_progress):
-        return find_stored(name) or _install(slot, on_progress)
+        return find_stored(name) or _download(slot, on_progress)
 
 
-def list_models() -> list[ModelListing]:
-    """The catalogue, then whatever else has been pulled."""
-    manifests: dict[Path, Manifest] = {}
+@contextlib.contextmanager
+def preview(
+    name: str, *, offline: bool = False, on_progress: Progress | None = None
+) -> Iterator[tuple[ModelFiles, int]]:
+    """Files that are good for planning only, and the bytes that `pull` would download. The store is left as it is."""
+    slot = _require_slot(name)
+    if stored := find_stored(name):
+        yield stored, 0
+        return
+    _require_download(slot, offline)
+    from vlmcli.models.fetch import fetch_headers
+    from vlmcli.models.hub import HubRepo
+
+    with tempfile.TemporaryDirectory(prefix="vlmcli-headers-") as folder:
+        with explain_write_errors(Path(folder)):
+            fetched = fetch_headers(HubRepo(str(slot.repo), on_progress), slot.quant, Path(folder))
+        yield fetched
+
+
+def add(name: str, origin: str, write: Callable[[Path], ModelFiles], *, overwrite: bool = False) -> ModelFiles:
+    """Store under a short name the files that `write` puts into the folder that it is given."""
+    if catalogue.lookup(name):
+        raise UsageError(f"{name} is a name in the catalogue. Choose another --name.")
+    if not _SHORT_NAME.fullmatch(name):
+        raise UsageError(f"--name must be a word of letters, digits, dots and hyphens such as my-model, not {name!r}.")
+    slot = _Slot(name)
+    with explain_write_errors(models_dir()), slot.locked():
+        if slot.stored() and not overwrite:
+            raise UsageError(f"A model named {name} is stored already. Give --overwrite, or another --name.")
+        _delete(slot.staging)
+        ready = slot.staging / "ready"
+        ready.mkdir(parents=True)
+        try:
+            return _install(slot, write(ready), origin, "")
+        finally:
+            _delete(slot.staging)
+
+
+def list_models(budget_bytes: int | None = None) -> list[ModelListing]:
+    """The catalogue, then whatever else is stored. With a budget, each says whether it fits."""
+    stored: dict[Path, Manifest] = {}
     for folder in sorted(models_dir().glob("[!.]*")):
         with contextlib.suppress(ModelError):  # One model of a newer format does not hide the others.
             if manifest := read_manifest(folder):
-                manifests[folder] = manifest
+                stored[folder] = manifest
 
-    def listing(name: str, description: str, folder: Path) -> ModelListing:
-        manifest = manifests.pop(folder, None)
-        if manifest is None:
-            return ModelListing(name, description)
-        files = manifest.files_in(folder)
-        return ModelListing(name, description, True, sum(manifest.sizes.values()), files.model, files.mmproj)
+    def completed(listing: ModelListing, folder: Path) -> ModelListing:
+        if manifest := stored.pop(folder, None):
+            files = manifest.files_in(folder)
+            listing = replace(listing, stored=True, size=manifest.size, model=files.model, mmproj=files.mmproj)
+        return replace(listing, fits=None if budget_bytes is None else listing.ram_bytes <= budget_bytes)
 
-    known = [listing(entry.name, entry.description, models_dir() / entry.name) for entry in catalogue.entries()]
-    others = [listing(item.name, f"Pulled from {item.repo}", folder) for folder, item in list(manifests.items())]
-    return known + others
+    listings = []
+    for entry in catalogue.entries():
+        listing = ModelListing(
+            entry.name,
+            entry.description,
+            download_bytes=entry.download_mib * MIB,
+            ram_bytes=entry.ram_bytes,
+            good_for=entry.good_for,
+            licence=entry.licence,
+            tested=entry.tested,
+        )
+        own = _folder_of(entry.name)
+        listings.append(completed(listing, own if own in stored else _folder_of(entry.source)))
+    for folder, manifest in list(stored.items()):
+        description = f"{'Pulled' if manifest.revision else 'Added'} from {manifest.repo}"
+        ram_bytes = manifest.size + _USUAL_OVERHEAD_BYTES
+        listings.append(completed(ModelListing(manifest.name, description, ram_bytes=ram_bytes), folder))
+    return listings
 
 
 def remove(name: str) -> None:
     """Delete a stored model, and what an interrupted pull of it left."""
     slot = _require_slot(name)
     with explain_write_errors(models_dir()), slot.locked():
-        if not (slot.folder.exists() or slot.staging.exists()):
+        stored = None if slot.folder.exists() else slot.stored()
+        folder = stored[0] if stored else slot.folder
+        if not (folder.exists() or slot.staging.exists()):
             raise ModelError(f"{slot.name} is not in {models_dir()}. `vlmcli models` lists what is.")
-        _delete(slot.folder)
+        _delete(folder)
         _delete(slot.staging)
+
+
+def _folder_of(name: str) -> Path:
+    return models_dir() / re.sub("[/:]", "--", name.lower())
 
 
 def _slot(name: str) -> _Slot | None:
     if entry := catalogue.lookup(name):
         return _Slot(entry.name, entry.repo, entry.quant)
+    if _SHORT_NAME.fullmatch(name) and os.path.isdir(_folder_of(name)):
+        return _Slot(name)
     match = _REPO_NAME.fullmatch(name)
     # "models/typo.gguf" is a missing file, which should not be looked for on the hub.
     if match is None or (not match["quant"] and name.lower().endswith(".gguf")):
@@ -134,16 +210,29 @@ def _require_slot(name: str) -> _Slot:
     return slot
 
 
-def _install(slot: _Slot, on_progress: Progress | None) -> ModelFiles:
+def _require_download(slot: _Slot, offline: bool) -> None:
+    if slot.repo is None:
+        raise ModelError(f"The files in {slot.folder} are incomplete. Store them again with `vlmcli convert --name`.")
+    if offline:
+        raise ModelError(
+            f"{slot.name} is not in {models_dir()}, and downloads are off. "
+            f"Run `vlmcli pull {slot.name}` with a connection and without --offline."
+        )
+
+
+def _download(slot: _Slot, on_progress: Progress | None) -> ModelFiles:
     from vlmcli.models.fetch import fetch_model
     from vlmcli.models.hub import HubRepo
 
-    repo = HubRepo(slot.repo)
-    files = fetch_model(repo, slot.quant, slot.staging, on_progress)
+    repo = HubRepo(str(slot.repo), on_progress)
+    return _install(slot, fetch_model(repo, slot.quant, slot.staging, on_progress), repo.name, repo.revision)
+
+
+def _install(slot: _Slot, files: ModelFiles, origin: str, revision: str) -> ModelFiles:
     ready = files.model.parent
     sizes = {path.name: path.stat().st_size for path in sorted(ready.iterdir())}
     mmproj = files.mmproj.name if files.mmproj else None
-    manifest = Manifest(slot.name, slot.repo, repo.revision, files.model.name, mmproj, sizes)
+    manifest = Manifest(slot.name, origin, revision, files.model.name, mmproj, sizes)
     write_manifest(ready, manifest)
     _delete(slot.folder)
     ready.rename(slot.folder)

@@ -1,4 +1,4 @@
-"""Turns a SmolVLM checkpoint (safetensors) into a GGUF model and projector, without torch."""
+"""Turns a SmolVLM or Granite Docling checkpoint (safetensors) into a GGUF model and projector, without torch."""
 
 from __future__ import annotations
 
@@ -22,8 +22,12 @@ def convert_checkpoint(
     text_type: str = DEFAULT_TEXT_TYPE,
     projector_type: str = DEFAULT_PROJECTOR_TYPE,
     on_progress: Progress | None = None,
+    hollow: bool = False,
 ) -> ModelFiles:
-    """Write `model.gguf` and `mmproj.gguf` into the folder `destination`, replacing any that are there."""
+    """Write `model.gguf` and `mmproj.gguf` into the folder `destination`, replacing any that are there.
+
+    `hollow` files have holes in place of their weights, and need only the checkpoint's headers.
+    """
     # These bring in numpy and gguf, which a caller that only wants the constants should not wait for.
     from vlmcli.models.convert.checkpoint import Checkpoint
     from vlmcli.models.convert.language import language_model
@@ -49,11 +53,14 @@ def convert_checkpoint(
 
     with explain_write_errors(destination):
         destination.mkdir(parents=True, exist_ok=True)
-        require_space(destination, total_bytes)
+        require_space(destination, 0 if hollow else total_bytes)
         with tempfile.TemporaryDirectory(prefix=".converting-", dir=destination) as staging:
             drafts = {path: Path(staging, f"{path.stem}.part") for path in outputs}
             for path, output in outputs.items():
-                output.write(drafts[path], advance)
+                if hollow:
+                    output.write_hollow(drafts[path])
+                else:
+                    output.write(drafts[path], advance)
             # The model goes first and comes back last, so an old one is never left beside a new projector.
             model_path.unlink(missing_ok=True)
             for path, draft in drafts.items():

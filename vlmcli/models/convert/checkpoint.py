@@ -1,50 +1,34 @@
-"""Reads a checkpoint's safetensors files a few rows at a time.
-
-The safetensors package is not used: its numpy side cannot read bfloat16, which is how SmolVLM is stored.
-"""
+"""Reads a checkpoint's safetensors files a few rows at a time."""
 
 from __future__ import annotations
 
-import json
-import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import ml_dtypes  # noqa: F401  # Teaches numpy bfloat16, which is how these checkpoints are stored.
 import numpy as np
 from numpy.typing import NDArray
+from safetensors import SafetensorError, safe_open
 
 from vlmcli.errors import ModelError
 from vlmcli.models.convert.config import Config, damaged, read_model_config, unreadable, unsupported
 
-_STORAGE: dict[str, np.dtype[Any]] = {"F32": np.dtype("<f4"), "F16": np.dtype("<f2"), "BF16": np.dtype("<u2")}
-_LENGTH_BYTES = 8
-_MAX_HEADER_BYTES = 100_000_000  # The format's own limit.
+_FLOAT_TYPES = ("F32", "F16", "BF16")
 
 
 @dataclass(frozen=True)
 class StoredTensor:
     name: str
     path: Path
-    offset: int
-    dtype: str
     shape: tuple[int, ...]
 
-    def read_rows(self, first: int, count: int) -> NDArray[np.float32]:
-        """Rows of the last dimension, as float32."""
-        storage, width = _STORAGE[self.dtype], self.shape[-1]
-        row_bytes = width * storage.itemsize
-        try:
-            with self.path.open("rb") as file:
-                file.seek(self.offset + first * row_bytes)
-                data = file.read(count * row_bytes)
-        except OSError as error:
-            raise unreadable(self.path, error) from error
-        if len(data) < count * row_bytes:
-            raise damaged(self.path, f"it ends inside {self.name}")
-        stored = np.frombuffer(data, storage).reshape(count, width)
-        # A bfloat16 is the upper half of a float32.
-        rows = (stored.astype(np.uint32) << 16).view(np.float32) if self.dtype == "BF16" else stored.astype(np.float32)
+    def read(self, start: int, stop: int) -> NDArray[np.float32]:
+        """A range of the first dimension. The file is mapped anew each time, so what was read does not stay in RAM."""
+        with _opened(self.path) as file:
+            rows: NDArray[np.float32] = file.get_slice(self.name)[start:stop].astype(np.float32)
         if not np.isfinite(rows).all():
             raise damaged(self.path, f"{self.name} holds values that are not finite")
         return rows
@@ -58,7 +42,7 @@ class Checkpoint:
             raise ModelError(f"{folder} is not a folder. Give the folder with config.json and the safetensors files.")
         self.folder = folder
         self.config = read_model_config(folder)
-        self.tensors = {tensor.name: tensor for path in _weight_files(folder) for tensor in _read_header(path)}
+        self.tensors = {tensor.name: tensor for path in _weight_files(folder) for tensor in _tensors_in(path)}
 
     def tensor(self, name: str, shape: tuple[int, ...] | None = None) -> StoredTensor:
         """The named tensor, which must have the shape that the configuration implies."""
@@ -84,30 +68,21 @@ def _weight_files(folder: Path) -> list[Path]:
     return [folder / name for name in sorted(names)]
 
 
-def _read_header(path: Path) -> list[StoredTensor]:
+@contextmanager
+def _opened(path: Path) -> Iterator[Any]:
     try:
-        file_bytes = path.stat().st_size
-        with path.open("rb") as file:
-            header_bytes = int.from_bytes(file.read(_LENGTH_BYTES), "little")
-            if header_bytes > min(file_bytes - _LENGTH_BYTES, _MAX_HEADER_BYTES):
-                raise damaged(path, "it has no whole safetensors header (it may be a Git LFS pointer)")
-            header = file.read(header_bytes)
+        with safe_open(path, "numpy") as file:
+            yield file
     except OSError as error:
         raise unreadable(path, error) from error
-    try:
-        entries = {name: entry for name, entry in json.loads(header).items() if name != "__metadata__"}
-        return [_locate(path, _LENGTH_BYTES + header_bytes, file_bytes, name, entry) for name, entry in entries.items()]
-    except (ValueError, TypeError, KeyError, AttributeError, OverflowError, RecursionError) as error:
-        raise damaged(path, "its safetensors header is malformed") from error
+    except SafetensorError as error:
+        raise damaged(path, f"it is not a whole safetensors file, and may be a Git LFS pointer ({error})") from error
 
 
-def _locate(path: Path, data_start: int, file_bytes: int, name: str, entry: dict[str, Any]) -> StoredTensor:
-    dtype, shape = str(entry["dtype"]), tuple(map(int, entry["shape"]))
-    begin, end = map(int, entry["data_offsets"])
-    if dtype not in _STORAGE:
-        raise unsupported(f"{name}, which is stored as {dtype}")
-    if begin < 0 or min(shape, default=0) < 1 or end - begin != math.prod(shape) * _STORAGE[dtype].itemsize:
-        raise damaged(path, f"the size of {name} does not match its shape")
-    if data_start + end > file_bytes:
-        raise damaged(path, f"it has {file_bytes} bytes, and {name} ends at byte {data_start + end}")
-    return StoredTensor(name, path, data_start + begin, dtype, shape)
+def _tensors_in(path: Path) -> Iterator[StoredTensor]:
+    with _opened(path) as file:
+        for name in file.offset_keys():
+            part = file.get_slice(name)
+            if part.get_dtype() not in _FLOAT_TYPES or min(part.get_shape(), default=0) < 1:
+                raise unsupported(f"{name}, which is stored as {part.get_dtype()} of the shape {part.get_shape()}")
+            yield StoredTensor(name, path, tuple(part.get_shape()))

@@ -20,13 +20,13 @@ def damaged(path: Path, reason: str) -> ModelError:
 
 def unsupported(what: str) -> ModelError:
     return ModelError(
-        f"Cannot convert {what}: vlmcli converts only SmolVLM checkpoints. "
+        f"Cannot convert {what}: vlmcli converts only SmolVLM and Granite Docling checkpoints. "
         "Use a GGUF repo of this model, or convert it with llama.cpp's convert_hf_to_gguf.py."
     )
 
 
 def unreadable(path: Path, error: OSError) -> ModelError:
-    return ModelError(f"Cannot read {path}: {error.strerror}. The folder must hold a whole SmolVLM checkpoint.")
+    return ModelError(f"Cannot read {path}: {error.strerror or error}. The folder must hold a whole checkpoint.")
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""SmolVLM's language model, in the engine's `llama` layout."""
+"""The language model, in the engine's `llama` layout."""
 
 from __future__ import annotations
 

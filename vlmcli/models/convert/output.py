@@ -28,11 +28,10 @@ class _Tensor:
         return math.prod(gguf.quant_shape_to_byte_shape(self.source.shape, self.type))
 
     def pieces(self) -> Iterator[bytes]:
-        *outer, width = self.source.shape
-        total_rows = math.prod(outer)
-        step = self.rotary_head_rows or max(1, _PIECE_ELEMENTS // width)
-        for first in range(0, total_rows, step):
-            rows = self.source.read_rows(first, min(step, total_rows - first))
+        length, *inner = self.source.shape
+        step = self.rotary_head_rows or max(1, _PIECE_ELEMENTS // math.prod(inner))
+        for first in range(0, length, step):
+            rows = self.source.read(first, min(length, first + step))
             if self.rotary_head_rows:
                 # Transformers rotates row i of a head with row i + half; the engine rotates neighbouring rows.
                 rows = np.stack(np.split(rows, 2), axis=1).reshape(rows.shape)
@@ -67,7 +66,7 @@ class Output:
         self.keys.add_tensor_info(name, source.shape, np.dtype(np.float32), tensor.data_bytes, raw_dtype=tensor.type)
         self._tensors.append(tensor)
 
-    def write(self, path: Path, on_written: Callable[[int], None]) -> None:
+    def write_header(self, path: Path) -> None:
         self.keys.add_size_label(gguf.size_label(*self.keys.get_total_parameter_count()))
         try:
             self.keys.write_header_to_file(path)
@@ -75,6 +74,15 @@ class Output:
             self.keys.write_ti_data_to_file()
         finally:
             self.keys.close()
+
+    def write_hollow(self, path: Path) -> None:
+        """The header, and a hole in place of the weights: enough to plan with."""
+        self.write_header(path)
+        sizes = [path.stat().st_size, *(tensor.data_bytes for tensor in self._tensors)]
+        os.truncate(path, sum(self.keys.ggml_pad(size, self.keys.data_alignment) for size in sizes))
+
+    def write(self, path: Path, on_written: Callable[[int], None]) -> None:
+        self.write_header(path)
         # GGUFWriter takes only whole tensors, so the data is appended here.
         with path.open("ab") as file:
             self.keys.write_padding(file, file.tell())

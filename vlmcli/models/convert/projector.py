@@ -1,4 +1,4 @@
-"""SmolVLM's vision encoder and connector, in the engine's `idefics3` layout."""
+"""The vision encoder and connector, in the engine's `idefics3` layout."""
 
 from __future__ import annotations
 

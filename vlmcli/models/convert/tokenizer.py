@@ -1,4 +1,4 @@
-"""SmolVLM's byte-level BPE vocabulary, special tokens and chat template, as GGUF keys."""
+"""A byte-level BPE vocabulary, its special tokens and its chat template, as GGUF keys."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ def add_tokenizer(keys: gguf.GGUFWriter, folder: Path, vocabulary_size: int) -> 
     tokenizer = Config.read(folder / "tokenizer.json")
     settings = Config.read(folder / "tokenizer_config.json")
     try:
-        _require_smollm_splitting(tokenizer)
+        splitting = _splitting(tokenizer)
         tokens, types = _vocabulary(tokenizer, vocabulary_size)
         merges = [pair if isinstance(pair, str) else " ".join(pair) for pair in tokenizer.values["model"]["merges"]]
     except (KeyError, TypeError, AttributeError) as error:
@@ -24,7 +24,7 @@ def add_tokenizer(keys: gguf.GGUFWriter, folder: Path, vocabulary_size: int) -> 
     if not merges:
         raise damaged(tokenizer.path, "it lists no merges")
     keys.add_tokenizer_model("gpt2")
-    keys.add_tokenizer_pre("smollm")
+    keys.add_tokenizer_pre(splitting)
     keys.add_token_list(tokens)
     keys.add_token_types(types)
     keys.add_token_merges(merges)
@@ -48,16 +48,17 @@ def add_tokenizer(keys: gguf.GGUFWriter, folder: Path, vocabulary_size: int) -> 
         keys.add_chat_template(template)
 
 
-def _require_smollm_splitting(tokenizer: Config) -> None:
-    """A GGUF only names its way of splitting text, so it has to be the one that the name stands for."""
-    steps = tokenizer.section("pre_tokenizer").get("pretokenizers", [])
-    if (
-        tokenizer.section("model").get("type") != "BPE"
-        or tokenizer.get("normalizer")
-        or [step["type"] for step in steps] != ["Digits", "ByteLevel"]
-        or not steps[0].get("individual_digits")
-    ):
-        raise unsupported(f"the tokenizer in {tokenizer.path}")
+def _splitting(tokenizer: Config) -> str:
+    """The engine's name for the way that text is split. A GGUF holds only the name, so the steps must match it."""
+    splitter = tokenizer.section("pre_tokenizer")
+    steps = splitter.get("pretokenizers", [splitter.values])
+    kinds = [step.get("type") for step in steps]
+    if tokenizer.section("model").get("type") == "BPE" and not tokenizer.get("normalizer"):
+        if kinds == ["Digits", "ByteLevel"] and steps[0].get("individual_digits"):
+            return "smollm"
+        if kinds == ["ByteLevel"] and steps[0].get("use_regex", True) and not steps[0].get("add_prefix_space"):
+            return "granite-docling"
+    raise unsupported(f"the tokenizer in {tokenizer.path}")
 
 
 def _vocabulary(tokenizer: Config, size: int) -> tuple[list[str], list[int]]:
