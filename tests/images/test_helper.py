@@ -12,7 +12,7 @@ import pytest
 
 from vlmcli import images
 from vlmcli.errors import InputError
-from vlmcli.images import helper
+from vlmcli.images import helper, reader
 
 posix_only = pytest.mark.skipif(os.name != "posix", reason="uses POSIX signals")
 
@@ -51,16 +51,20 @@ def kill_in_next_request(process):
 def test_a_crash_costs_one_item(page):
     info, process = page
     kill_in_next_request(process)
-    with pytest.raises(InputError, match=r"scan\.pdf: the PDF decoder crashed \(SIGKILL\)"):
+    with pytest.raises(InputError, match=r"scan\.pdf page 1: the PDF decoder crashed \(SIGKILL\)"):
         images.render(info, (8, 8))
     assert images.render(info, (8, 8)).size == (8, 8)
 
 
 @posix_only
-def test_a_crash_while_listing_pages_does_not_cost_the_document(page):
-    info, process = page
-    kill_in_next_request(process)
-    assert [(again.page, again.width) for again in images.probe(info.source)] == [(1, info.width)]
+def test_a_crash_while_listing_pages_does_not_cost_the_document(page, quadrants, encode, monkeypatch):
+    source = images.as_source(encode(quadrants, "PDF", save_all=True, append_images=[quadrants] * 2), "three.pdf")
+    monkeypatch.setattr(reader, "page_count", lambda source: 3)
+    kill_in_next_request(page[1])
+    first, *others = images.probe(source)
+    with pytest.raises(InputError, match=r"three\.pdf page 1: the PDF decoder crashed"):
+        images.render(first, (8, 8))
+    assert [images.render(info, (8, 8)).size for info in others] == [(8, 8)] * 2
 
 
 def test_a_hang_costs_one_item(page, monkeypatch):
@@ -93,7 +97,7 @@ def test_an_idle_helper_leaves(page, monkeypatch):
 @posix_only
 def test_the_helper_of_an_unguarded_script_dies_with_it(quadrants, encode, tmp_path):
     code = (
-        "import sys, time; from vlmcli import images; images.helper.IDLE_SECONDS = 60\n"
+        "import sys, time; from vlmcli import images; from vlmcli.images import helper; helper.IDLE_SECONDS = 60\n"
         "print(images.probe(images.as_source('/dev/stdin'))[0].format, flush=True); time.sleep(60)"
     )
     path = tmp_path / "a.heic"

@@ -16,10 +16,11 @@ MEASURE = """
 import json, os, sys
 import psutil
 from vlmcli import images, machine
+from vlmcli.images import helper
 
 (info,) = images.probe(images.as_source(sys.argv[1]))
 images.release_memory()
-images.helper.IDLE_SECONDS = 60
+helper.IDLE_SECONDS = 60
 before = machine.resident_bytes(os.getpid())
 picture = images.render(info, (448, 336))
 peak = machine.peak_resident_bytes() - before

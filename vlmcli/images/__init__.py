@@ -1,22 +1,33 @@
-"""Any picture or page in, upright RGB at an asked size out.
+"""Any picture, page or frame in, upright sRGB at an asked size out.
 
-Importing this package is cheap: Pillow loads at first use, and the HEIF and PDF decoders only in a helper process.
+Importing this package is cheap: Pillow loads at first use, and the other decoders only in a helper process.
 """
 
+from vlmcli.images.adjust import cropped, original_box
 from vlmcli.images.cost import render_peak_bytes
 from vlmcli.images.info import ImageInfo
+from vlmcli.images.layout import is_blank, rotated, trimmed
 from vlmcli.images.pages import PageSelection, parse_pages
-from vlmcli.images.reader import probe, release_memory, render
-from vlmcli.images.source import ImageSource, as_source
+from vlmcli.images.reader import as_source, probe, release_memory, render, text_layer
+from vlmcli.images.records import image_record, notices_of
+from vlmcli.images.source import ImageSource
 
 __all__ = [
     "ImageInfo",
     "ImageSource",
     "PageSelection",
     "as_source",
+    "cropped",
+    "image_record",
+    "is_blank",
+    "notices_of",
+    "original_box",
     "parse_pages",
     "probe",
     "release_memory",
     "render",
     "render_peak_bytes",
+    "rotated",
+    "text_layer",
+    "trimmed",
 ]

@@ -4,26 +4,32 @@ from __future__ import annotations
 
 import math
 
+from vlmcli.images.adjust import original_box, rotation_of, unturned
+from vlmcli.images.decoders import DECODERS
 from vlmcli.images.geometry import View, filtered_columns, strip_rows, view_of
 from vlmcli.images.info import Box, ImageInfo, Size
+from vlmcli.units import MIB
 
-_MIB = 1 << 20
 _RGB_PIXEL_BYTES = 4  # Pillow pads RGB.
 _ROW_POINTER_BYTES = 8
 _FILTER_BYTES_PER_LINE = 64  # About 7 weights of 8 bytes, and their bounds.
-_CODE_BYTES = 2 * _MIB  # Pages of the codecs that a first use touches.
-_TRANSFER_BYTES = 5 * _MIB  # A strip on its way from the helper, in each of its forms.
-_HELPER_BYTES = {"PDF": 33 * _MIB, "HEIF": 31 * _MIB}  # Python with Pillow and the decoder loaded.
+_CODE_BYTES = 2 * MIB  # Pages of the codecs that a first use touches.
+_TRANSFER_BYTES = 5 * MIB  # A strip on its way from the helper, in each of its forms.
 
 
 def render_peak_bytes(info: ImageInfo, size: Size, box: Box | None = None) -> int:
     """The most that `render` adds to the resident memory of this process and its helper, with the result."""
+    upright = _decoding_bytes(info.original, unturned(info, size), original_box(info, box))
+    return max(upright, 2 * _image_bytes(size, _RGB_PIXEL_BYTES) + _CODE_BYTES) if rotation_of(info) else upright
+
+
+def _decoding_bytes(info: ImageInfo, size: Size, box: Box) -> int:
     cost = info.cost
     result = _image_bytes(size, _RGB_PIXEL_BYTES)
     fixed = _CODE_BYTES + cost.kept_bytes
     transfer = 0
-    if info.format in _HELPER_BYTES:
-        fixed += _HELPER_BYTES[info.format] + len(info.source.data or b"")
+    if info.format in DECODERS:
+        fixed += DECODERS[info.format].resident_bytes
         transfer = 2 * result + min(_TRANSFER_BYTES, 5 * result)  # Both processes hold the result for a moment.
     if info.format == "PDF":
         # PDFium scales a picture across first, at its full height, and then down into a layer of its own.

@@ -12,11 +12,11 @@ from PIL import Image
 
 from vlmcli.images import png
 from vlmcli.images.info import DecodeCost
+from vlmcli.units import MIB
 
 if TYPE_CHECKING:
     from PIL.JpegImagePlugin import JpegImageFile
 
-MIB = 1 << 20
 _JPEG_BLOCK_BYTES = 8 * 8 * 2
 _AVIF_HEADER_BYTES = 1 << 16
 _AV1_HIGH_DEPTH, _AV1_SUBSAMPLED = 0x40, 0x0C

@@ -12,6 +12,13 @@ PILLOW_FORMATS = (
     *("JPEG2000", "QOI", "PSD", "ICO", "PCX", "TGA"),
 )
 
+RAW_SUFFIXES = frozenset(
+    (".dng", ".cr2", ".cr3", ".crw", ".nef", ".nrw", ".arw", ".raf", ".orf", ".rw2", ".pef", ".srw")
+)
+CLIP_SUFFIXES = frozenset(
+    (".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi", ".mpg", ".mpeg", ".mts", ".m2ts", ".wmv", ".flv", ".3gp", ".ogv")
+)
+
 _SIGNATURES = {
     "JPEG": rb"\xff\xd8\xff",
     "PNG": rb"\x89PNG",
@@ -39,6 +46,10 @@ _NOT_READ = {
 def sniff(head: bytes) -> str | None:
     """The format that these first bytes announce, if it is a common one."""
     return next((name for name, pattern in _SIGNATURES.items() if re.match(pattern, head, re.DOTALL)), None)
+
+
+def is_clip(head: bytes) -> bool:
+    return sniff(head) is None and re.match(rb"....ftyp|\x1a\x45\xdf\xa3|RIFF....AVI ", head, re.DOTALL) is not None
 
 
 def why_unknown(head: bytes) -> str:

@@ -42,8 +42,12 @@ class View:
 
 
 def view_of(info: ImageInfo, size: Size, box: Box | None) -> View:
-    upright = (info.width, info.height)
-    left, top, right, bottom = _stored_box(box or (0, 0, *upright), upright, info.orientation)
+    """`info` is an original, without a crop or a turn."""
+    upright = info.stored or info.size
+    left, top, right, bottom = (
+        edge * upright[axis % 2] / info.size[axis % 2] for axis, edge in enumerate(box or (0, 0, *info.size))
+    )
+    left, top, right, bottom = _stored_box((left, top, right, bottom), upright, info.orientation)
     width, height = turned(size, info.orientation)
     reduction = 1
     if info.format == "JPEG":
@@ -83,7 +87,7 @@ def upright_corner(top: int, bottom: int, height: int, orientation: int) -> tupl
     return (offset, 0) if orientation >= 5 else (0, offset)
 
 
-def _stored_box(box: Box, upright: Size, orientation: int) -> Box:
+def _stored_box(box: Region, upright: Size, orientation: int) -> Region:
     left, top, right, bottom = box
     if orientation in (2, 3, 6, 7):
         left, right = upright[0] - right, upright[0] - left

@@ -1,4 +1,4 @@
-"""Runs the PDF and HEIF decoders in another process, where a crash or a hang costs one item."""
+"""Runs the large decoders in another process, where a crash, a hang or a surge of memory costs one item."""
 
 from __future__ import annotations
 
@@ -9,29 +9,28 @@ import signal
 import subprocess
 import sys
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import IO, TYPE_CHECKING, Any, cast
+from typing import IO, Any, cast
 
-from vlmcli.errors import EngineError, InputError
-from vlmcli.images.info import Box, ImageInfo, Size
+from vlmcli.errors import EngineError, VlmError
+from vlmcli.heap import address_limit_advice
+from vlmcli.images.limits import out_of_memory
 from vlmcli.images.source import ImageSource
-
-if TYPE_CHECKING:
-    from PIL.Image import Image
+from vlmcli.units import MIB
+from vlmcli.watch import Breach, Watch, Watched, guard
 
 TIMEOUT_SECONDS = 120.0
 IDLE_SECONDS = 2.0  # Long enough to serve a run of pages, short enough not to sit beside the engine.
+_PATIENCE_SECONDS = 1.0  # With a busy helper, before another is started.
+_ROOM_FOR_ANOTHER = 128 * MIB
 _START = "import sys; sys.path[:] = sys.argv[1:]; from vlmcli.images.helper_main import main; main()"
+_ONE_THREAD = {"OPENBLAS_NUM_THREADS": "1"}  # NumPy only carries pixels here.
 
 
 class _HelperGoneError(Exception):
     """The pipe to the helper broke."""
-
-
-class _DecoderDiedError(InputError):
-    """The decoder crashed or hung on this input."""
 
 
 class Helper:
@@ -41,28 +40,28 @@ class Helper:
         self._lock = threading.Lock()
         self._process: subprocess.Popen[bytes] | None = None
         self._idle_timer: threading.Timer | None = None
+        self._watch: Watch | None = None
 
-    def probe(self, source: ImageSource, format_name: str) -> list[ImageInfo]:
+    @contextmanager
+    def request(self, name: str, format_name: str, action: str, *arguments: object) -> Iterator[Iterator[Any]]:
+        """The replies of the function `action` in the format's decoder. Read them all. `name` is for errors."""
+        while not self._lock.acquire(timeout=_PATIENCE_SECONDS):
+            if self._has_room_for_another():  # One slow file must not hold up all the others.
+                another = Helper()
+                try:
+                    with another._serving(name, format_name, action, *arguments) as replies:
+                        yield replies
+                finally:
+                    another._stop()
+                return
         try:
-            return self._probe(source, format_name)
-        except _DecoderDiedError:
-            if format_name != "PDF":
-                raise
-        # One page's content may be to blame, and that must not cost the other pages.
-        read_content = False
-        return self._probe(source, format_name, read_content)
-
-    def render(self, info: ImageInfo, size: Size, box: Box | None) -> Image:
-        from PIL import Image
-
-        with self._request(info.source, info.format, "render", info, size, box) as replies:
-            strip = next(replies)  # Before the result exists, so that it does not add to the decoder's peak.
-            result, top = Image.new("RGB", size), 0
-            while strip is not None:
-                result.paste(strip, (0, top))
-                top += strip.height
-                strip = next(replies)
-            return result
+            with self._serving(name, format_name, action, *arguments) as replies:
+                yield replies
+            self._idle_timer = threading.Timer(IDLE_SECONDS, self.stop_if_idle)
+            self._idle_timer.daemon = True
+            self._idle_timer.start()
+        finally:
+            self._lock.release()
 
     def stop_if_idle(self) -> None:
         if self._lock.acquire(blocking=False):
@@ -79,36 +78,27 @@ class Helper:
             self._process.poll()  # Finds that it is not our child, and so drops it without a warning.
         self._lock, self._process, self._idle_timer = threading.Lock(), None, None
 
-    def _probe(self, source: ImageSource, format_name: str, *options: object) -> list[ImageInfo]:
-        with self._request(source, format_name, "probe", source, *options) as replies:
-            return cast("list[ImageInfo]", next(replies))
+    def _has_room_for_another(self) -> bool:
+        watch = self._watch
+        return watch is None or watch.limit_bytes is None or watch.peak_bytes() + _ROOM_FOR_ANOTHER < watch.limit_bytes
 
     @contextmanager
-    def _request(self, source: ImageSource, format_name: str, *call: object) -> Iterator[Iterator[Any]]:
-        with self._lock:
-            process = self._running()
-            timed_out = threading.Event()
-
-            def give_up() -> None:
-                timed_out.set()
-                process.kill()
-
-            watchdog = _start_timer(TIMEOUT_SECONDS, give_up)
+    def _serving(self, name: str, format_name: str, *call: object) -> Iterator[Iterator[Any]]:
+        process = self._running()
+        with guard(process, TIMEOUT_SECONDS) as watched:
+            self._watch = watched.watch
             try:
-                yield _exchange(process, (TIMEOUT_SECONDS, format_name, *call))
+                yield _exchange(process, (TIMEOUT_SECONDS, name, format_name, *call))
             except _HelperGoneError:
                 with suppress(subprocess.TimeoutExpired):
                     process.wait(timeout=1)  # Let it finish dying, so that the status is its own.
                 self._stop()
-                fate = f"hung for {TIMEOUT_SECONDS:g} s" if timed_out.is_set() else _crash(process.returncode)
-                error = source.unreadable(f"the {format_name} decoder {fate}. The file may be damaged")
-                raise _DecoderDiedError(*error.args) from None
+                raise _cause_of_end(watched, name, format_name) from None
             except BaseException:
                 self._stop()  # Replies may still be on their way.
                 raise
-            finally:
-                watchdog.cancel()
-            self._idle_timer = _start_timer(IDLE_SECONDS, self.stop_if_idle)
+        if watched.breach:  # Just as it had answered.
+            self._stop()
 
     def _running(self) -> subprocess.Popen[bytes]:
         if self._idle_timer is not None:
@@ -133,10 +123,11 @@ def _start_process() -> subprocess.Popen[bytes]:
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
+            env=os.environ | _ONE_THREAD,
             start_new_session=True,  # Ctrl-C is for the parent to handle.
         )
     except OSError as error:
-        raise EngineError(f"Cannot start {sys.executable} to decode PDF and HEIF files: {error}.") from error
+        raise EngineError(f"Cannot start {sys.executable} to decode this kind of file: {error}.") from error
 
 
 def _exchange(process: subprocess.Popen[bytes], request: tuple[object, ...]) -> Iterator[Any]:
@@ -148,14 +139,17 @@ def _exchange(process: subprocess.Popen[bytes], request: tuple[object, ...]) -> 
             yield reply
     except (OSError, EOFError, pickle.UnpicklingError) as error:
         raise _HelperGoneError from error
-    raise reply
+    if not isinstance(reply, StopIteration):
+        raise reply
 
 
-def _start_timer(seconds: float, action: Callable[[], None]) -> threading.Timer:
-    timer = threading.Timer(seconds, action)
-    timer.daemon = True
-    timer.start()
-    return timer
+def _cause_of_end(watched: Watched, name: str, format_name: str) -> VlmError:
+    if error := watched.error(name):
+        return error
+    if watched.breach is None and address_limit_advice():
+        return out_of_memory(name)
+    fate = f"hung for {TIMEOUT_SECONDS:g} s" if watched.breach is Breach.HANG else _crash(watched.process.returncode)
+    return ImageSource(name).unreadable(f"the {format_name} decoder {fate}. The file may be damaged")
 
 
 def _crash(status: int) -> str:

@@ -2,28 +2,26 @@
 
 from __future__ import annotations
 
-import faulthandler
 import importlib
 import os
 import pickle
 import queue
+import signal
 import sys
 import threading
 import traceback
 from collections.abc import Iterator
 from typing import Any, BinaryIO
 
+from PIL import Image
+
 from vlmcli.errors import VlmError
-from vlmcli.heap import trim_heap
+from vlmcli.heap import address_limit_advice, trim_heap
+from vlmcli.images.decoders import DECODERS
+from vlmcli.images.limits import out_of_memory
 from vlmcli.images.resample import cut_strips
 from vlmcli.images.source import ImageSource
 from vlmcli.installer import install_command
-
-# For each format: our module, the module that it needs, and the package that has that.
-_DECODERS = {
-    "PDF": ("vlmcli.images.pdf", "pypdfium2", "pypdfium2"),
-    "HEIF": ("vlmcli.images.heif", "pillow_heif", "pillow-heif"),
-}
 
 
 def main() -> None:
@@ -45,38 +43,46 @@ def _listen(stream: BinaryIO, requests: queue.SimpleQueue[Any]) -> None:
         os._exit(0)
 
 
-def _serve(replies: BinaryIO, timeout: float, format_name: str, action: str, *arguments: Any) -> None:
-    # The parent enforces the timeout. This ends an orphan that hangs with the interpreter's lock held.
-    faulthandler.dump_traceback_later(2 * timeout, exit=True)
+def _serve(replies: BinaryIO, timeout: float, name: str, format_name: str, action: str, *arguments: Any) -> None:
+    last: Exception = StopIteration()
     try:
-        for reply in _answers(format_name, action, *arguments):
+        _end_after(2 * timeout)
+        for reply in _answers(getattr(_decoder(format_name, name), action)(*arguments)):
             pickle.dump(reply, replies)
+            replies.flush()
     except VlmError as error:
-        pickle.dump(error, replies)
+        last = error
+    except MemoryError:
+        last = out_of_memory(name)
     except Exception:
-        pickle.dump(RuntimeError(f"The {format_name} helper failed:\n{traceback.format_exc()}"), replies)
+        last = RuntimeError(f"The {format_name} helper failed:\n{traceback.format_exc()}")
+    pickle.dump(last, replies)
     replies.flush()
-    faulthandler.cancel_dump_traceback_later()
 
 
-def _answers(format_name: str, action: str, subject: Any, *arguments: Any) -> Iterator[object]:
-    decoder = _decoder(format_name, subject if action == "probe" else subject.source)
-    if action == "probe":
-        yield decoder.probe(subject, *arguments)
-    else:
-        result = decoder.render(subject, *arguments)
+def _end_after(cpu_seconds: float) -> None:
+    """The parent enforces the timeout. This ends an orphan that spins with the interpreter's lock held."""
+    if sys.platform != "win32":
+        signal.setitimer(signal.ITIMER_PROF, cpu_seconds)
+
+
+def _answers(result: Any) -> Iterator[object]:
+    if isinstance(result, Image.Image):
         trim_heap()  # The parent is about to make its copy.
-        yield from cut_strips(result)
-        yield None
+        return cut_strips(result)
+    return result if isinstance(result, Iterator) else iter([result])
 
 
-def _decoder(format_name: str, source: ImageSource) -> Any:
-    ours, needed, package = _DECODERS[format_name]
+def _decoder(format_name: str, name: str) -> Any:
+    decoder = DECODERS[format_name]
     try:
-        importlib.import_module(needed)
+        importlib.import_module(decoder.library)
     except (ImportError, OSError) as error:
-        extra = ", from the extra vlmcli[pdf]" if format_name == "PDF" else ""
-        raise source.unreadable(
-            f"{format_name} files need the {package} decoder{extra}. Install it with `{install_command(package)}`"
+        if not isinstance(error, ModuleNotFoundError) and address_limit_advice():
+            raise out_of_memory(name) from error
+        extra = f", from the extra vlmcli[{decoder.extra}]" if decoder.extra else ""
+        raise ImageSource(name).unreadable(
+            f"{format_name} files need the {decoder.package} decoder{extra}. "
+            f"Install it with `{install_command(decoder.package)}`"
         ) from error
-    return importlib.import_module(ours)
+    return importlib.import_module(f"vlmcli.images.decoders.{format_name.lower()}")

@@ -1,16 +1,20 @@
-"""What the headers say about one picture or page."""
+"""What the headers say about one picture, page or frame."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
-from vlmcli.errors import InputError
+from vlmcli.errors import ERRORS, InputError, VlmError
 from vlmcli.images.source import ImageSource
 
 Size = tuple[int, int]
 Box = tuple[int, int, int, int]
 
 MAX_MEGAPIXELS = 500
+
+
+class DamagedError(InputError):
+    """A decoder could not make sense of the file."""
 
 
 class TooManyPixelsError(InputError):
@@ -29,17 +33,66 @@ class DecodeCost:
 
 
 @dataclass(frozen=True)
+class Adjustment:
+    """`box` of the upright original is kept, and then turned clockwise by `rotation` degrees."""
+
+    original: Size
+    box: Box
+    rotation: int
+
+
+@dataclass(frozen=True)
 class ImageInfo:
-    """One picture or page. `width` and `height` are upright; `page` counts from 1 and is None outside documents."""
+    """One picture, page or frame. `width` and `height` are those to be seen: upright, cropped and turned."""
 
     source: ImageSource
-    page: int | None
+    page: int | None  # From 1; None outside documents.
     width: int
     height: int
     format: str
-    frame: int = 0  # The decoder's own index, which also counts thumbnails.
+    frame: int = 0  # The decoder's own position: an index that also counts thumbnails, or a video's timestamp.
     orientation: int = 1  # The EXIF orientation that is left to apply after decoding.
     cost: DecodeCost = DecodeCost()
+    pages: int = 0  # In the whole document.
+    time_s: float | None = None  # A frame's time in its clip.
+    duration_s: float = 0.0  # Of the whole clip.
+    stored: Size | None = None  # The upright size in the file's own pixels, when those are not square.
+    adjustment: Adjustment | None = None
+    failure: tuple[str, str] | None = None  # The kind and message of the error that this page alone has.
+    notices: tuple[str, ...] = field(default=(), compare=False)
+
+    @property
+    def name(self) -> str:
+        return self.source.name + (f" page {self.page}" if self.page else "")
+
+    @property
+    def size(self) -> Size:
+        return self.width, self.height
+
+    @property
+    def original(self) -> ImageInfo:
+        """The whole upright picture, as it was before any crop or turn."""
+        if self.adjustment is None:
+            return self
+        width, height = self.adjustment.original
+        return replace(self, width=width, height=height, adjustment=None)
+
+    @property
+    def shape(self) -> tuple[object, ...]:
+        """All that a plan depends on."""
+        return self.size, self.format, self.orientation, self.cost, self.stored, self.adjustment
+
+    def noting(self, *notices: str) -> ImageInfo:
+        return replace(self, notices=(*self.notices, *notices)) if notices else self
+
+    def failing(self, error: VlmError) -> ImageInfo:
+        """A bad page stays an item, so that it is reported in its place and the others are still read."""
+        return replace(self, failure=(error.kind, str(error)), cost=DecodeCost(0))
+
+    def raise_failure(self) -> None:
+        if self.failure:
+            kind, message = self.failure
+            raise ERRORS[kind](message)
 
 
 def check_size(source: ImageSource, size: Size) -> None:
@@ -50,3 +103,11 @@ def check_size(source: ImageSource, size: Size) -> None:
     if width * height > MAX_MEGAPIXELS * 1_000_000:
         reason = f"{width}×{height} is over the limit of {MAX_MEGAPIXELS} megapixels. Scale it down or cut it up first"
         raise TooManyPixelsError(*source.unreadable(reason).args)
+
+
+def with_square_pixels(info: ImageInfo, aspect: float) -> ImageInfo:
+    """`aspect` is an upright pixel's width over its height. The coarser direction is stretched, so nothing is lost."""
+    if abs(aspect - 1) < 0.02 or not 1 / 8 <= aspect <= 8:  # Beyond that the header is wrong, not the pixels.
+        return info
+    width, height = round(info.width * max(1, aspect)), round(info.height / min(1, aspect))
+    return replace(info, width=width, height=height, stored=info.size)

@@ -13,8 +13,7 @@ from typing import Any, cast
 
 from PIL import Image
 
-from vlmcli.errors import DoesNotFitError
-from vlmcli.images.info import MAX_MEGAPIXELS, TooManyPixelsError
+from vlmcli.images.info import MAX_MEGAPIXELS, DamagedError, TooManyPixelsError
 from vlmcli.images.source import ImageSource
 
 # What Pillow's plugins and pillow-heif raise for bad data.
@@ -65,9 +64,8 @@ def decoding(source: ImageSource) -> Iterator[None]:
     except Image.DecompressionBombError as error:
         reason = f"it is over the limit of {MAX_MEGAPIXELS} megapixels. Scale it down or cut it up first"
         raise TooManyPixelsError(*source.unreadable(reason).args) from error
-    except MemoryError as error:
-        raise DoesNotFitError(f"Memory ran out while decoding {source.name}. Scale it down first.") from error
     # Parsers that meet a missing or mistyped header field raise the last two.
     except (*DAMAGE, LookupError, TypeError) as error:
         detail = " ".join(str(error).split()).rstrip(".") or type(error).__name__
-        raise source.unreadable(f"it is damaged, incomplete or of an unsupported kind ({detail})") from error
+        reason = f"it is damaged, incomplete or of an unsupported kind ({detail})"
+        raise DamagedError(*source.unreadable(reason).args) from error

@@ -6,6 +6,7 @@ import io
 import struct
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
+from functools import partial
 from typing import TYPE_CHECKING, BinaryIO, cast
 
 from PIL import Image, UnidentifiedImageError
@@ -28,6 +29,13 @@ _ORIENTATION_TAG = 274
 # The optional parts of a Pillow build, by the format that needs each.
 _PILLOW_FEATURES = {"WEBP": "webp", "AVIF": "avif", "JPEG2000": "jpg_2000"}
 _WORTH_TRIMMING_BYTES = 1 << 20
+
+
+def from_image(image: Image.Image, name: str) -> ImageSource:
+    source = ImageSource(name, image=image, content=partial(_content_chunks, image))
+    with decoding(source):
+        image.load()  # Its file may be closed later, and a first load from two threads is not safe.
+    return source
 
 
 def probe(source: ImageSource, stream: BinaryIO) -> list[ImageInfo]:
@@ -53,7 +61,7 @@ def render(info: ImageInfo, size: Size, box: Box | None) -> Image.Image:
         with decoding(source):
             if info.frame:
                 image.seek(info.frame)
-            if image.size != turned((info.width, info.height), info.orientation):
+            if image.size != turned(info.stored or info.size, info.orientation):
                 raise source.unreadable("it changed while vlmcli was working. Try again")
             layout = png.read_layout(stream, image) if image.format == "PNG" else None
         if layout is not None:
@@ -79,7 +87,7 @@ def render_loaded(image: Image.Image, view: View, levels: tuple[float, float] | 
         return resample(cut_strips(image), Flattener(image, lambda: cut_strips(image), levels), view)
 
 
-def content_chunks(image: Image.Image) -> Iterator[bytes]:
+def _content_chunks(image: Image.Image) -> Iterator[bytes]:
     """All that decides how a Pillow image looks, for hashing."""
     with pillow_settings:
         looks = (image.mode, image.size, image.getpalette("RGBA"), image.info.get("transparency"), _orientation(image))

@@ -2,48 +2,143 @@
 
 from __future__ import annotations
 
-import dataclasses
-from typing import TYPE_CHECKING
+import os
+from collections.abc import Iterator
+from contextlib import AbstractContextManager
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
-from vlmcli.errors import UsageError
+from vlmcli.errors import DoesNotFitError, InputError, UsageError
 from vlmcli.heap import trim_heap
 from vlmcli.images import formats
-from vlmcli.images.helper import HELPER
+from vlmcli.images.adjust import original_box, rotation_of, unturned
+from vlmcli.images.cost import render_peak_bytes
+from vlmcli.images.decoders import DECODERS
 from vlmcli.images.info import Box, ImageInfo, Size
-from vlmcli.images.source import ImageSource
+from vlmcli.images.limits import naming_the_limit
+from vlmcli.images.pages import PageSelection
+from vlmcli.images.source import ImageSource, from_path
 
 if TYPE_CHECKING:
     from PIL.Image import Image
 
-_ISOLATED_FORMATS = ("PDF", "HEIF")
+_PAGES_PER_REQUEST = 32  # Each request has a limit on its time.
+_LETTER_PAGE = (1700, 2200)  # Stands for a page whose size cannot be read.
 
 
-def probe(source: ImageSource) -> list[ImageInfo]:
-    """One entry for each page, from headers alone. An animation counts as its first frame."""
-    with source.open() as stream:
+def as_source(value: str | os.PathLike[str] | bytes | Image | ImageSource, name: str | None = None) -> ImageSource:
+    """Wrap what the user gave. A pipe is read here; a missing or damaged file is reported only when it is used."""
+    if isinstance(value, ImageSource):
+        return value if name in (None, value.name) else replace(value, name=str(name))
+    if isinstance(value, (bytes, bytearray, memoryview)):
+        return ImageSource(name or "<bytes>", data=bytes(value))
+    if isinstance(value, (str, os.PathLike)):
+        given = os.fsdecode(value)
+        return from_path(Path(given).absolute(), name or given)
+    from PIL.Image import Image
+
+    from vlmcli.images.raster import from_image
+
+    if not isinstance(value, Image):
+        raise UsageError(f"An image must be a path, bytes or a Pillow image, not {type(value).__name__}.")
+    return from_image(value, name or "<image>")
+
+
+def probe(source: ImageSource, pages: PageSelection | None = None) -> list[ImageInfo]:
+    """One entry for each selected page. A picture is always selected, and an animation counts as its first frame."""
+    with source.open() as stream, naming_the_limit(source.name):
         name = formats.sniff(stream.read(formats.HEAD_BYTES))
-        if name not in _ISOLATED_FORMATS:
+        if name not in DECODERS:
             from vlmcli.images import raster
 
             stream.seek(0)
-            return raster.probe(source, stream)
-    return [dataclasses.replace(info, source=source) for info in HELPER.probe(source, name)]
+            found = raster.probe(source, stream)
+            return [info for info in found if pages is None or info.page is None or info.page in pages]
+    found = _pdf_pages(source, pages) if name == "PDF" else ask_helper(source.name, name, "probe", source)
+    return [_adopted(info, source) for info in found]
+
+
+def page_count(source: ImageSource) -> int:
+    with source.open() as stream:
+        is_pdf = formats.sniff(stream.read(formats.HEAD_BYTES)) == "PDF"
+    return int(ask_helper(source.name, "PDF", "page_count", source)[0]) if is_pdf else len(probe(source))
 
 
 def render(info: ImageInfo, size: Size, box: Box | None = None) -> Image:
-    """Upright 8-bit RGB at exactly `size`, of the whole picture or of `box` in its upright pixels."""
+    """8-bit sRGB at exactly `size`, of the whole picture to be seen or of `box` in its pixels."""
+    info.raise_failure()
     if min(size) < 1:
         raise UsageError(f"Cannot make a {size[0]}×{size[1]} image: each side needs at least one pixel.")
     if box is not None and not (0 <= box[0] < box[2] <= info.width and 0 <= box[1] < box[3] <= info.height):
         raise UsageError(f"The box {box} is empty or outside the {info.width}×{info.height} of {info.source.name}.")
-    if info.format in _ISOLATED_FORMATS:
-        return HELPER.render(info, size, box)
-    from vlmcli.images import raster
+    with naming_the_limit(info.name, render_peak_bytes(info, size, box)):
+        from vlmcli.images import raster
 
-    return raster.render(info, size, box)
+        decode = _render_in_helper if info.format in DECODERS else raster.render
+        image = decode(info.original, unturned(info, size), original_box(info, box))
+        return image.rotate(-rotation_of(info), expand=True) if rotation_of(info) else image
+
+
+def text_layer(info: ImageInfo) -> str:
+    """The text that a PDF page holds, seen or hidden, in the order of its content. Other formats have none."""
+    if info.format != "PDF" or info.failure:
+        return ""
+    return str(ask_helper(info.name, "PDF", "text", info.original, info.adjustment and original_box(info))[0])
+
+
+def ask_helper(name: str, format_name: str, action: str, *arguments: object) -> list[Any]:
+    with _request(name, format_name, action, *arguments) as replies:
+        return list(replies)
 
 
 def release_memory() -> None:
     """Give back what decoding left behind: freed heap, and the helper process if it is idle."""
+    from vlmcli.images.helper import HELPER
+
     HELPER.stop_if_idle()
     trim_heap()
+
+
+def _request(name: str, format_name: str, action: str, *arguments: object) -> AbstractContextManager[Iterator[Any]]:
+    from vlmcli.images.helper import HELPER
+
+    return HELPER.request(name, format_name, action, *arguments)
+
+
+def _adopted(info: ImageInfo, source: ImageSource) -> ImageInfo:
+    """The helper leaves the source out of its replies, and it has a copy of one that is held in memory."""
+    kept = info.cost.kept_bytes + 2 * len(source.data or b"")
+    return replace(info, source=source, cost=replace(info.cost, kept_bytes=kept))
+
+
+def _pdf_pages(source: ImageSource, selection: PageSelection | None) -> list[ImageInfo]:
+    """A page that ends the helper fails by itself, and a new helper goes on with the next."""
+    count = page_count(source)
+    numbers = [number for number in range(1, count + 1) if selection is None or number in selection]
+    found: list[ImageInfo] = []
+    while len(found) < len(numbers):
+        try:
+            with _request(source.name, "PDF", "pages", source, numbers[len(found) :][:_PAGES_PER_REQUEST]) as replies:
+                for info in replies:
+                    found.append(info)
+        except (InputError, DoesNotFitError) as error:
+            if len(found) == len(numbers):
+                break
+            number = numbers[len(found)]
+            page = ImageInfo(source, number, *_LETTER_PAGE, "PDF", number - 1, pages=count)
+            found.append(page.failing(type(error)(str(error).replace(source.name, page.name, 1))))
+    return found
+
+
+def _render_in_helper(info: ImageInfo, size: Size, box: Box) -> Image:
+    from PIL import Image
+
+    with _request(info.name, info.format, "render", info, size, box) as strips:
+        result, top = None, 0
+        for strip in strips:
+            result = result or Image.new("RGB", size)  # Only now, so that it does not add to the decoder's peak.
+            result.paste(strip, (0, top))
+            top += strip.height
+    assert result
+    return result

@@ -4,16 +4,15 @@ from __future__ import annotations
 
 import hashlib
 import io
-import os
 import stat
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO
 
-from vlmcli.errors import InputError, UsageError
+from vlmcli.errors import InputError
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -31,6 +30,9 @@ class ImageSource:
     path: Path | None = None
     data: bytes | None = field(default=None, repr=False)
     image: Image | None = field(default=None, repr=False, hash=False)
+    password: str | None = field(default=None, repr=False)
+    # For `image`: gives all that decides how it looks, in pieces.
+    content: Callable[[], Iterator[bytes]] | None = field(default=None, repr=False, compare=False)
 
     def sha256(self) -> str:
         """The hash of the file's bytes, or of a Pillow image's pixels and what says how to show them."""
@@ -39,10 +41,8 @@ class ImageSource:
     @cached_property
     def _sha256(self) -> str:
         digest = hashlib.sha256()
-        if self.image is not None:
-            from vlmcli.images.raster import content_chunks
-
-            for chunk in content_chunks(self.image):
+        if self.content is not None:
+            for chunk in self.content():
                 digest.update(chunk)
         else:
             with self.open() as stream:
@@ -70,28 +70,8 @@ class ImageSource:
         return _unreadable(self.name, reason)
 
 
-def as_source(value: str | os.PathLike[str] | bytes | Image | ImageSource, name: str | None = None) -> ImageSource:
-    """Wrap what the user gave. A pipe is read here; a missing or damaged file is reported only when it is used."""
-    if isinstance(value, ImageSource):
-        return value if name in (None, value.name) else ImageSource(str(name), value.path, value.data, value.image)
-    if isinstance(value, (bytes, bytearray, memoryview)):
-        return ImageSource(name or "<bytes>", data=bytes(value))
-    if isinstance(value, (str, os.PathLike)):
-        given = os.fsdecode(value)
-        return _from_path(Path(given).absolute(), name or given)
-    from PIL.Image import Image
-
-    if not isinstance(value, Image):
-        raise UsageError(f"An image must be a path, bytes or a Pillow image, not {type(value).__name__}.")
-    from vlmcli.images.pillow_guard import decoding
-
-    source = ImageSource(name or "<image>", image=value)
-    with decoding(source):
-        value.load()  # Its file may be closed later, and a first load from two threads is not safe.
-    return source
-
-
-def _from_path(path: Path, name: str) -> ImageSource:
+def from_path(path: Path, name: str) -> ImageSource:
+    """A pipe is read here; a missing or damaged file is reported only when it is used."""
     try:
         mode = path.stat().st_mode
     except (OSError, ValueError):
@@ -102,13 +82,18 @@ def _from_path(path: Path, name: str) -> ImageSource:
     return ImageSource(name, path)
 
 
+def is_url(name: str) -> bool:
+    return name.lower().startswith(("http://", "https://"))
+
+
 @contextmanager
 def _file_errors(name: str) -> Iterator[None]:
     try:
         yield
     except FileNotFoundError as error:
-        if name.lower().startswith(("http://", "https://")):
-            raise _unreadable(name, "vlmcli fetches no URLs. Try: curl -sL URL | vlmcli run -") from error
+        if is_url(name):
+            reason = "a URL is fetched only when it is named on the command line. Download it first"
+            raise _unreadable(name, reason) from error
         raise _unreadable(name, "no such file. Check the path") from error
     except IsADirectoryError as error:
         raise _unreadable(name, "it is a folder. Name a file in it, or use `vlmcli batch`") from error

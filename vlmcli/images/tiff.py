@@ -37,7 +37,7 @@ def describe_pages(source: ImageSource, image: TiffImageFile, file_bytes: int) -
             break
     if len(pages) <= 1:
         return pages or frames[:1]
-    return [dataclasses.replace(info, page=number) for number, info in enumerate(pages, 1)]
+    return [dataclasses.replace(info, page=number, pages=len(pages)) for number, info in enumerate(pages, 1)]
 
 
 def load_page(image: TiffImageFile) -> tuple[float, float] | None:

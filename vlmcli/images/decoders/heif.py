@@ -17,7 +17,7 @@ from vlmcli.images.raster import render_loaded
 from vlmcli.images.source import ImageSource
 
 
-def probe(source: ImageSource) -> list[ImageInfo]:
+def probe(source: ImageSource) -> ImageInfo:
     """The primary picture. libheif applies the file's rotation, and EXIF's only repeats it."""
     picture, file_bytes = _open(source)
     check_size(source, picture.size)
@@ -30,7 +30,7 @@ def probe(source: ImageSource) -> list[ImageInfo]:
     passing = max(rgb, peak - 4 * pixels)  # Pillow's image is made when only the RGB is left.
     looks = Image.new(picture.mode, (1, 1))
     cost = DecodeCost(4, passing, 2 * file_bytes, strip_pixel_bytes(looks))
-    return [ImageInfo(source, None, picture.size[0], picture.size[1], "HEIF", cost=cost)]
+    return ImageInfo(source, None, picture.size[0], picture.size[1], "HEIF", cost=cost)
 
 
 def render(info: ImageInfo, size: Size, box: Box | None) -> Image.Image:

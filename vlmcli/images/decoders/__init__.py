@@ -1,0 +1,23 @@
+"""The decoders that run in the helper process. Only that process imports the modules of this package.
+
+Each is named after its format, and has `render(info, size, box)` and one of `probe`, `pages` and `frames`.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from vlmcli.units import MIB
+
+
+class Decoder(NamedTuple):
+    library: str
+    package: str
+    extra: str | None
+    resident_bytes: int  # Python with Pillow and the library loaded.
+
+
+DECODERS = {
+    "PDF": Decoder("pypdfium2", "pypdfium2", "pdf", 33 * MIB),
+    "HEIF": Decoder("pillow_heif", "pillow-heif", None, 31 * MIB),
+}

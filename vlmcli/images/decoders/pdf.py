@@ -1,0 +1,137 @@
+"""PDF pages through pypdfium2."""
+
+from __future__ import annotations
+
+import math
+import os
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
+from typing import Any
+
+import pypdfium2 as pdfium
+from PIL import Image
+
+from vlmcli.images.decoders import open_file
+from vlmcli.images.decoders.pdf_content import content_cost, is_visible, missing_fonts
+from vlmcli.images.info import Box, ImageInfo, Size
+from vlmcli.images.source import ImageSource
+from vlmcli.units import MIB
+from vlmcli.watch import resident_bytes
+
+_PIXELS_PER_POINT = 200 / 72
+_MAX_PAGE_PIXELS = 100_000_000  # A poster gets a lower nominal resolution rather than a refusal.
+_MAX_TEXT_CHARACTERS = 100_000
+_REOPEN_AFTER_BYTES = 4 * MIB  # A document keeps all that it has parsed until it is closed.
+_PAGE_ENTRY_BYTES = 2048  # A page's dictionary. Those of all earlier pages are parsed to find one.
+_ANGLE_SAMPLES = 200
+_WHITE = (255, 255, 255, 255)
+
+
+def page_count(source: ImageSource) -> int:
+    return len(open_file.kept_open(source, _opened).pdf)
+
+
+def pages(source: ImageSource, numbers: Sequence[int]) -> Iterator[ImageInfo]:
+    count = page_count(source)
+    for number in numbers:
+        with _page(source, number) as page:
+            width, height = page.get_size()
+            cost = content_cost(page, kept_bytes=_PAGE_ENTRY_BYTES * count + _REOPEN_AFTER_BYTES * (count > 1))
+            fonts = missing_fonts(page)
+        scale = min(_PIXELS_PER_POINT, math.sqrt(_MAX_PAGE_PIXELS / max(1, width * height)))
+        size = max(1, round(width * scale)), max(1, round(height * scale))
+        info = ImageInfo(ImageSource(source.name), number, *size, "PDF", number - 1, cost=cost, pages=count)
+        yield info.noting(
+            *(
+                f"{source.name} does not hold the font {font}, and this machine has none for its characters, so "
+                "that text is blank. Install the font, or one for its script such as Noto."
+                for font in fonts
+            )
+        )
+
+
+def render(info: ImageInfo, size: Size, box: Box) -> Image.Image:
+    """Draw the page so large that `box` has `size`, and keep that part."""
+    left, top, right, bottom = box
+    across, down = size[0] / (right - left), size[1] / (bottom - top)
+    placement = (-round(left * across), -round(top * down), round(info.width * across), round(info.height * down))
+    flags = pdfium.raw.FPDF_ANNOT | pdfium.raw.FPDF_REVERSE_BYTE_ORDER
+    bitmap = pdfium.PdfBitmap.new_native(*size, pdfium.raw.FPDFBitmap_BGRx, rev_byteorder=True)
+    bitmap.fill_rect(_WHITE, 0, 0, *size)
+    with _page(info.source, info.frame + 1) as page:
+        pdfium.raw.FPDF_RenderPageBitmap(bitmap, page, *placement, 0, flags)
+        if page.formenv:
+            pdfium.raw.FPDF_FFLDraw(page.formenv, bitmap, page, *placement, 0, flags)
+    return Image.frombuffer("RGBX", size, bitmap.buffer, "raw", "RGBX", bitmap.stride, 1)
+
+
+def text(info: ImageInfo, box: Box | None) -> str:
+    with _page(info.source, info.frame + 1) as page, closing(page.get_textpage()) as layer:
+        if box is None:
+            found = layer.get_text_range(0, min(layer.count_chars(), _MAX_TEXT_CHARACTERS))
+        else:
+            to_page = pdfium.PdfPosConv(page, (0, 0, *info.size, 0)).to_page
+            xs, ys = zip(to_page(*box[:2]), to_page(*box[2:]), strict=True)
+            found = layer.get_text_bounded(min(xs), min(ys), max(xs), max(ys))[:_MAX_TEXT_CHARACTERS]
+    return str(found).replace("\r\n", "\n")
+
+
+def text_turn(info: ImageInfo) -> int | None:
+    """The clockwise turn that sets most of the page's visible text upright, if it has enough to tell."""
+    with _page(info.source, info.frame + 1) as page, closing(page.get_textpage()) as layer:
+        count = layer.count_chars()
+        turns = Counter(
+            -(round(math.degrees(pdfium.raw.FPDFText_GetCharAngle(layer, index)) / 90) * 90 + page.get_rotation()) % 360
+            for index in range(0, count, max(1, count // _ANGLE_SAMPLES))
+            if is_visible(pdfium.raw.FPDFText_GetTextObject(layer, index))
+        )
+    # A scan may carry a stamp or a page number as real text.
+    return turns.most_common(1)[0][0] if turns.total() >= _ANGLE_SAMPLES / 2 else None
+
+
+class _Document:
+    def __init__(self, pdf: Any) -> None:
+        self.pdf = pdf
+        self.least_bytes: int | None = None  # What the process held with the first page found.
+
+
+@contextmanager
+def _page(source: ImageSource, number: int) -> Iterator[Any]:
+    """Finding a page walks the list from its start, unless the document is still open from an earlier one."""
+    document = open_file.kept_open(source, _opened)
+    try:
+        document.pdf.get_page_size(number - 1)
+        document.least_bytes = document.least_bytes or resident_bytes(os.getpid())
+        page = document.pdf[number - 1]
+    except pdfium.PdfiumError as error:
+        raise source.unreadable("the page is damaged or missing") from error
+    with closing(page):
+        yield page
+    if resident_bytes(os.getpid()) > document.least_bytes + _REOPEN_AFTER_BYTES:
+        open_file.close()
+
+
+@contextmanager
+def _opened(source: ImageSource) -> Iterator[_Document]:
+    with source.open() as stream, closing(_unlocked(source, stream)) as pdf:
+        pdf.init_forms()
+        yield _Document(pdf)
+
+
+def _unlocked(source: ImageSource, stream: Any) -> Any:
+    # A password may be meant for other files, and one that anyone can open refuses a wrong one.
+    for password in dict.fromkeys([None, source.password]):
+        try:
+            return pdfium.PdfDocument(stream, password)
+        except pdfium.PdfiumError as error:
+            if error.err_code == pdfium.raw.FPDF_ERR_SECURITY:
+                raise source.unreadable("the PDF is locked with a certificate or DRM. Save an open copy") from error
+            if error.err_code != pdfium.raw.FPDF_ERR_PASSWORD:
+                raise source.unreadable("the PDF is damaged, incomplete or has no pages") from error
+        except UnicodeEncodeError:
+            break
+    problem = (
+        "the password does not open this PDF. Give its own" if source.password else "the PDF needs a password. Give it"
+    )
+    raise source.unreadable(f"{problem} with --password or VLMCLI_PASSWORD")

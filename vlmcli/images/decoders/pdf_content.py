@@ -1,0 +1,84 @@
+"""What is on a PDF page: the memory that drawing it takes, and the text that cannot be drawn."""
+
+from __future__ import annotations
+
+import ctypes
+import io
+import math
+from contextlib import closing, suppress
+from typing import Any
+
+import pypdfium2 as pdfium
+from PIL import Image
+from pypdfium2 import raw
+
+from vlmcli.images.decoder_memory import decode_cost
+from vlmcli.images.info import DecodeCost
+from vlmcli.images.pillow_guard import DAMAGE, pillow_settings
+
+_OBJECT_BYTES = 1024  # A parsed path, text run or form, with its graphics state.
+_SEGMENT_BYTES = 32  # A point of a path, parsed and rasterised.
+_JPEG_2000_PIXEL_BYTES = 24  # Four bytes for each sample, beside the codec's buffers and the bitmap.
+_LAST_BUILT_IN = "\xff"  # PDFium's own fonts stand in for any other up to here.
+_NAME_BYTES = 256
+
+
+def content_cost(page: Any, kept_bytes: int) -> DecodeCost:
+    """PDFium holds each picture at its full size."""
+    total = tallest = 0
+    for item in page.get_objects():
+        total += _OBJECT_BYTES
+        if item.type == raw.FPDF_PAGEOBJ_PATH:
+            total += _SEGMENT_BYTES * max(0, raw.FPDFPath_CountSegments(item))
+        elif item.type == raw.FPDF_PAGEOBJ_IMAGE:
+            with suppress(pdfium.PdfiumError):  # It will not be drawn either.
+                total += _picture_bytes(item)
+                tallest = max(tallest, item.get_px_size()[1])
+    return DecodeCost(0, total, kept_bytes, embedded_rows=tallest)
+
+
+def is_visible(text_object: Any) -> bool:
+    return bool(text_object) and raw.FPDFTextObj_GetTextRenderMode(text_object) != raw.FPDF_TEXTRENDERMODE_INVISIBLE
+
+
+def missing_fonts(page: Any) -> list[str]:
+    """The fonts that the file only names, and whose stand-in on this machine lacks letters of the page."""
+    missing, seen = {}, set()
+    with closing(page.get_textpage()) as layer:
+        for index, character in enumerate(layer.get_text_range()):
+            if character <= _LAST_BUILT_IN or character in seen or not character.isalpha():
+                continue
+            seen.add(character)
+            text_object = raw.FPDFText_GetTextObject(layer, raw.FPDFText_GetCharIndexFromTextIndex(layer, index))
+            if not is_visible(text_object):
+                continue
+            font = raw.FPDFTextObj_GetFont(text_object)
+            if raw.FPDFFont_GetIsEmbedded(font) == 0 and not raw.FPDFFont_GetGlyphPath(font, ord(character), 12):
+                missing[_font_name(font)] = True
+    return list(missing)
+
+
+def _font_name(font: Any) -> str:
+    name = ctypes.create_string_buffer(_NAME_BYTES)
+    raw.FPDFFont_GetBaseFontName(font, name, _NAME_BYTES)
+    return ascii(name.value.decode("latin-1"))  # Quoted and escaped: the file chose these bytes.
+
+
+def _picture_bytes(picture: Any) -> int:
+    filters, pixels = picture.get_filters(), math.prod(picture.get_px_size())
+    compressed = 3 * int(raw.FPDFImageObj_GetImageDataRaw(picture, None, 0))
+    if "JPXDecode" in filters:
+        return int(compressed + pixels * _JPEG_2000_PIXEL_BYTES)
+    if "JBIG2Decode" in filters or "CCITTFaxDecode" in filters:
+        return int(compressed + pixels * 2 // 8)  # One bit, decoded and cached.
+    # A byte more for each pixel is for a mask, which may be there.
+    bitmap = math.ceil(pixels * ((picture.get_metadata().bits_per_pixel or 24) / 8 + 1))
+    return int(compressed + bitmap + (_coefficient_bytes(picture) if "DCTDecode" in filters else 0))
+
+
+def _coefficient_bytes(picture: Any) -> int:
+    """A progressive JPEG is held twice."""
+    stream = io.BytesIO(picture.get_data(decode_simple=True))
+    with suppress(*DAMAGE, Image.DecompressionBombError), pillow_settings, Image.open(stream, formats=["JPEG"]) as jpeg:
+        return decode_cost(jpeg, stream).passing_bytes
+    return 0
