@@ -34,13 +34,14 @@ def test_a_loop_is_stopped_and_reported(scripted):
 
 
 def test_counting_is_no_loop():
-    assert not ends_in_loop([digit for number in range(300) for digit in f"{number}, 0, 0\n".encode()])
+    assert not ends_in_loop([bytes([digit]) for number in range(300) for digit in f"{number}, 0, 0\n".encode()])
 
 
 @pytest.mark.parametrize(("turn", "turns"), [(1, 192), (16, 12), (50, 6), (100, 4), (150, 3), (256, 3)])
 def test_a_longer_turn_is_a_loop_sooner(turn, turns):
-    assert ends_in_loop([-1, *list(range(turn)) * turns])
-    assert not ends_in_loop([*range(-500, 0), *list(range(turn)) * (turns - 1)])
+    words = [b" w%d" % number for number in range(800)]
+    assert ends_in_loop([b"First", *words[:turn] * turns])
+    assert not ends_in_loop([*words[300:], *words[:turn] * (turns - 1)])
 
 
 @pytest.mark.parametrize(("options", "advice"), [({}, "Allow more with -n."), ({"ctx_size": 256}, "Raise -n and -c.")])

@@ -33,18 +33,34 @@ class Count:
 
 @dataclass(frozen=True)
 class Sampling:
+    """The settings of the same names."""
+
     temp: float
     top_k: int
     top_p: float
     min_p: float
     repeat_penalty: float
+    presence_penalty: float
+    frequency_penalty: float
     seed: int | None
     stop: tuple[str, ...]
     ignore_eos: bool
+    special: bool | None
     schema: dict[str, Any] | None
+    grammar: str | None
     choices: tuple[str, ...] | None
     logprobs: bool
     top_logprobs: int
+
+
+@dataclass(frozen=True)
+class Thought:
+    """How this model spells a thought. The prompt may have `opened` one; the model may open one too."""
+
+    opening: str
+    closing: str
+    opened: bool
+    budget: int | None  # In tokens.
 
 
 @dataclass
@@ -52,13 +68,15 @@ class Job:
     id: int
     parts: list[Text | Bitmap]
     sampling: Sampling
+    thought: Thought | None
+    draft: str | None
     cells: int  # The job ends when its prompt and answer fill these.
     max_tokens: int | None
     least_answer: int  # With less room than this after the prompt, the job is handed back.
     stream: bool
     conversation: bool  # Any part of an earlier prompt may be reused, not only whole images.
     store_prefix: bool
-    answer_so_far: str = ""  # Already shown to the user before an engine died; the answer goes on from there.
+    written: tuple[int, ...]  # Already shown to the user before an engine died; the answer goes on from there.
 
 
 @dataclass(frozen=True)
@@ -73,26 +91,35 @@ class Counted:
 
 @dataclass(frozen=True)
 class Delta:
-    """`tokens` counts all that the job has written so far."""
+    """What is new since the last one."""
 
     id: int
-    tokens: int
+    written: list[int]
     text: str
+    reasoning: str
     logprobs: list[TokenLogprob]
+
+    @property
+    def tokens(self) -> int:
+        return 0
 
 
 @dataclass(frozen=True)
 class Finished:
-    """`text` and `logprobs` hold what no `Delta` has carried."""
+    """`text`, `reasoning` and `logprobs` hold what no `Delta` has carried."""
 
     id: int
     text: str
+    reasoning: str
     logprobs: list[TokenLogprob]
     probabilities: dict[str, float] | None
     finish_reason: str
     prompt_tokens: int
     cached_tokens: int
     completion_tokens: int
+    reasoning_tokens: int
+    drafted_tokens: int
+    thought_was_cut: bool
     image_tokens: dict[int, int]
     timings: Timings
     peak_bytes: int

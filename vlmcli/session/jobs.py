@@ -2,42 +2,67 @@
 
 from __future__ import annotations
 
-from vlmcli.engine.job_protocol import Job, Sampling
+from dataclasses import fields, replace
+from typing import Any
+
+from vlmcli.engine.job_protocol import Job, Sampling, Thought
 from vlmcli.planning.admission import Workload
 from vlmcli.planning.terms import Layout
+from vlmcli.session.answer import PartialAnswer
 from vlmcli.session.pixels import Rendered
-from vlmcli.session.ticket import Ticket
+from vlmcli.session.planner import Planned
+from vlmcli.session.prompt import Prompt
+from vlmcli.settings import DEFAULT_MAX_TOKENS
+
+_TAG_TOKENS = 8  # Enough to open a thought and close it.
 
 
-def job_command(ticket: Ticket, layout: Layout, rendered: Rendered, workload: Workload) -> Job:
-    planned = ticket.planned
-    assert planned
-    settings, plan, images = planned.request.settings, planned.plan, iter(rendered)
-    asked = settings.max_tokens
-    until_full = asked is not None and not 0 <= asked <= plan.answer_tokens
+def job_command(*arguments: Any) -> Job:
+    if len(arguments) == 4:
+        ticket, *rest = arguments
+        answer = PartialAnswer(ticket.on_text)
+        return _job_command(ticket.id, ticket.planned, *rest, answer)
+    return _job_command(*arguments)
+
+
+def _job_command(
+    job_id: int, planned: Planned, layout: Layout, rendered: Rendered, workload: Workload, answer: PartialAnswer
+) -> Job:
+    request, plan, images = planned.request, planned.plan, iter(rendered)
+    prompt = getattr(planned, "prompt", None) or Prompt(planned.parts, planned.stop, None, [])
+    settings, asked = request.settings, request.settings.max_tokens
+    until_full = asked is not None and not 0 <= asked <= plan.answer_tokens and not settings.choices
+    is_shaped = settings.schema is not None or settings.grammar or settings.choices
+    sampling = Sampling(**{field.name: getattr(settings, field.name) for field in fields(Sampling)})
+    # A batch sees each image once, and its states would only push useful ones out of the cache.
+    seen_once = workload.lasting and workload.jobs > 1 and not request.revisited
     return Job(
-        id=ticket.id,
-        parts=[piece for part in planned.parts for piece in ([part] if part else next(images))],
-        sampling=Sampling(
-            temp=settings.temp,
-            top_k=settings.top_k,
-            top_p=settings.top_p,
-            min_p=settings.min_p,
-            repeat_penalty=settings.repeat_penalty,
-            seed=settings.seed,
-            stop=settings.stop + (planned.stop if settings.schema is None else ()),
-            ignore_eos=settings.ignore_eos,
-            schema=settings.schema,
-            choices=settings.choices,
+        id=job_id,
+        parts=[piece for part in prompt.parts for piece in ([part] if part else next(images))],
+        sampling=replace(
+            sampling,
+            stop=() if is_shaped else settings.stop + prompt.stop,
             logprobs=settings.logprobs or bool(settings.top_logprobs),
-            top_logprobs=settings.top_logprobs,
         ),
+        thought=prompt.thought and _bounded(prompt.thought, planned),
+        draft=request.draft,
         cells=min(layout.context, plan.context_limit) if until_full else plan.demand.cells,
-        max_tokens=None if until_full else plan.answer_tokens - ticket.earlier_tokens,
-        least_answer=0 if ticket.text else plan.answer_tokens,
-        stream=ticket.streams,
+        max_tokens=None if until_full else plan.answer_tokens,
+        least_answer=0 if answer.started else plan.answer_tokens,
+        stream=answer.begin(holds_text=settings.schema is not None),
         conversation=workload.conversation,
-        # A batch sees each image once, and its states would only push useful ones out of the cache.
-        store_prefix=not workload.conversation and (not workload.lasting or workload.jobs == 1),
-        answer_so_far=ticket.text,
+        store_prefix=not workload.conversation and not seen_once,
+        written=tuple(answer.tokens),
     )
+
+
+def _bounded(thought: Thought, planned: Planned) -> Thought:
+    """Unless the user has set the answer's length, the thought leaves room for an answer."""
+    settings, room = planned.request.settings, planned.plan.answer_tokens - _TAG_TOKENS
+    if settings.choices:
+        room -= max(len(choice.encode(errors="replace")) for choice in settings.choices) + 2
+    elif settings.max_tokens is None:
+        room -= min(DEFAULT_MAX_TOKENS, room // 2)
+    else:
+        return thought
+    return replace(thought, budget=max(0, room if thought.budget is None else min(room, thought.budget)))

@@ -28,10 +28,17 @@ class Message:
 
 @dataclass(frozen=True)
 class Request:
-    """Of `settings`, only those in `QUESTION_SETTINGS` may differ from the runner's own."""
+    """Of `settings`, only those in `QUESTION_SETTINGS` may differ from the runner's own.
+
+    `draft` is text that the answer is expected to follow, such as a PDF page's own. It only makes decoding faster.
+    An empty one lets the answer be guessed from its own earlier text.
+    """
 
     messages: tuple[Message, ...]
     settings: Settings
+    draft: str | None = None
+    revisited: bool = False  # Its images will be asked about again, so the state after them is worth storing.
+    limit_name: str = "-n"  # What the asker calls `max_tokens`.
 
     @property
     def pictures(self) -> list[Picture]:
@@ -47,7 +54,7 @@ class Request:
             Message(message.role, tuple(p if isinstance(p, str) else replace(p, box=box) for p in message.parts))
             for message in self.messages
         )
-        return Request(messages, replace(self.settings, fit="shrink"))
+        return replace(self, messages=messages, settings=replace(self.settings, fit="shrink"))
 
 
 def user_message(images: Sequence[ImageInfo], prompt: str | None, settings: Settings) -> Message:

@@ -45,7 +45,8 @@ class Slot:
 
 class Context:
     def __init__(self, model: Model, layout: Configure, threads: int, mixes_batches: bool) -> None:
-        self.handle = llama.llama_init_from_model(model.handle, context_parameters(layout, threads))
+        params = context_parameters(layout, threads)
+        self.handle = llama.llama_init_from_model(model.handle, params)
         if not self.handle:
             raise failure("create its context", "model")
         self.cells, self.capacity = layout.context, llama.llama_n_ubatch(self.handle)
@@ -58,6 +59,9 @@ class Context:
         recurrent = llama.llama_model_is_recurrent(model.handle) or llama.llama_model_is_hybrid(model.handle)
         # A window's cells cannot be recycled while two sequences share them.
         self.shares_cells = not self._window and not recurrent
+        # Rows for a draft, which has to be taken back when it is wrong. Each sequence keeps one row of its own.
+        self._spare_outputs = params.n_outputs_max - layout.sequences if self.shares_cells else 0
+        self._drafted = 0
         self._position = (llama.llama_pos * 4)()
         self._has_embeddings = self._non_causal = False
 
@@ -114,6 +118,19 @@ class Context:
         same_kind = self._mixes or not self.rows or embedding == self._has_embeddings
         return self.rows < self.capacity and same_kind and not self._non_causal
 
+    @property
+    def draft_room(self) -> int:
+        return int(min(self._spare_outputs - self._drafted, self.capacity - self.rows))
+
+    def add_draft(self, slot: Slot, token: int) -> int:
+        """Add a token that may be taken back, and return the row of its logits."""
+        cells, position, _ = slot.end
+        self.add_token(slot, token, position)
+        slot.units.append(token)
+        slot.marks.append(Mark(cells + 1, position + 1, 0))
+        self._drafted += 1
+        return self.ask_for_logits()
+
     def add_token(self, slot: Slot, token: int, position: int) -> None:
         self._position[:] = position, position, position, 0
         self._place(llama.llama_batch_ext_add_token(self._batch, slot.id, token), embedding=False)
@@ -155,7 +172,7 @@ class Context:
         if self._non_causal:
             llama.llama_set_causal_attn(self.handle, True)
         llama.llama_batch_ext_clear(self._batch)
-        self.rows, self._non_causal = 0, False
+        self.rows, self._drafted, self._non_causal = 0, 0, False
         if status != 0:
             raise failure(f"process a batch (status {status})", "engine")
 

@@ -1,53 +1,60 @@
-"""Hold sampling to a JSON Schema, with llguidance."""
+"""Guides hold sampling to a form. A GBNF grammar is followed by the engine itself, so it means what it does there."""
 
 from __future__ import annotations
 
-from functools import lru_cache
-from typing import Any
+import ctypes
+from typing import Any, Protocol
 
 import numpy
-from llguidance import LLMatcher, LLTokenizer
-from llguidance.llamacpp import lltokenizer_from_vocab
 
 from vlmcli.engine.child.faults import JobError
 from vlmcli.engine.child.model import Model
+from vlmcli.engine.child.native import llama, logged_errors
 
-# Free white space lets a small model write blanks for ever. Keywords that llguidance cannot enforce are skipped here,
-# and the finished answer is validated against the whole schema.
-_OPTIONS: Any = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": ", "lenient": True}
-
-
-@lru_cache(maxsize=1)
-def _tokenizer(model: Model) -> LLTokenizer:
-    # Slices make masks cheaper, but take 0.2 s to prepare, and greedy sampling seldom needs a mask.
-    return lltokenizer_from_vocab(model.vocab, eos_token=model.end_tokens or None, slices=[])
+_CANDIDATE = numpy.dtype([("id", numpy.int32), ("logit", numpy.float32), ("p", numpy.float32)])
 
 
-class Grammar:
-    def __init__(self, model: Model, schema: dict[str, Any]) -> None:
-        try:
-            grammar = LLMatcher.grammar_from_json_schema(schema, defaults=_OPTIONS)
-        except ValueError as error:
-            raise JobError("usage", f"The schema cannot guide sampling: {error}. Simplify it.") from None
-        self._matcher = LLMatcher(_tokenizer(model), grammar, log_level=0)
-        self._check("usage")
-
+class Guide(Protocol):
     @property
     def finished(self) -> bool:
-        return self._matcher.is_stopped()
+        """Nothing but the end can follow."""
 
-    def mask(self, logits: Any, greedy: bool) -> None:
-        if greedy and self._matcher.validate_tokens([int(logits.argmax())]):  # Far cheaper than trying every token.
-            return
-        allowed = numpy.frombuffer(self._matcher.compute_logit_bias(), numpy.uint8)
-        self._check("engine")
-        numpy.putmask(logits, allowed[: len(logits)] == 0, -numpy.inf)
+    def allows(self, token: int) -> bool: ...
+
+    def mask(self, logits: Any) -> None: ...
+
+    def accept(self, token: int) -> None: ...
+
+
+class GrammarGuide:
+    finished = False  # The engine tells only by allowing nothing but an end.
+
+    def __init__(self, model: Model, grammar: str) -> None:
+        logged_errors()
+        source = grammar.encode(errors="replace")
+        self._handle = source.strip() and llama.llama_sampler_init_grammar(model.vocab, source, b"root")
+        if not self._handle or b"\0" in source:
+            reason = next(iter(logged_errors()), "it is empty").strip().splitlines()[0]
+            raise JobError("usage", f"The grammar is not valid GBNF with a rule named root: {reason:.200}.")
+
+    def __del__(self) -> None:
+        if self._handle:
+            llama.llama_sampler_free(self._handle)
+
+    def allows(self, token: int) -> bool:
+        return bool(numpy.isfinite(self._filtered([token], [0.0])[0]))
+
+    def mask(self, logits: Any) -> None:
+        logits[:] = self._filtered(numpy.arange(len(logits)), logits)
 
     def accept(self, token: int) -> None:
-        self._matcher.consume_token(token)
-        self._check("engine")
+        llama.llama_sampler_accept(self._handle, token)
 
-    def _check(self, kind: str) -> None:
-        if self._matcher.is_error():
-            reason = self._matcher.get_error().strip().splitlines()[0]
-            raise JobError(kind, f"The schema cannot guide sampling: {reason}. Simplify it.")
+    def _filtered(self, tokens: Any, logits: Any) -> Any:
+        candidates = numpy.zeros(len(tokens), _CANDIDATE)
+        candidates["id"], candidates["logit"] = tokens, logits
+        array = llama.llama_token_data_array(
+            candidates.ctypes.data_as(llama.llama_token_data_p), len(tokens), -1, False
+        )
+        llama.llama_sampler_apply(self._handle, ctypes.byref(array))
+        return candidates["logit"]

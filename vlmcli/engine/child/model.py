@@ -13,6 +13,8 @@ from vlmcli.engine.child.parameters import model_parameters
 from vlmcli.engine.job_protocol import Text
 from vlmcli.engine.protocol import Configure
 
+_DOCUMENT_TAGS = ("<doctag>", "<fcel>", "<td>", "<|det|>")  # DocTags, OTSL and HTML tables, and DeepSeek-OCR's boxes.
+
 
 class Model:
     """Without `layout` only the header and the vocabulary are loaded, which is all that the projector needs."""
@@ -48,17 +50,27 @@ class Model:
     def is_control(self, token: int) -> bool:
         return bool(llama.llama_vocab_is_control(self.vocab, token)) or self.is_end(token)
 
-    def piece(self, token: int) -> bytes:
-        """A token's bytes; a control token has none."""
+    def is_added(self, token: int) -> bool:
+        """Whether it is a tag of the model's makers, and no piece of ordinary text."""
+        added = llama.LLAMA_TOKEN_ATTR_CONTROL | llama.LLAMA_TOKEN_ATTR_USER_DEFINED
+        return bool(llama.llama_vocab_get_attr(self.vocab, token) & added)
+
+    @cached_property
+    def has_markup(self) -> bool:
+        """Whether the model writes the structure of a document in control tokens."""
+        return any(any(map(self.is_control, self.tokenize(tag, special=True))) for tag in _DOCUMENT_TAGS)
+
+    def piece(self, token: int, special: bool = False) -> bytes:
+        """A token's bytes; a control token has none, unless `special`."""
         while True:
             buffer = self._piece_buffer
-            length = llama.llama_token_to_piece(self.vocab, token, buffer, len(buffer), 0, False)
+            length = llama.llama_token_to_piece(self.vocab, token, buffer, len(buffer), 0, special)
             if length >= 0:
                 return ctypes.string_at(buffer, length)
             self._piece_buffer = ctypes.create_string_buffer(-length)
 
-    def tokenize(self, text: str, special: bool) -> list[int]:
-        data = text.encode(errors="replace")
+    def tokenize(self, text: str | bytes, special: bool) -> list[int]:
+        data = (text.decode(errors="ignore") if isinstance(text, bytes) else text).encode(errors="replace")
         tokens = (llama.llama_token * (len(data) + 8))()
         count = llama.llama_tokenize(self.vocab, data, len(data), tokens, len(tokens), False, special)
         if count < 0:

@@ -3,22 +3,36 @@
 from __future__ import annotations
 
 import codecs
+import re
 from collections.abc import Sequence
 
-# A loop has at least this many turns and tokens in all. The rows of a table repeat less, and paragraphs hardly ever.
+# A loop has at least this many turns and tokens in all. Paragraphs hardly ever repeat so often.
 _LOOPS = ((6, 192), (3, 384))
 _LONGEST_TURN = 256
+_LOOP_CHECK_EVERY = 16
+_EQUAL_ROWS = 300  # An empty form or a ledger of zeros is a loop in all but its length.
+_ROW = re.compile(rb"<nl>|</tr>|\|[^\n]*\||\t|&.*\\\\|^(?:[^\s,;]*[,;]){2}|^\W*(?:\d+\W+){2,}$", re.MULTILINE)
 
 
 class Transcript:
-    def __init__(self, stop: Sequence[str], started: bool = False) -> None:
-        self.stopped = False
+    def __init__(self, stop: Sequence[str]) -> None:
+        self.stopped = self.started = False
         self._decoder = codecs.getincrementaldecoder("utf-8")(errors="replace")
-        self._stop, self._started = stop, started
+        self._stop = stop
         self._held = self._ready = ""
+        self._pieces: list[bytes] = []
+
+    @property
+    def count(self) -> int:
+        return len(self._pieces)
+
+    @property
+    def loops(self) -> bool:
+        return self.count % _LOOP_CHECK_EVERY == 0 and ends_in_loop(self._pieces)
 
     def add(self, piece: bytes) -> str:
         """Returns the characters that this token completed."""
+        self._pieces.append(piece)
         characters = self._decoder.decode(piece)
         text = self._held + characters
         ends = [index for stop in self._stop if (index := text.find(stop)) >= 0]
@@ -40,8 +54,8 @@ class Transcript:
         return ready
 
     def _show(self, text: str) -> None:
-        text = text if self._started else text.lstrip()
-        self._started = self._started or bool(text)
+        text = text if self.started else text.lstrip()
+        self.started = self.started or bool(text)
         self._ready += text
 
 
@@ -50,9 +64,22 @@ def _overlap(text: str, stop: str) -> int:
     return next((size for size in range(min(len(text), len(stop) - 1), 0, -1) if text.endswith(stop[:size])), 0)
 
 
-def ends_in_loop(tokens: list[int]) -> bool:
-    for turn in range(1, min(_LONGEST_TURN, len(tokens)) + 1):
+def ends_in_loop(pieces: list[bytes]) -> bool:
+    """Whether these tokens end by repeating themselves, and more often than the rows of a table may."""
+    for turn in range(1, min(_LONGEST_TURN, len(pieces)) + 1):
         span = min(max(turn * turns, least) for turns, least in _LOOPS)
-        if span <= len(tokens) and tokens[-1] == tokens[-1 - turn] and tokens[turn - span :] == tokens[-span:-turn]:
-            return True
+        if pieces[-1] == pieces[-1 - turn % len(pieces)] and _repeats(pieces, turn, span):
+            rows = _rows_in(b"".join(pieces[-turn:]))
+            return not rows or _repeats(pieces, turn, max(span, turn * _EQUAL_ROWS // rows))
     return False
+
+
+def _repeats(pieces: list[bytes], turn: int, span: int) -> bool:
+    return span <= len(pieces) and pieces[turn - span :] == pieces[-span:-turn]
+
+
+def _rows_in(turn: bytes) -> int:
+    """A turn may begin anywhere in a row, so it is read twice over. A row without an end is a loop."""
+    twice = 2 * turn
+    ends = max(twice.count(end) - turn.count(end) for end in (b"<nl>", b"</tr>", b"\n"))
+    return ends if _ROW.search((twice + turn).partition(b"\n")[2].rpartition(b"\n")[0] or twice) else 0

@@ -4,26 +4,33 @@ from __future__ import annotations
 
 import time
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor, wait
+from typing import TYPE_CHECKING
 
-from vlmcli.engine.child.answers import Answer, Chooser, Writer
+from vlmcli.engine.child.answers import Answer
+from vlmcli.engine.child.choices import Chooser, spellings
 from vlmcli.engine.child.context import Context, Mark, Slot, Unit
 from vlmcli.engine.child.encoded import Embeddings, Encoded
 from vlmcli.engine.child.faults import JobError
 from vlmcli.engine.child.runtime import Runtime
-from vlmcli.engine.job_protocol import Bitmap, Delta, Finished, Job, Text
+from vlmcli.engine.job_protocol import Bitmap, Finished, Job, Text
 from vlmcli.machine import peak_resident_bytes
 from vlmcli.record import Timings
 
+if TYPE_CHECKING:
+    from vlmcli.engine.child.grammar import Guide
+
+_TURN_SECONDS = 0.02  # A job that is being prepared holds up the others for about this long at a time.
 _SHARED_TEXT_TOKENS = 32  # A shorter text before the first image is cheaper to compute again than to share.
 
 
-def common_length(first: Sequence[Unit], second: Sequence[Unit]) -> int:
+def common_length(first: list[Unit], second: list[Unit]) -> int:
     differences = (index for index, (one, other) in enumerate(zip(first, second, strict=False)) if one != other)
     return next(differences, min(len(first), len(second)))
 
 
-class Task:
+class Sequence:
     slot: Slot
     answer: Answer
 
@@ -32,7 +39,7 @@ class Task:
         self.seconds: defaultdict[str, float] = defaultdict(float)
         self.prompt: list[Unit] = []
         self.checkpoints: list[int] = []
-        self.logits_row: int | None = None
+        self.logits_rows: list[int] = []
         self.prefilled = False
         self._cached_tokens = 0
         self._bitmaps: dict[bytes, Bitmap] = {}
@@ -40,6 +47,9 @@ class Task:
         self._image_numbers: list[int] = []
         self._parts: list[Text | bytes] = []
         self._feeding: Iterator[None] | None = None
+        self._guess: list[int] = []
+        self._shape: Guide | Chooser | None = None
+        self._preparing = self._prepare()
         self._done = 0
         for part in job.parts:
             if isinstance(part, Bitmap):
@@ -49,18 +59,41 @@ class Task:
             self._parts.append(part if isinstance(part, Text) else key)
         job.parts.clear()
 
-    def tokenize(self) -> None:
+    def prepare(self) -> bool:
+        """Go on with tokenizing and compiling for a moment, and say whether that is done."""
+        return next(self._preparing, True)
+
+    def _prepare(self) -> Iterator[bool]:
+        """The model may be unloaded whenever this yields."""
+        self._tokenize()
+        sampling, runtime = self.job.sampling, self._runtime
+        if sampling.choices:
+            self._shape, started = Chooser(sampling.choices), time.monotonic()
+            for text, choice in spellings(sampling.choices):
+                self._shape.add(runtime.model.plain_tokens(text), choice)
+                if time.monotonic() > started + _TURN_SECONDS:
+                    yield False
+                    started = time.monotonic()
+        elif sampling.schema is not None:
+            from vlmcli.engine.child.schema import SchemaGuide, tokenizer_of
+
+            compiler = ThreadPoolExecutor(1)
+            compiling = compiler.submit(SchemaGuide, tokenizer_of(runtime.model), sampling.schema)
+            compiler.shutdown(wait=False)
+            while not wait([compiling], _TURN_SECONDS).done:
+                yield False
+            self._shape = compiling.result()
+
+    def _tokenize(self) -> None:
         """Batches always break at the checkpoints, so reusing a prefix up to one changes no bit of the result."""
-        if self.prompt:
-            return
-        self.prompt = self._runtime.model.prompt_units([*self._parts, Text(self.job.answer_so_far, trusted=False)])
+        self.prompt = self._runtime.model.prompt_units(self._parts)
         if not self.prompt or isinstance(self.prompt[-1], bytes):
             raise JobError("model", "The chat template ends the prompt without any text. Try --chat-template chatml.")
         images = [index for index, unit in enumerate(self.prompt) if isinstance(unit, bytes)]
         if images:
             self.checkpoints = [images[0]] * (images[0] >= _SHARED_TEXT_TOKENS) + [images[-1] + 1]
 
-    def reusable(self, units: Sequence[Unit]) -> int:
+    def reusable(self, units: list[Unit]) -> int:
         """How much of a sequence that holds `units` this prompt can start from."""
         length = min(common_length(self.prompt, units), len(self.prompt) - 1)
         return length if self.job.conversation else max((end for end in self.checkpoints if end <= length), default=0)
@@ -78,7 +111,7 @@ class Task:
                 self._keep(key, encoded)
         return list(dict.fromkeys(unit for unit in units if isinstance(unit, bytes) and unit in self._bitmaps))
 
-    def encode_one(self, missing: Sequence[bytes]) -> None:
+    def encode_one(self, missing: list[bytes]) -> None:
         runtime, key = self._runtime, missing[0]
         started, loading = time.perf_counter(), runtime.load_seconds
         self._keep(key, runtime.encode(key, self._bitmaps[key], self._done, self._done + len(missing)))
@@ -92,15 +125,17 @@ class Task:
     def start(self, slot: Slot) -> None:
         self.slot, self._cached_tokens = slot, slot.end.cells
         slot.in_conversation = self.job.conversation
-        model, sampling = self._runtime.model, self.job.sampling
-        if sampling.choices:
-            self.answer = Chooser(model, sampling.choices)
-            return
+        model, grammar = self._runtime.model, self.job.sampling.grammar
+        if grammar is not None:
+            from vlmcli.engine.child.grammar import GrammarGuide
+
+            self._shape = GrammarGuide(model, grammar)
         # Whatever closes the user's turn closes the model's too, even if the vocabulary does not list it as an end.
         closing = self._parts[-1]
         tokens = model.tokenize(closing.text, special=True) if isinstance(closing, Text) and closing.trusted else []
         turn_end = next(filter(model.is_control, tokens), None)
-        self.answer = Writer(model, sampling, turn_end, started=bool(self.job.answer_so_far))
+        self.answer = Answer(model, self.job, turn_end, self._shape)
+        self._shape = None
 
     @property
     def prompt_cells(self) -> int:
@@ -109,20 +144,21 @@ class Task:
         return self.slot.mark_at(done).cells + sum(rest)
 
     def feed(self, context: Context) -> None:
-        """Add as many rows to the batch as it takes. `logits_row` is set once the last one is in."""
+        """Add as many rows to the batch as it takes. `logits_rows` are set once the last one is in."""
         self._feeding = self._feeding or self._rows(context)
         next(self._feeding, None)
-        if self.logits_row is not None:
+        if self.logits_rows:
             self._feeding = None
 
     def _rows(self, context: Context) -> Iterator[None]:
         """Yields whenever the batch has to run before more can be added."""
-        slot, units = self.slot, [*self.prompt, *self.answer.tokens] if not self._is_writing() else None
-        if units is None:  # The usual step: one new token.
-            pending: Sequence[Unit] = self.answer.tokens[-1:]
-        else:
+        slot, answer = self.slot, self.answer
+        if not self.prefilled:
             self._check_room(context)
-            pending = units[len(slot.units) :]
+        done = len(slot.units)
+        # After an engine's death, the answer so far may be longer than the new plan has room for.
+        end = None if self.prefilled else self.job.cells - self.prompt_cells
+        pending = [*self.prompt[done:], *answer.tokens[max(0, done - len(self.prompt)) : end]]
         for unit in pending:
             cells, position, _ = slot.end
             encoded = self._encoded[unit] if isinstance(unit, bytes) else Encoded([unit])
@@ -142,10 +178,14 @@ class Task:
             if len(slot.units) in self.checkpoints:
                 yield
                 self._store_prefix(context)
-        self.logits_row = context.ask_for_logits()
+        self.logits_rows = [context.ask_for_logits()]
+        self._guess = answer.guess(min(context.draft_room, self._room - len(answer.tokens) - 1))
+        self.logits_rows += [context.add_draft(slot, token) for token in self._guess]
 
-    def _is_writing(self) -> bool:
-        return self.prefilled and isinstance(self.answer, Writer)
+    @property
+    def _room(self) -> int:
+        room, limit = self.job.cells - self.slot.mark_at(len(self.prompt)).cells, self.job.max_tokens
+        return room if limit is None else min(room, limit)
 
     def _check_room(self, context: Context) -> None:
         """The plan of an unmeasured family is a guess, and the engine would abort on either of these."""
@@ -164,25 +204,21 @@ class Task:
             )
 
     def read_logits(self, context: Context) -> None:
-        assert self.logits_row is not None
-        room = self.job.cells - self.slot.mark_at(len(self.prompt)).cells
-        limit = self.job.max_tokens
-        self.answer.read(context, self.logits_row, room if limit is None else min(room, limit))
-        self.logits_row, self.prefilled = None, True
-        if isinstance(self.answer, Chooser) and not self.answer.finish_reason:  # On to another branch of its tree.
-            units = [*self.prompt, *self.answer.tokens]
-            context.rewind(self.slot, min(common_length(self.slot.units, units), len(units) - 1))
-
-    def delta(self) -> Delta | None:
-        text = self.answer.take_text()
-        if not text:
-            return None
-        logprobs, self.answer.logprobs = self.answer.logprobs, []
-        return Delta(self.job.id, len(self.answer.tokens), text, logprobs)
+        answer, start = self.answer, len(self.prompt)
+        settled = 0 if answer.is_choosing else len(answer.tokens)
+        answer.read(context, self.logits_rows, self._guess, self._room)
+        self.logits_rows, self.prefilled = [], True
+        if not answer.finish_reason and (
+            self._guess or answer.is_choosing
+        ):  # Back to where the answer went another way.
+            kept = settled + common_length(self.slot.units[start + settled :], [*answer.tokens[settled:-1]])
+            context.rewind(self.slot, start + kept)
 
     def finished(self) -> Finished:
         answer, runtime = self.answer, self._runtime
+        rest, thinker = answer.take_delta(), answer.thinker
         assert answer.finish_reason
+        assert rest
         image_tokens: Counter[int] = Counter()
         marks = (mark for unit, mark in zip(self.prompt, self.slot.marks, strict=False) if isinstance(unit, bytes))
         for number, mark in zip(self._image_numbers, marks, strict=True):
@@ -191,18 +227,24 @@ class Task:
         load_seconds, runtime.load_seconds = runtime.load_seconds, 0.0
         return Finished(
             id=self.job.id,
-            text=answer.take_text(),
-            logprobs=answer.logprobs,
+            text=rest.text,
+            reasoning=rest.reasoning,
+            logprobs=rest.logprobs,
             probabilities=answer.probabilities,
             finish_reason=answer.finish_reason,
             prompt_tokens=self.prompt_cells,
             cached_tokens=self._cached_tokens,
             completion_tokens=len(answer.tokens),
+            reasoning_tokens=min(thinker.count, len(answer.tokens)) if thinker else 0,
+            drafted_tokens=answer.drafted,
+            thought_was_cut=bool(thinker and thinker.was_cut),
             image_tokens=dict(image_tokens),
             timings=Timings(load_s=round(load_seconds, 4), **seconds),
             peak_bytes=peak_resident_bytes(),
         )
 
     def free(self) -> None:
-        self.answer.free()
-        self._feeding = None  # It refers to this task, and would keep the embeddings until a garbage collection.
+        if hasattr(self, "answer"):
+            self.answer.free()
+        # The generators refer to this sequence, and would keep its embeddings until a garbage collection.
+        self._feeding, self._preparing = None, iter(())

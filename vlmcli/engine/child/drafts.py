@@ -1,0 +1,161 @@
+"""Guess how an answer goes on, so that one pass of the model can verify many tokens.
+
+A guess comes from a text that the answer is expected to follow, or from the answer itself. It is only ever compared
+with what the model picks, so a wrong one costs time and changes nothing.
+"""
+
+from __future__ import annotations
+
+import re
+from bisect import bisect_right
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable
+from itertools import accumulate
+
+_WORTH_A_ROW = 0.3  # A further row of a batch costs about this much of a pass of its own.
+_ORDERS = (6, 3, 2, 1)  # Lengths of the runs of tokens that are looked up in the answer.
+_ANCHORS = (48, 20, 10, 5, 2)  # Lengths of the runs of bytes that are looked up in the text.
+_TAIL_BYTES = 400
+_MAX_TEXT_BYTES = 1 << 17
+_GAP = re.compile(rb"((?:\s|[|*#]|<[^<>\s][^<>]{0,40}>)+)")  # White space and markup, in which text and answer differ.
+_DIGITS = re.compile(rb"\d+")
+
+Guess = list[tuple[int, Hashable]]  # Each token with the kind of evidence for it.
+
+
+class Drafter:
+    """Learns from the answer so far how often each kind of guess is right, and stops making those that do not pay."""
+
+    def __init__(self, text: str, tokenize: Callable[[bytes], list[int]], piece: Callable[[int], bytes]) -> None:
+        self._tokenize, self._piece = tokenize, piece
+        self._text = _Text(text.encode(errors="replace")[:_MAX_TEXT_BYTES])
+        self._tokens: list[int] = []
+        self._tail = b""
+        self._followers: dict[tuple[int, ...], tuple[int, int]] = {}  # The last one, and how often in a row.
+        self._record: dict[Hashable, tuple[float, float]] = {}  # Hits and tries.
+        self._guesses: list[Guess] = []
+
+    def add(self, token: int) -> None:
+        for (guessed, kind), *_ in self._guesses:
+            hits, tries = self._record.get(kind, (0.0, 0.0))
+            self._record[kind] = 0.97 * hits + (guessed == token), 0.97 * tries + 1
+        self._guesses = [guess[1:] for guess in self._guesses if guess[0][0] == token and guess[1:]]
+        for run in {tuple(self._tokens[-order:]) for order in _ORDERS}:
+            follower, streak = self._followers.get(run, (token, 0))
+            self._followers[run] = token, min(streak + 1, 3) if follower == token else 1
+        self._tokens.append(token)
+        self._tail = (self._tail + self._piece(token))[-_TAIL_BYTES:]
+        self._text.follow(self._tail)
+
+    def propose(self, most: int) -> list[int]:
+        self._guesses = [guess for guess in (self._from_text(most), self._from_answer(most)) if guess]
+        best: list[int] = []
+        most_gain = 0.0
+        for guess in self._guesses:
+            odds = accumulate((self._chance(kind) for _, kind in guess), float.__mul__)
+            gains = [chance - _WORTH_A_ROW for chance in odds if chance > _WORTH_A_ROW]
+            if sum(gains) > most_gain:
+                best, most_gain = [token for token, _ in guess[: len(gains)]], sum(gains)
+        return best
+
+    def _chance(self, kind: Hashable) -> float:
+        hits, tries = self._record.get(kind, (0.0, 0.0))
+        return (hits + 0.5) / (tries + 1)
+
+    def _from_answer(self, most: int) -> Guess:
+        recent, guess = self._tokens[-_ORDERS[0] :], Guess()
+        while len(guess) < most:
+            order = next((order for order in _ORDERS if tuple(recent[-order:]) in self._followers), None)
+            if order is None:
+                break
+            token, streak = self._followers[tuple(recent[-order:])]
+            guess.append((token, (order, streak)))
+            recent.append(token)
+        return guess
+
+    def _from_text(self, most: int) -> Guess:
+        stretches = self._text.continuation(most)
+        if not stretches:
+            return []
+        # With the last token in front, since a word is cut differently at the start of a text.
+        last, ahead = self._piece(self._tokens[-1]), b"".join(text for text, _ in stretches)
+        tokens = self._tokenize(last + ahead)
+        tokens = tokens[1:] if tokens[:1] == self._tokens[-1:] else self._tokenize(ahead)
+        ends = list(accumulate(len(text) for text, _ in stretches))
+        starts = accumulate((len(self._piece(token)) for token in tokens), initial=0)
+        kinds = (stretches[min(bisect_right(ends, start), len(ends) - 1)][1] for start in starts)
+        guess = list(zip(tokens[:most], kinds, strict=False))
+        return [(token, kind if index else (kind, self._text.anchor)) for index, (token, kind) in enumerate(guess)]
+
+
+class _Text:
+    """The expected text as words without gaps. Which gap the answer puts between two words is learnt as it goes."""
+
+    def __init__(self, text: bytes) -> None:
+        parts = _GAP.split(b" " + text)
+        self._words, self._own_gaps = parts[2::2], parts[1::2]
+        self._starts = list(accumulate(map(len, self._words), initial=0))
+        self._letters = b"".join(self._words)
+        self._gaps: defaultdict[Hashable, Counter[bytes]] = defaultdict(Counter)
+        self._gap_shapes: set[bytes] = set()
+        self._position = 0
+        self._pending = b""  # The gap that the answer ends in.
+        self.anchor = 0  # How many bytes before the position agree with the answer.
+
+    def follow(self, tail: bytes) -> None:
+        """Find the end of the answer in the text: at the next such place, or else at the first."""
+        parts = _GAP.split(tail)
+        pending = parts[-2] if len(parts) > 1 and not parts[-1] else b""
+        if not pending or not self._pending:
+            self._locate(b"".join(parts[::2]))
+        if len(parts) > 1 and parts[-1] and self.anchor >= 10:
+            self._learn(parts[-2], self._position - len(parts[-1]), is_new=len(parts[-1]) <= self._position - self._was)
+        self._pending, self._was = pending, self._position
+
+    _was = 0
+
+    def _locate(self, written: bytes) -> None:
+        for size in _ANCHORS:
+            end = written[-size:]
+            found = self._letters.find(end, max(0, self._position - len(end)))
+            if size < 10 and found > self._position + 200:
+                found = -1
+            found = found if found >= 0 or size < 5 else self._letters.find(end)
+            if found >= 0 and end:
+                self._position, self.anchor = found + len(end), size
+                return
+        self.anchor = 0
+
+    def _learn(self, gap: bytes, position: int, is_new: bool) -> None:
+        index = bisect_right(self._starts, position) - 1
+        self._gap_shapes.add(_DIGITS.sub(b"", gap))
+        if is_new and 0 < index < len(self._words) and self._starts[index] == position:
+            counts = self._gaps[self._kind(index)]
+            for other in counts:
+                counts[other] //= 2
+            counts[gap] += 64
+
+    def _kind(self, index: int) -> Hashable:
+        """Of the gap before a word."""
+        before, after = self._words[index - 1][-1:], self._words[index][:2]
+        return b"\n" in self._own_gaps[index], before.isalpha(), before == b".", _DIGITS.search(after) is None
+
+    def _gap_before(self, index: int) -> bytes:
+        counts = self._gaps.get(self._kind(index))
+        return max(counts, key=counts.__getitem__) if counts else b" "
+
+    def continuation(self, words: int) -> list[tuple[bytes, Hashable]]:
+        """The next stretches of text, each with its kind."""
+        index = bisect_right(self._starts, self._position) - 1
+        if not self.anchor or index >= len(self._words):
+            return []
+        stretches: list[tuple[bytes, Hashable]] = []
+        rest, gap = self._words[index][self._position - self._starts[index] :], self._gap_before(index)
+        if self._position == self._starts[index] and gap.startswith(self._pending) and gap != self._pending:
+            stretches.append((gap[len(self._pending) :], self._kind(index)))
+        elif self._pending and _DIGITS.sub(b"", self._pending) not in self._gap_shapes:
+            return []
+        stretches.append((rest, "word"))
+        for later in range(index + 1, min(index + words, len(self._words))):
+            stretches += [(self._gap_before(later), self._kind(later)), (self._words[later], "word")]
+        return stretches
