@@ -5,16 +5,16 @@ from tests.kit import make_pair, oracle
 from tests.kit.text import CHATML, CONTROL_TOKENS
 from vlmcli.errors import UsageError
 from vlmcli.models.pairing import open_pair
-from vlmcli.session.items import imagined
+from vlmcli.session.items import placeholder_image
 from vlmcli.session.prompt import Prompter
 from vlmcli.session.request import question
 from vlmcli.settings import Settings
 
 
 def rendered(files, prompt="Hi", template=None, images=1, **options):
-    request = question([imagined("9x9")] * images, prompt, Settings(**options))
-    parts, _, notices = Prompter(open_pair(files.model, files.mmproj), template).render(request.messages)
-    return "".join(part.text if part else "IMAGE" for part in parts), parts, notices
+    request = question([placeholder_image("9x9")] * images, prompt, Settings(**options))
+    made = Prompter(open_pair(files.model, files.mmproj), template).prompt(request)
+    return "".join(part.text if part else "IMAGE" for part in made.parts), made.parts, made.notices
 
 
 def test_smolvlms_own_template(smolvlm):

@@ -7,9 +7,9 @@ from dataclasses import replace
 
 from vlmcli.engine.job_protocol import Finished
 from vlmcli.errors import ContextError, VlmError
+from vlmcli.images import image_record
 from vlmcli.record import Record, failure_record
 from vlmcli.schemas import validated
-from vlmcli.session.items import image_record
 from vlmcli.session.planner import Planned
 from vlmcli.session.request import Request
 from vlmcli.settings import DEFAULT_MAX_TOKENS

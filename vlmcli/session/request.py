@@ -61,13 +61,18 @@ def user_message(images: Sequence[ImageInfo], prompt: str | None, settings: Sett
     """Images come before the text, unless `--markers` lets the prompt place them."""
     if not prompt and not images:
         raise UsageError("There is nothing to answer. Give an image, a prompt with -p, or both.")
-    text, pictures = prompt or DEFAULT_PROMPT, [Picture(info) for info in images]
+    text, pictures = prompt or DEFAULT_PROMPT, [_picture(info, settings) for info in images]
     if not settings.markers or MEDIA_MARKER not in text:
         return Message("user", (*pictures, text))
     first, *rest = text.split(MEDIA_MARKER)
     if len(rest) != len(pictures):
         raise UsageError(f"The prompt has {len(rest)} {MEDIA_MARKER} markers for {len(pictures)} images. Match them.")
     return Message("user", (first, *(part for pair in zip(pictures, rest, strict=True) for part in pair)))
+
+
+def _picture(info: ImageInfo, settings: Settings) -> Picture:
+    """A clip is understood from many frames, and not from fine ones."""
+    return Picture(info, detail="low" if info.time_s is not None and settings.detail == "auto" else None)
 
 
 def question(images: Sequence[ImageInfo], prompt: str | None, settings: Settings) -> Request:
