@@ -17,7 +17,7 @@ if any("vlmcli.engine.child" in word for word in sys.orig_argv):
         return original(self, *args, **options)
     owner.{method} = wrapper
 """
-LOADING, ENCODING, WRITING = "model.Model.__init__", "projector.Projector.encode", "answers.Writer.read"
+LOADING, ENCODING, WRITING = "model.Model.__init__", "projector.Projector.encode", "answers.Answer.read"
 
 
 def sabotage(folder, monkeypatch, target, action):

@@ -48,7 +48,7 @@ def resident_bytes(pid: int) -> int:
         return 0
 
 
-def _high_water_bytes(pid: int) -> int:
+def high_water_bytes(pid: int) -> int:
     """The most that a process has held, which catches a spike between two samples. psutil lacks it on Linux."""
     with suppress(OSError), open(f"/proc/{pid}/status", "rb") as status:
         return next((int(line.split()[1]) * KIB for line in status if line.startswith(b"VmHWM")), 0)
@@ -65,7 +65,7 @@ class _Gauge:
 
     def read(self) -> None:
         before, self.resident = self.resident, resident_bytes(self.pid)
-        high_water = _high_water_bytes(self.pid)
+        high_water = high_water_bytes(self.pid)
         self.steady = min(before, self.resident)
         self.spike = high_water if high_water > self.high_water else 0
         self.high_water = max(high_water, self.high_water)
@@ -130,11 +130,22 @@ class Watch:
     def pids(self) -> list[int]:
         return [one.process.pid for one in self._children]
 
-    def peak_bytes(self) -> int:
-        """The largest sum so far."""
+    def peak_bytes(self, child_peak_bytes: int = 0) -> int:
+        """The largest sum so far. Only Linux tells a parent of its child's spikes; elsewhere the child has to."""
         with self._lock:
             self._sample()
-            return self._peak_bytes
+            host = self._own.steady if self.host_bytes is None else self.host_bytes
+            return max(self._peak_bytes, 0 if sys.platform == "linux" else host + child_peak_bytes)
+
+    @contextmanager
+    def as_default(self) -> Iterator[Watch]:
+        """For a command: whatever runs in this process meanwhile belongs to this budget."""
+        global _of_process
+        before, _of_process = _of_process, self
+        try:
+            yield self
+        finally:
+            _of_process = before
 
     @contextmanager
     def applied(self, share_bytes: int = 0, abandoned: Callable[[], bool] = bool) -> Iterator[None]:

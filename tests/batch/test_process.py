@@ -1,5 +1,6 @@
 """The real program, with things done to it from outside."""
 
+import functools
 import os
 import shutil
 import signal
@@ -32,7 +33,9 @@ def test_kills_a_full_disk_and_ctrl_c_lose_and_double_nothing(tmp_path, tiny):
     names, out = write_pictures(tmp_path / "p", 50), tmp_path / "o.jsonl"
     line = ["batch", "p", "-o", out, "--sidecar", "--parallel", "1", "--no-cache", *quick(tiny)]
 
-    full = start(*line, cwd=tmp_path, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (5000, 5000)))
+    # Under this limit Python would leave half a .pyc behind, and fail on it ever after.
+    limit = functools.partial(resource.setrlimit, resource.RLIMIT_FSIZE, (5000, 5000))
+    full = start(*line, cwd=tmp_path, env={"PYTHONDONTWRITEBYTECODE": "1"}, preexec_fn=limit)
     assert b"What was finished is kept" in full.communicate()[1]
     assert (full.returncode, bool(records_in(out))) == (3, True)
 
@@ -86,7 +89,7 @@ def test_an_engine_that_does_not_suit_the_cpu_ends_the_batch(cli, tmp_path, tiny
     monkeypatch.setattr(supervisor, "_BOOTSTRAP", "import os, signal; os.kill(os.getpid(), signal.SIGILL)")
     write_pictures(tmp_path / "p", 5)
     assert "CPU" in cli("batch", "p", *quick(tiny), expect=6).err
-    assert len(engine_starts) <= 2  # The one that starts early may be dead before it is needed.
+    assert len(engine_starts) == 1
 
 
 def test_any_name_works_from_stdin_in_the_c_locale(tmp_path, tiny, picture):

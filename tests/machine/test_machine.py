@@ -1,6 +1,7 @@
 import os
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import psutil
 import pytest
@@ -23,12 +24,13 @@ V1 = {
 
 
 @pytest.fixture
-def tree(tmp_path):
+def tree(tmp_path, monkeypatch):
     """A host with 8000 MiB free of 16000, and the given files; `groups` are under /sys/fs/cgroup."""
 
+    monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(total=16000 * MIB, available=8000 * MIB))
+
     def tree(files, groups=None):
-        files = {"proc/meminfo": f"MemTotal: {16000 * 1024} kB\nMemAvailable: {8000 * 1024} kB", **files}
-        files |= {f"sys/fs/cgroup/{name}": value for name, value in (groups or {}).items()}
+        files = files | {f"sys/fs/cgroup/{name}": value for name, value in (groups or {}).items()}
         for name, value in files.items():
             (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
             (tmp_path / name).write_text(f"{value}\n")
@@ -84,11 +86,11 @@ def test_free_memory_is_the_least_room_anywhere(layout, groups, free, limit, tre
     root = tree(layout, groups)
     assert machine.free_ram_bytes(root) == free * MIB
     assert machine.container_limit_bytes(root) == (limit and limit * MIB)
-    assert machine.total_ram_bytes(root) == 16000 * MIB
+    assert machine.total_ram_bytes() == 16000 * MIB
 
 
 def test_without_proc_the_system_is_asked(tmp_path):
-    assert 0 < machine.free_ram_bytes(tmp_path) <= machine.total_ram_bytes(tmp_path) == psutil.virtual_memory().total
+    assert 0 < machine.free_ram_bytes(tmp_path) <= machine.total_ram_bytes() == psutil.virtual_memory().total
     assert 1 <= machine.usable_cpus(tmp_path) <= os.cpu_count()
 
 

@@ -6,9 +6,9 @@ from vlmcli.machine.memory import (
     container_limit_bytes,
     free_ram_bytes,
     peak_resident_bytes,
-    resident_bytes,
     total_ram_bytes,
 )
+from vlmcli.watch import resident_bytes
 
 __all__ = [
     "container_limit_bytes",

@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import os
+import sys
 from pathlib import Path
+
+import psutil
 
 from vlmcli.machine.cgroups import cpu_quotas
 from vlmcli.machine.kernel_files import ROOT, read
@@ -18,21 +21,17 @@ def usable_cpus(root: Path = ROOT) -> int:
 
 
 def _allowed_cores(root: Path) -> int:
-    allowed = _allowed_cpus()
+    allowed = allowed_cpus()
     # Threads of one core have the same list of siblings.
     cores = {read(root / f"sys/devices/system/cpu/cpu{cpu}/topology/thread_siblings_list") for cpu in allowed}
     if "" not in cores:
         return len(cores)
-    import psutil
-
     return min(len(allowed), psutil.cpu_count(logical=False) or len(allowed))
 
 
-def _allowed_cpus() -> set[int]:
+def allowed_cpus() -> set[int]:
     if hasattr(os, "sched_getaffinity"):
         return os.sched_getaffinity(0)
-    import psutil
-
     process = psutil.Process()
     mask = process.cpu_affinity() if hasattr(process, "cpu_affinity") else None  # macOS has no masks.
     return set(mask or range(os.cpu_count() or 1))
@@ -40,14 +39,11 @@ def _allowed_cpus() -> set[int]:
 
 def cpu_seconds(pid: int) -> float:
     """The processor time that a process has used, or 0 when it is gone."""
-    if ticks := read(ROOT / f"proc/{pid}/stat").rpartition(")")[2].split()[11:13]:
-        return sum(map(int, ticks)) / os.sysconf("SC_CLK_TCK")
-    import psutil
-
     try:
         process = psutil.Process(pid)
         # On Windows a virtual environment's python.exe only launches the real one.
-        return sum(sum(member.cpu_times()[:2]) for member in (process, *process.children()))
+        members = [process, *process.children()] if sys.platform == "win32" else [process]
+        return float(sum(sum(member.cpu_times()[:2]) for member in members))
     except psutil.Error:
         return 0
 

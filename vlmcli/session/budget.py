@@ -6,43 +6,66 @@ import os
 import platform
 import sys
 from collections.abc import Sequence
-from dataclasses import asdict, replace
+from dataclasses import replace
 
 from vlmcli.engine.install import gpu_backends
-from vlmcli.engine.protocol import DeviceInfo
-from vlmcli.machine import cpu_flags, free_ram_bytes, resident_bytes
+from vlmcli.machine import cpu_flags, free_ram_bytes, resident_bytes, total_ram_bytes
+from vlmcli.machine.sharing import Share
+from vlmcli.planning.backends import driver_ram_bytes, usable_devices
 from vlmcli.planning.terms import Budget, Device
+from vlmcli.session.link import wants_gpus
 from vlmcli.settings import Settings
 from vlmcli.units import MIB, format_bytes
+from vlmcli.watch import Watch
 
 # Resident on Linux with CPython 3.11 and 3.13: vlmcli with Pillow and Jinja, and the child before it loads a file.
 HOST_BYTES = 35 * MIB
 ENGINE_BYTES = (30 if sys.version_info < (3, 12) else 31) * MIB
 _HOST_GROWTH = 3 * MIB  # Decoders and threads that are still to come when the budget is drawn up.
-_DRIVER_BYTES = {"cuda": 512 * MIB, "vulkan": 192 * MIB, "metal": 64 * MIB}  # Cautious allowances, in RAM.
 _MARGIN, _LEAST_MARGIN = 0.05, 64 * MIB
 _NO_LIMIT = 1 << 62
 
 
 def wants_devices(settings: Settings) -> bool:
     """Whether the engine has to be asked, which takes a child process."""
-    on_cpu = settings.backend == "cpu" or (settings.n_gpu_layers == 0 and settings.no_mmproj_offload)
-    return not on_cpu and bool(settings.rpc or gpu_backends())
+    return wants_gpus(settings) and bool(settings.rpc or gpu_backends())
 
 
-def draw_up(
-    settings: Settings, found: Sequence[DeviceInfo], *, owns_process: bool, hypothetical: bool, reserved_bytes: int = 0
+def watch_for(settings: Settings, *, owns_process: bool) -> Watch:
+    """Holds from the first header that is read. A program that embeds vlmcli counts as an idle command would."""
+    free = free_ram_bytes() + HOST_BYTES
+    limit = settings.ram.of(free) if settings.ram else free
+    return Watch(limit, settings.timeout, None if owns_process else HOST_BYTES - _HOST_GROWTH)
+
+
+def compute_budget(
+    settings: Settings,
+    found: Sequence[Device],
+    share: Share | None,
+    *,
+    owns_process: bool,
+    reserved_bytes: int = 0,
 ) -> tuple[Budget, list[str]]:
-    """A `hypothetical` budget may describe another machine. A program that embeds vlmcli is not charged for itself."""
-    notices = []
+    """As if no other vlmcli were running: a job waits for them, and does not shrink.
+
+    Without a `share` nothing will run, and the budget may describe another machine.
+    """
+    notices, hypothetical = [], share is None
     own = resident_bytes(os.getpid())
-    free = free_ram_bytes() + min(own, HOST_BYTES)
+    free = free_ram_bytes() + min(own, HOST_BYTES) + (share.ram_of_others() if share else 0)
     ram = settings.ram.of(free) if settings.ram else _less_margin(free)
     if ram > free and not hypothetical:
-        notices.append(f"--ram allows {format_bytes(ram)}, but only {format_bytes(free)} is free; that is the budget.")
-        ram = free
+        asked = f"--ram allows {format_bytes(ram)}, but only {format_bytes(free)} is free"
+        if sys.platform == "darwin" and ram <= total_ram_bytes():
+            notices.append(f"{asked}; macOS will compress or swap other programs' memory.")
+        else:
+            notices.append(f"{asked}; that is the budget.")
+            ram = free
 
-    devices = [Device(**asdict(info)) for info in found if settings.backend in (None, info.backend)]
+    devices = usable_devices(found, settings.backend)
+    if share:
+        alone = share.vram_alone({device_key(device): device.free for device in devices})
+        devices = [replace(device, free=alone[device_key(device)]) for device in devices]
     if devices:
         devices = _share_vram(devices, settings, hypothetical)
     elif hypothetical and settings.backend != "cpu" and (settings.vram or settings.backend):
@@ -55,14 +78,14 @@ def draw_up(
     if settings.max_buffer:
         devices = [replace(device, max_buffer=settings.max_buffer) for device in devices]
 
-    driver = max((_DRIVER_BYTES.get(device.backend, 0) for device in devices), default=0)
+    driver = driver_ram_bytes(devices)
     host = max(HOST_BYTES, own + _HOST_GROWTH) if owns_process else HOST_BYTES
     return Budget(ram, host + reserved_bytes, ENGINE_BYTES + driver, tuple(devices), _repacked_types()), notices
 
 
-def charged_host_bytes(budget: Budget, owns_process: bool) -> int:
-    """What this process takes of the budget now. A program that embeds vlmcli counts as an idle command would."""
-    return min(budget.host_bytes, resident_bytes(os.getpid())) if owns_process else budget.host_bytes - _HOST_GROWTH
+def device_key(device: Device) -> str:
+    """Names such as CUDA0 depend on which devices a process is allowed to see."""
+    return device.bus_id or device.name
 
 
 def _less_margin(free: int) -> int:

@@ -2,20 +2,31 @@
 
 from __future__ import annotations
 
-import queue
 import threading
+import time
+from collections import deque
 from collections.abc import Callable
+from concurrent.futures import Future
 from contextlib import suppress
 from typing import TypeVar
 
-from vlmcli.engine.job_protocol import Counted
-from vlmcli.engine.protocol import Command, Event, Open, Probe, Probed
-from vlmcli.engine.supervisor import Death, Supervisor
+from vlmcli.engine.deaths import Cause, Death
+from vlmcli.engine.job_protocol import Delta, Failed, Finished
+from vlmcli.engine.protocol import Command, Event, Open, Probe, Probed, Progress
+from vlmcli.engine.supervisor import Supervisor
 from vlmcli.settings import Settings
+from vlmcli.watch import Watch, process_watch
 
-Reply = TypeVar("Reply", Probed, Counted)
+Reply = TypeVar("Reply")
+News = Progress | Delta | Finished | Failed  # Any other event is the reply to a question.
 
-_WITHOUT_GPUS = {"CUDA_VISIBLE_DEVICES": "-1", "HIP_VISIBLE_DEVICES": "-1", "GGML_DISABLE_VULKAN": "1"}
+_WITHOUT_GPUS = {
+    "VLMCLI_CPU_ONLY": "1",
+    "CUDA_VISIBLE_DEVICES": "-1",
+    "HIP_VISIBLE_DEVICES": "-1",
+    "GGML_DISABLE_VULKAN": "1",
+}
+_REINSTALL_SECONDS = 60  # An engine that does not load is not started again before it can have been mended.
 
 
 class EngineDiedError(Exception):
@@ -24,62 +35,64 @@ class EngineDiedError(Exception):
         self.death = death
 
 
+def wants_gpus(settings: Settings) -> bool:
+    return not (settings.backend == "cpu" or (settings.n_gpu_layers == 0 and settings.no_mmproj_offload))
+
+
 def _ignore(*_: object) -> None:
     pass
 
 
 class Link:
-    """One thread at a time may call `child` and `ask`."""
+    """Safe to share between threads."""
 
     def __init__(self, settings: Settings) -> None:
-        self.on_event: Callable[[Event], None] = _ignore
+        self.on_news: Callable[[News], None] = _ignore
         self.on_death: Callable[[Supervisor, Death], None] = _ignore
-        self.on_tick: Callable[[], None] = _ignore
         self.current: Supervisor | None = None
-        self._settings = settings
-        self._files: Open | None = None
-        self._replies: queue.SimpleQueue[Event | Death] = queue.SimpleQueue()
-        self._needs_devices = self._closed = False
-        self._environment: dict[str, str] = {}
-        self._starting = threading.Lock()
+        self._settings, self._watch = settings, process_watch()
+        self._opening: list[Command] = []  # What each new child is told first.
+        self._reconnect: Probe | None = None
+        self._questions: deque[Future[Event]] = deque()  # Of the current child, which answers them in order.
+        self._closed = False
+        self._started_at = 0.0
+        self._environment = {} if wants_gpus(settings) else _WITHOUT_GPUS
+        self._lock = threading.RLock()
 
     def child(self) -> Supervisor:
-        with self._starting:
+        with self._lock:
             if self._closed:
-                raise EngineDiedError(Death("install", "The session is closed. Open a new one."))
-            if self.current and not self.current.death:
-                return self.current
-            replies = self._replies = queue.SimpleQueue()
+                raise EngineDiedError(Death(Cause.INSTALL, "The session is closed. Open a new one."))
+            if self.current:
+                death = self.current.death
+                if death is None:
+                    return self.current
+                if death.kind is Cause.INSTALL and time.monotonic() - self._started_at < _REINSTALL_SECONDS:
+                    raise EngineDiedError(death)
+            child = self.current = self._start()
+            for command in self._opening:
+                child.send(command)
+            if self._reconnect:
+                self._questions.append(Future())
+                child.send(self._reconnect)
+            return child
 
-            def on_event(event: Event) -> None:
-                (replies.put if isinstance(event, (Probed, Counted)) else self.on_event)(event)
-
-            def on_death(child: Supervisor, death: Death) -> None:
-                replies.put(death)
-                self.on_death(child, death)
-
-            try:
-                child = self.current = Supervisor(
-                    on_event, on_death, lambda: self.on_tick(), self._settings.verbose, self._environment
-                )
-            except OSError as error:
-                raise EngineDiedError(Death("crash", f"The engine could not be started ({error})")) from None
-        if self._files:
-            child.send(self._files)
-        if self._needs_devices:
-            self.probe()
-        return child
+    def join(self, watch: Watch) -> None:
+        with self._lock:
+            self._watch = watch
+            if self.current:
+                self.current.join(watch)
 
     def open(self, files: Open) -> None:
-        self._files = files
-        if self.current:
-            self.current.send(files)
+        with self._lock:
+            self._opening = [files]
+            if self.current:
+                self.current.send(files)
 
     def probe(self) -> Probed:
-        self._needs_devices = False
-        servers = tuple(filter(None, map(str.strip, (self._settings.rpc or "").split(","))))
-        probed = self.ask(Probe(servers), Probed)
-        self._needs_devices = bool(servers and probed.devices)  # A new child has to connect to them again.
+        probe = Probe(tuple(filter(None, map(str.strip, (self._settings.rpc or "").split(",")))))
+        probed = self.ask(probe, Probed)
+        self._reconnect = probe if probe.rpc_servers and probed.devices else None
         return probed
 
     def hide_gpus(self) -> None:
@@ -87,23 +100,50 @@ class Link:
         self._environment = _WITHOUT_GPUS
 
     def ask(self, command: Command, kind: type[Reply]) -> Reply:
-        child = self.child()
-        child.questions += 1
-        try:
+        question: Future[Event] = Future()
+        with self._lock:
+            child = self.child()
+            self._questions.append(question)
+            child.has_questions = True
             child.send(command)
-            reply = self._replies.get()
-        finally:
-            child.questions -= 1
-        if isinstance(reply, Death):
-            raise EngineDiedError(reply)
+        reply = question.result()
         assert isinstance(reply, kind)
         return reply
 
+    def stop(self) -> None:
+        """The next use starts a new child."""
+        if child := self.current:
+            child.stop()
+
     def close(self) -> None:
-        with self._starting:
+        with self._lock:
             self._closed = True
-        if self.current:
-            self.current.stop()
+        self.stop()
+
+    def _start(self) -> Supervisor:
+        questions: deque[Future[Event]] = deque()
+
+        def on_event(event: Event) -> None:
+            if isinstance(event, News):
+                self.on_news(event)
+                return
+            # Without the lock, which another thread may hold while it waits for this child's last words.
+            questions.popleft().set_result(event)
+            child.has_questions = False
+            child.has_questions |= bool(questions)
+
+        def on_death(child: Supervisor, death: Death) -> None:
+            with self._lock:
+                while questions:
+                    questions.popleft().set_exception(EngineDiedError(death))
+            self.on_death(child, death)
+
+        try:
+            child = Supervisor(on_event, on_death, self._settings.verbose, self._environment, self._watch)
+        except (OSError, RuntimeError) as error:
+            raise EngineDiedError(Death(Cause.CRASH, f"The engine could not be started ({error})")) from None
+        self._questions, self._started_at = questions, time.monotonic()
+        return child
 
 
 def early_link(settings: Settings) -> Link:

@@ -6,45 +6,81 @@ import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, InvalidStateError
 from contextlib import suppress
-from dataclasses import astuple, replace
+from dataclasses import fields, replace
+from functools import partial
+from typing import TypeVar
 
 from vlmcli.errors import UsageError
 from vlmcli.families.geometry import Size
-from vlmcli.planning.tiling import tile_boxes
-from vlmcli.record import ImageRecord, Record, Tile, Timings, Usage
+from vlmcli.images import original_box
+from vlmcli.planning.search import PlannedImage
+from vlmcli.planning.tiling import first_piece, tile_boxes
+from vlmcli.record import Record, Tile, Timings, Usage
+from vlmcli.session.answer import OnText
+from vlmcli.session.planner import Planned
 from vlmcli.session.request import Request
-from vlmcli.session.ticket import OnText
 
+Counts = TypeVar("Counts", Usage, Timings)
 Box = tuple[int, int, int, int]
 
 
-def boxes_for(request: Request, whole: Record, plan: Callable[[Request], Record]) -> list[Box]:
+def boxes_for(whole: Planned, plan: Callable[[Request], Planned]) -> list[Box]:
     """The pieces to cut, or none if the image can be seen whole. `whole` is the plan that would shrink it."""
-    if request.settings.fit != "tile" or not any(image.downscaled for image in whole.images):
+    request, images = whole.request, whole.plan.images
+    if request.settings.fit != "tile" or not any(image.downscaled for image in images):
         return []
-    if len(whole.images) > 1:
+    if len(images) > 1:
         raise UsageError("--fit tile takes one image at a time. Use `vlmcli batch` for several.")
-    size, image = request.pictures[0].size, whole.images[0]
+
+    def seen(piece: Size) -> PlannedImage:
+        return plan(request.of_box((0, 0, *piece))).plan.images[0]
+
+    size = request.pictures[0].size
+    if piece := first_piece(size, lambda piece: not seen(piece).downscaled):
+        return tile_boxes(size, piece)
     # A piece of the size at which the whole would be seen should fit as it is; its own plan has the last word.
+    piece, image = size, images[0]
     for _ in range(4):
-        piece = _seen_part(size, image)
-        image = plan(request.of_box((0, 0, *piece))).images[0]
+        piece = Size(min(piece.width, image.view.used.width), min(piece.height, image.view.used.height))
+        image = seen(piece)
         if not image.downscaled:
             break
-        size = piece
-    return tile_boxes(request.pictures[0].size, piece)
+    return tile_boxes(size, piece)
 
 
-def _seen_part(size: Size, image: ImageRecord) -> Size:
-    assert image.used_width
-    assert image.used_height
-    return Size(min(size.width, image.used_width), min(size.height, image.used_height))
-
-
-def gather(
-    whole: Record, boxes: Sequence[Box], futures: Sequence[Future[Record]], on_text: OnText | None
+def submit(
+    request: Request,
+    plan: Callable[[Request], Planned],
+    submit_piece: Callable[[Request], Future[Record]],
+    submit_whole: Callable[[], Future[Record]],
+    on_text: OnText | None,
 ) -> Future[Record]:
+    """Cutting may have to wait for the engine to count tokens, so it has a thread of its own."""
     result: Future[Record] = Future()
+
+    def join(boxes: Sequence[Box], records: Sequence[Record]) -> Record:
+        record = joined(request, boxes, records)
+        if on_text and record.text:
+            on_text(record.text, record.logprobs or ())
+        return record
+
+    def cut() -> None:
+        try:
+            if boxes := boxes_for(plan(request), plan):
+                _gather([submit_piece(request.of_box(box)) for box in boxes], partial(join, boxes), result)
+            else:
+                _gather([submit_whole()], lambda records: records[0], result)
+        except Exception as error:
+            with suppress(InvalidStateError):
+                result.set_exception(error)
+
+    threading.Thread(target=cut, name="vlmcli-pieces", daemon=True).start()
+    return result
+
+
+def _gather(
+    futures: Sequence[Future[Record]], join: Callable[[Sequence[Record]], Record], result: Future[Record]
+) -> None:
     remaining, lock = len(futures), threading.Lock()
 
     def on_piece(future: Future[Record]) -> None:
@@ -52,30 +88,26 @@ def gather(
         with lock:
             remaining -= 1
             last = not remaining
-        with suppress(InvalidStateError):
+        try:
             if future.cancelled():
                 result.cancel()
-            elif error := future.exception():
+            elif future.exception() or (last and not result.done()):
+                future.result()
+                result.set_result(join([piece.result() for piece in futures]))
+        except Exception as error:
+            with suppress(InvalidStateError):
                 result.set_exception(error)
-            elif last and not result.done():
-                record = joined(whole, boxes, [piece.result() for piece in futures])
-                if on_text and record.text:
-                    on_text(record.text, record.logprobs or ())
-                result.set_result(record)
 
     result.add_done_callback(lambda _: [future.cancel() for future in futures])
     for future in futures:
         future.add_done_callback(on_piece)
-    return result
 
 
-def joined(whole: Record, boxes: Sequence[Box], records: Sequence[Record]) -> Record:
+def joined(request: Request, boxes: Sequence[Box], records: Sequence[Record]) -> Record:
     """Serves plans as well as answers."""
     largest = max(records, key=lambda record: record.memory.estimated_ram_bytes)
-    original, (left, top, right, bottom) = whole.images[0], boxes[0]
+    original, (left, top, right, bottom) = request.pictures[0].info, boxes[0]
     seen = [record.images[0] for record in records]
-    assert original.width
-    assert original.height
     scale = min(1.0, *((image.used_width or 0) / (right - left) for image in seen if image.downscaled), 1.0)
     image = replace(
         seen[0],
@@ -86,7 +118,7 @@ def joined(whole: Record, boxes: Sequence[Box], records: Sequence[Record]) -> Re
         limited_by=next((image.limited_by for image in seen if image.downscaled), None),
     )
     summary = (
-        f"{original.source} ({original.width}x{original.height}) is read in {len(boxes)} overlapping pieces of "
+        f"{original.source.name} ({original.width}x{original.height}) is read in {len(boxes)} overlapping pieces of "
         f"{right - left}x{bottom - top}."
     )
     ran = records[0].text is not None
@@ -94,23 +126,21 @@ def joined(whole: Record, boxes: Sequence[Box], records: Sequence[Record]) -> Re
     return replace(
         largest,
         text="\n\n".join(record.text for record in records if record.text) if ran else None,
+        reasoning="\n\n".join(record.reasoning for record in records if record.reasoning) or None,
         finish_reason=next((reason for reason in reasons if reason != "stop"), reasons[0]),
         images=[image],
         memory=replace(largest.memory, peak_ram_bytes=max(record.memory.peak_ram_bytes for record in records)),
-        usage=Usage(
-            prompt_tokens=sum(record.usage.prompt_tokens for record in records),
-            completion_tokens=sum(record.usage.completion_tokens for record in records),
-            cached_tokens=sum(record.usage.cached_tokens for record in records),
-            context=largest.usage.context,
-        ),
-        timings=_total([record.timings for record in records]),
+        usage=replace(_summed([record.usage for record in records]), context=largest.usage.context),
+        timings=_summed([record.timings for record in records]),
         notices=list(dict.fromkeys([summary, *(notice for record in records for notice in record.notices)])),
         attempts=max(record.attempts for record in records),
         logprobs=None if largest.logprobs is None else [entry for one in records for entry in one.logprobs or ()],
-        tiles=[Tile(box=box, text=record.text) for box, record in zip(boxes, records, strict=True)],
+        tiles=[
+            Tile(box=original_box(original, box), text=record.text) for box, record in zip(boxes, records, strict=True)
+        ],
     )
 
 
-def _total(timings: Sequence[Timings]) -> Timings:
-    load, encode, prefill, decode = (round(sum(column), 4) for column in zip(*map(astuple, timings), strict=True))
-    return Timings(load_s=load, encode_s=encode, prefill_s=prefill, decode_s=decode)
+def _summed(counts: Sequence[Counts]) -> Counts:
+    totals = {field.name: round(sum(getattr(one, field.name) for one in counts), 4) for field in fields(counts[0])}
+    return replace(counts[0], **totals)

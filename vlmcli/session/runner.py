@@ -3,35 +3,47 @@
 from __future__ import annotations
 
 import queue
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Future
-from contextlib import closing
+from contextlib import AbstractContextManager, ExitStack, closing, suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING, TypeVar
 
-from vlmcli.engine.protocol import DeviceInfo
-from vlmcli.errors import EngineError, VlmError
+from vlmcli.engine.deaths import Cause
+from vlmcli.errors import DoesNotFitError, VlmError
 from vlmcli.heap import return_large_blocks
+from vlmcli.machine.sharing import Share
 from vlmcli.models.locate import locate
 from vlmcli.planning.admission import Admission, Workload
+from vlmcli.planning.terms import Device
 from vlmcli.record import Record
 from vlmcli.session import pieces
-from vlmcli.session.budget import draw_up, wants_devices
-from vlmcli.session.dispatcher import Dispatcher, OnProgress
+from vlmcli.session.answer import OnReasoning, OnText, PartialAnswer
+from vlmcli.session.budget import compute_budget, wants_devices, watch_for
+from vlmcli.session.counting import TokenCounter
+from vlmcli.session.health import Health
+from vlmcli.session.job_loop import JobLoop, OnProgress
+from vlmcli.session.job_queue import capacity
+from vlmcli.session.job_state import JobState, OnNotice
 from vlmcli.session.link import EngineDiedError, Link
 from vlmcli.session.loading import open_command
 from vlmcli.session.plan_record import plan_record
-from vlmcli.session.planner import Planner
+from vlmcli.session.planner import Planned, Planner
+from vlmcli.session.profiles import profiled
 from vlmcli.session.records import failed
+from vlmcli.session.recovery import final_error
 from vlmcli.session.request import Request
-from vlmcli.session.ticket import OnNotice, OnText, Ticket
 from vlmcli.settings import Settings
+from vlmcli.watch import process_watch
 
 if TYPE_CHECKING:
     from typing_extensions import Self
 
+__all__ = ["OnNotice", "OnProgress", "OnReasoning", "OnText", "Runner", "Workload"]
+
 Key = TypeVar("Key")
 _ONE_QUESTION = Workload()
+_SHORT_TEXT_TOKENS = 256  # A bound this low costs a plan less than starting the engine would.
 
 
 class Runner:
@@ -57,22 +69,38 @@ class Runner:
         if owns_process:
             return_large_blocks()
         self._link = link or Link(settings)
-        try:
-            self.pair = locate(settings, download=not plan_only, on_progress=on_progress)
-            self._planner = Planner(self.pair, settings)
+        with ExitStack() as cleanup:
+            self._watch = process_watch()
+            if not owns_process or self._watch.host_bytes is not None:
+                self._watch = watch_for(settings, owns_process=owns_process)
+                if owns_process:
+                    cleanup.enter_context(self._watch.as_default())
+            self._link.join(self._watch)
+            share = None
+            if not plan_only:
+                is_batch = workload.lasting and not workload.conversation
+                share = Share(self._watch.pids, lasting=workload.lasting, interactive=not is_batch)
+                cleanup.callback(share.close)
+            cleanup.callback(self._link.close)
+
+            located = locate(settings, download=not plan_only, on_progress=on_progress)
             devices, faults = self._find_devices()
-        except BaseException:
-            self._link.close()
-            raise
-        self.budget, notices = draw_up(
-            settings, devices, owns_process=owns_process, hypothetical=plan_only, reserved_bytes=reserved_bytes
-        )
-        self._notices = faults + notices
-        self._admission = Admission(self.pair, self.budget, settings, workload)
-        self._link.open(open_command(self.pair, settings))
-        self._dispatcher = Dispatcher(
-            self._link, self._planner, self._admission, self._notices, on_progress, owns_process
-        )
+            self.budget, notices = compute_budget(
+                settings, devices, share, owns_process=owns_process, reserved_bytes=reserved_bytes
+            )
+            self._watch.limit_bytes, self._notices = self.budget.ram, faults + notices
+            self.pair = profiled(located, settings, self._link, devices)
+            self._planner = Planner(self.pair, settings)
+            self._count = TokenCounter(self._link, self.context_tokens)
+            self._admission = Admission(self.pair, self.budget, settings, workload)
+            self._link.open(open_command(self.pair, settings))
+            self._loop = share and JobLoop(
+                self._link, self._planner, self._count, self._admission, self._watch, share, self._notices, on_progress
+            )
+            if self._loop:
+                cleanup.callback(self._loop.close)
+            self._health: Health | None = None
+            self._cleanup = cleanup.pop_all()
 
     def __enter__(self) -> Self:
         return self
@@ -82,50 +110,76 @@ class Runner:
 
     def close(self) -> None:
         """Cancels what is unfinished, and returns when the child is gone."""
-        self._dispatcher.close()
-        self._link.close()
+        self._cleanup.close()
+
+    @property
+    def context_tokens(self) -> int:
+        """The most that one request's prompt and answer may have."""
+        return self.settings.ctx_size or self.pair.text.trained_context
 
     @property
     def is_unusable(self) -> bool:
-        """Whether the engine cannot start at all, so that every later request would fail too."""
-        return self._dispatcher.is_unusable
+        """Whether the engine has failed to load, so that the next request would most likely fail too."""
+        return bool(self._loop and self._loop.jobs.fault)
 
-    def plan(self, request: Request) -> Record:
-        """What `run` would do, from headers alone."""
-        whole = self._plan_one(request)
-        boxes = pieces.boxes_for(request, whole, self._plan_one)
-        return pieces.joined(whole, boxes, [self._plan_one(request.of_box(box)) for box in boxes]) if boxes else whole
+    def health(self) -> str | None:
+        """Why requests would fail now, if they would. Returns at once, and tries the engine again meanwhile."""
+        assert self._loop
+        self._health = self._health or Health(self.pair, self.settings, self.submit)
+        return self._health.check(self._loop.jobs.fault, self._loop.jobs.engine_is_loaded)
+
+    def decoding(self) -> AbstractContextManager[None]:
+        """Files that this thread probes meanwhile are held to this runner's budget and timeout."""
+        return self._watch.applied()
+
+    def plan(self, request: Request, *, count: bool = True) -> Record:
+        """What `run` would do, from headers alone. Without `count`, each byte of text stands for a token."""
+        whole = self._plan(request, count)
+        boxes = pieces.boxes_for(whole, lambda piece: self._plan(piece, count))
+        if not boxes:
+            return self._record(whole)
+        return pieces.joined(request, boxes, [self._record(self._plan(request.of_box(box), count)) for box in boxes])
 
     def plan_crowded(self, request: Request) -> Record:
         """The plan in a busy engine, with as many requests like this one beside it as would be let in."""
-        planned = self._planner.plan(request, self.budget)
+        planned = self._plan(request)
         seat = self._admission.open(None, planned.plan)
-        for others in range(min(self.workload.jobs, self._dispatcher.capacity(seat))):
+        for others in range(min(self.workload.jobs, capacity(seat, self.settings.timeout))):
             seat = self._admission.join(seat, [planned.plan.demand] * others, planned.plan) or seat
         return plan_record(self.pair, planned, seat)
 
     def submit(
-        self, request: Request, on_text: OnText | None = None, on_notice: OnNotice | None = None
+        self,
+        request: Request,
+        on_text: OnText | None = None,
+        on_notice: OnNotice | None = None,
+        on_reasoning: OnReasoning | None = None,
     ) -> Future[Record]:
         """Returns at once. The future ends with the record or a `VlmError`, and can be cancelled at any time.
 
-        The callbacks run on vlmcli's own threads. `on_notice` hears what is known before the answer starts.
+        The callbacks run on vlmcli's own threads, and must return quickly. `on_notice` hears what is known before the
+        answer starts.
         """
+        assert self._loop, "this runner only plans"
+        self._loop.check_open()
         if request.settings.fit == "tile" and request.pictures:
-            try:
-                whole = self._plan_one(request)
-                if boxes := pieces.boxes_for(request, whole, self._plan_one):
-                    return pieces.gather(whole, boxes, [self.submit(request.of_box(box)) for box in boxes], on_text)
-            except VlmError as error:
-                refused: Future[Record] = Future()
-                refused.set_exception(error)
-                return refused
-        ticket = Ticket(request, on_text, on_notice)
-        self._dispatcher.submit(ticket)
-        return ticket.future
+            return pieces.submit(
+                request,
+                self._plan,
+                lambda piece: self._submit(piece, PartialAnswer()),
+                lambda: self._submit(request, PartialAnswer(on_text, on_reasoning), on_notice),
+                on_text,
+            )
+        return self._submit(request, PartialAnswer(on_text, on_reasoning), on_notice)
 
-    def run(self, request: Request, on_text: OnText | None = None, on_notice: OnNotice | None = None) -> Record:
-        future = self.submit(request, on_text, on_notice)
+    def run(
+        self,
+        request: Request,
+        on_text: OnText | None = None,
+        on_notice: OnNotice | None = None,
+        on_reasoning: OnReasoning | None = None,
+    ) -> Record:
+        future = self.submit(request, on_text, on_notice, on_reasoning)
         try:
             return future.result()
         finally:
@@ -174,19 +228,35 @@ class Runner:
                     yield early.pop(turn)
                     turn += 1
 
-    def _plan_one(self, request: Request) -> Record:
-        planned = self._planner.plan(request, self.budget)
-        record = plan_record(self.pair, planned, self._admission.open(None, planned.plan))
-        return replace(record, notices=[*self._notices, *record.notices]) if self._notices else record
+    def _submit(self, request: Request, answer: PartialAnswer, on_notice: OnNotice | None = None) -> Future[Record]:
+        assert self._loop
+        job = JobState(request, answer, on_notice)
+        self._loop.submit(job)
+        return job.future
 
-    def _find_devices(self) -> tuple[tuple[DeviceInfo, ...], list[str]]:
+    def _plan(self, request: Request, count: bool = True) -> Planned:
+        """The engine is asked for the text's tokens only if their bound has refused the job or cost it detail."""
+        with suppress(DoesNotFitError):
+            planned = self._planner.plan(request, self.budget)
+            if not (count and planned.plan.constrained and planned.text_tokens > _SHORT_TEXT_TOKENS):
+                return planned
+        if count:
+            with suppress(EngineDiedError):  # The bound will do for a plan.
+                return self._planner.plan(request, self.budget, self._count)
+        return self._planner.plan(request, self.budget)
+
+    def _record(self, planned: Planned) -> Record:
+        record = plan_record(self.pair, planned, self._admission.open(None, planned.plan))
+        return replace(record, notices=[*self._notices, *record.notices])
+
+    def _find_devices(self) -> tuple[Sequence[Device], list[str]]:
         if not wants_devices(self.settings):
             return (), []
         try:
             probed = self._link.probe()
         except EngineDiedError as error:
-            if error.death.kind == "install":
-                raise EngineError(error.death.message) from None
+            if error.death.kind is Cause.INSTALL:
+                raise final_error(error.death) from None
             self._link.hide_gpus()
             return (), [f"A GPU backend failed to start, so the CPU does the work. {error.death.message}."]
         outcome = "it is left out" if probed.devices else "the CPU does the work"

@@ -12,24 +12,35 @@ from vlmcli.record import Record
 
 if TYPE_CHECKING:
     from vlmcli.session.request import Request
-    from vlmcli.session.runner import Runner
-    from vlmcli.session.ticket import OnNotice
+    from vlmcli.session.runner import OnNotice, OnReasoning, Runner
 
 
 class Stream:
-    """Iterate for the text in whole characters, then read `record`. Leaving the loop early stops the answer."""
+    """Iterate for the text in whole characters, then read `record`. Leaving the loop early stops the answer.
 
-    def __init__(self, runner: Runner, request: Request, on_notice: OnNotice | None = None) -> None:
+    `on_reasoning` is called on the reader's thread, while it iterates.
+    """
+
+    def __init__(
+        self,
+        runner: Runner,
+        request: Request,
+        on_notice: OnNotice | None = None,
+        on_reasoning: OnReasoning | None = None,
+    ) -> None:
         # The reader may be slow, a pager say, and must not hold up the thread that listens to the engine.
-        self._pieces: queue.SimpleQueue[str | None] = queue.SimpleQueue()
-        pieces = self._pieces
-        self._future = runner.submit(request, lambda text, _: pieces.put(text), on_notice)
-        self._future.add_done_callback(lambda _: pieces.put(None))
+        self._pieces: queue.SimpleQueue[tuple[str, OnReasoning | None] | None] = queue.SimpleQueue()
+        put = self._pieces.put
+        on_thought = on_reasoning and (lambda thought: put((thought, on_reasoning)))
+        self._future = runner.submit(request, lambda text, _: put((text, None)), on_notice, on_thought)
+        self._future.add_done_callback(lambda _: put(None))
 
     def __iter__(self) -> Iterator[str]:
         try:
-            while (piece := self._pieces.get()) is not None:
-                if piece:
+            for piece, on_reasoning in iter(self._pieces.get, None):
+                if on_reasoning:
+                    on_reasoning(piece)
+                elif piece:
                     yield piece
             self._pieces.put(None)  # For a second reader.
             if not self._future.cancelled():
