@@ -44,6 +44,14 @@ def _rows(facts: dict[str, Any]) -> list[tuple[str, str]]:
         ("RAM", f"{format_bytes(facts['free_ram_bytes'])} free of {format_bytes(facts['total_ram_bytes'])}"),
         ("container limit", format_bytes(limit) if limit else "none"),
         ("GPUs", "\n".join(devices) or "none"),
+        ("strongest model", _strongest(facts["strongest_model"])),
         ("extras", ", ".join(facts["extras"]) or "none"),
         *((name, facts[name]) for name in ("config", "models", "cache")),
     ]
+
+
+def _strongest(model: dict[str, Any] | None) -> str:
+    if model is None:
+        return "none fits in the free RAM"
+    untested = "" if model["tested"] else " (an estimate: it has not run on real weights)"
+    return f"{model['name']} fits, in {format_bytes(model['ram_bytes'])}{untested}"

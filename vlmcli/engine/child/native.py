@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
+import _ctypes
+import ctypes
 import importlib.machinery
 import os
 import sys
 import types
 from collections import deque
 from ctypes import c_size_t, c_void_p
+from itertools import chain
+from pathlib import Path
 from typing import Any
 
 from vlmcli.engine.allocation import failed_allocation
 from vlmcli.engine.child.faults import FatalError
-from vlmcli.engine.install import library_dir, package_dir, rebuild_command
+from vlmcli.engine.install import backend_libraries, library_dir, package_dir, rebuild_command
 
 
 def _import_bindings() -> tuple[Any, Any, Any]:
@@ -20,6 +24,7 @@ def _import_bindings() -> tuple[Any, Any, Any]:
     folder = package_dir()
     if folder is None:
         raise ImportError("llama-cpp-python is not installed")
+    os.environ.setdefault("MTMD_CPP_LIB", str(library_dir()))  # All libraries must come from one build.
     if "llama_cpp" not in sys.modules:
         package = sys.modules["llama_cpp"] = types.ModuleType("llama_cpp")
         package.__path__, package.__spec__ = [str(folder)], importlib.machinery.ModuleSpec("llama_cpp", None)
@@ -65,14 +70,30 @@ def start(verbose: bool) -> None:
 
 
 def _load_backends() -> None:
-    """A portable engine has each backend in a module. Left to itself, it would look in the current folder."""
+    """A portable engine has each backend in a module. Left to itself, it would look for them in the current folder."""
     if ggml("ggml_backend_reg_count", c_size_t):
         return
-    ggml("ggml_backend_load_all_from_path", None, os.fsencode(str(library_dir())))
+    modules = backend_libraries()
+    scores = {path: _score(path) for path in modules.pop("cpu", [])}
+    wanted = modules.get("rpc", []) if os.environ.get("VLMCLI_CPU_ONLY") else chain(*modules.values())
+    for path in (*wanted, *sorted(scores, key=scores.__getitem__)[-1:]):
+        ggml("ggml_backend_load", c_void_p, str(path).encode(errors="surrogateescape"))
     if not ggml("ggml_backend_reg_by_name", c_void_p, b"CPU"):
+        cause = "".join(f" ({error})" for error in logged_errors()[-1:])
         raise FatalError(
-            "install", f"The engine has no CPU backend that loads here. Reinstall it with: {rebuild_command()}"
+            "install", f"The engine's CPU backend does not load{cause}. Reinstall it with: {rebuild_command()}"
         )
+
+
+def _score(variant: Path) -> int:
+    """How well a build of the CPU backend suits this CPU: 0 if it cannot run here."""
+    try:
+        library = ctypes.CDLL(str(variant))
+        score = int(library.ggml_backend_score())
+    except (OSError, AttributeError):
+        return 0
+    getattr(_ctypes, "FreeLibrary" if os.name == "nt" else "dlclose")(library._handle)
+    return score
 
 
 def logged_errors() -> list[str]:
