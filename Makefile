@@ -2,10 +2,11 @@ PYTHON ?= python3
 BIN := .venv/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
 SAMPLE := build/sample.png
 
-.PHONY: run test lint bench setup
+.PHONY: run test lint bench setup dist test-gpu
 
-# Answer a question about a picture that the project draws itself.
-run: setup
+# Answer a question about a picture that the project draws itself. WHEELS=FOLDER_OR_URL compiles nothing.
+run:
+	@$(PYTHON) .ci/setup_env.py --for-use
 	@mkdir -p $(dir $(SAMPLE))
 	$(BIN)/python -m vlmcli.sample $(SAMPLE)
 	$(BIN)/vlmcli run $(SAMPLE) -p "What does the sign say?"
@@ -19,9 +20,18 @@ lint: setup
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-bench: setup
+bench:
+	@$(PYTHON) .ci/setup_env.py --peers
 	$(BIN)/python -m benchmarks.speed
 
 # Create .venv, build the engine and install everything. Does nothing when that is up to date.
 setup:
 	@$(PYTHON) .ci/setup_env.py
+
+# Wheels that install with no compiler, on any CPU of this architecture.
+dist:
+	@$(PYTHON) .ci/dist.py
+
+# STEPS picks some of: fetch build install tests memory speed.
+test-gpu:
+	@$(PYTHON) .ci/test_gpu.py $(STEPS)

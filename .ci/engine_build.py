@@ -1,4 +1,8 @@
-"""Builds the llama-cpp-python wheel for this machine, once, into a cache outside the checkout."""
+"""Builds the llama-cpp-python wheel, once, into a cache outside the checkout.
+
+CMake runs on llama.cpp itself. The package's own build also compiles the `common` library, which takes as long as all
+the rest, packs every library several times over, and leaves out backends that are modules.
+"""
 
 from __future__ import annotations
 
@@ -8,76 +12,156 @@ import platform
 import re
 import shlex
 import shutil
-import subprocess
 import sys
-import tempfile
+import sysconfig
 from dataclasses import dataclass
 from pathlib import Path
 
-_PACKAGE = "llama-cpp-python"
+import engine_source
+from engine_source import STEM, VERSION
+from shared import ROOT, SetupError, output, path_with, pip, run
+
 _GPU_OPTION = re.compile(r"GGML_(CUDA|METAL|VULKAN|HIP|SYCL|MUSA|OPENCL)(:BOOL)?=")
-_COMPILER_VARIABLES = ("CC", "CXX", "CFLAGS", "CXXFLAGS", "LDFLAGS", "CUDACXX", "SKBUILD_CMAKE_ARGS")
-_MAX_JOBS = 8  # A job can take 1 GiB, and a container may see many more cores than it has memory for.
+_COMPILER_VARIABLES = ("CC", "CXX", "CFLAGS", "CXXFLAGS", "LDFLAGS", "CUDACXX")
+_QUICK_BUILD = ROOT / ".ci" / "engine.cmake"
+_JOB_BYTES = 1 << 30
+OLDEST_MACOS = "14.0"
 
-
-class SetupError(Exception):
-    """Set-up cannot go on. The message says why, and what to do."""
+_ALWAYS = """
+    CMAKE_BUILD_TYPE=Release BUILD_SHARED_LIBS=ON CMAKE_WINDOWS_EXPORT_ALL_SYMBOLS=ON
+    CMAKE_PLATFORM_NO_VERSIONED_SONAME=ON CMAKE_BUILD_WITH_INSTALL_RPATH=ON CMAKE_INSTALL_RPATH_USE_LINK_PATH=ON
+    LLAMA_BUILD_MTMD=ON LLAMA_BUILD_TESTS=OFF LLAMA_BUILD_EXAMPLES=OFF LLAMA_BUILD_SERVER=OFF LLAMA_BUILD_APP=OFF
+    LLAMA_ALL_WARNINGS=OFF LLAMA_OPENSSL=OFF GGML_CUDA_NCCL=OFF GGML_RPC=ON GGML_RPC_RDMA=OFF
+"""
+_WITH_PEERS = "LLAMA_BUILD_COMMON=ON LLAMA_BUILD_TOOLS=ON"
+_ALONE = "LLAMA_BUILD_COMMON=OFF LLAMA_BUILD_TOOLS=OFF LLAMA_SUBPROCESS=OFF"
+# Every Mac that the wheel installs on has the instructions that the compiler assumes.
+_PORTABLE = "GGML_NATIVE=OFF " + (
+    f"CMAKE_OSX_DEPLOYMENT_TARGET={OLDEST_MACOS}"
+    if sys.platform == "darwin"
+    else "GGML_BACKEND_DL=ON GGML_CPU_ALL_VARIANTS=ON"
+)
 
 
 @dataclass(frozen=True)
 class EngineBuild:
-    version: str
     backend: str
-    cmake_args: str
+    backend_args: tuple[str, ...]
     gpus: str = ""
+    portable: bool = False  # It chooses its CPU's kernels at run time.
+    peers: bool = False  # With llama-mtmd-cli and its `common` library, all optimised as llama.cpp ships them.
+
+    @property
+    def cmake_args(self) -> list[str]:
+        options = [_ALWAYS, _WITH_PEERS if self.peers else _ALONE, _PORTABLE if self.portable else "GGML_NATIVE=ON"]
+        return [*(f"-D{option}" for option in " ".join(options).split()), *self.backend_args]
 
     @property
     def key(self) -> str:
         """Differs between any two builds that could not stand in for each other. The wheel suits every Python."""
-        system = [sys.platform, platform.machine(), *platform.libc_ver()]
+        system = [sys.platform, platform.machine(), *platform.libc_ver(), "" if self.portable else _cpu_features()]
         compiler = [os.environ.get(name, "") for name in _COMPILER_VARIABLES]
-        facts = "\n".join([self.cmake_args, self.gpus, _cpu_features(), *system, *compiler])
-        return f"{self.version}-{self.backend}-{hashlib.sha256(facts.encode()).hexdigest()[:16]}"
+        facts = "\n".join([*self.cmake_args, _QUICK_BUILD.read_text(), self.gpus, *system, *compiler])
+        return f"{VERSION}-{self.backend}-{hashlib.sha256(facts.encode()).hexdigest()[:16]}"
+
+    @property
+    def cached_wheel(self) -> Path | None:
+        return next((cache_dir() / self.key).glob("*.whl"), None)
 
     def wheel(self, python: Path) -> Path:
-        """The cached wheel, which is built with this Python's pip if there is none."""
-        folder = _cache_dir() / self.key
-        if cached := next(folder.glob("*.whl"), None):
+        """The cached wheel. If there is none it is built, with tools from this Python's pip."""
+        folder = cache_dir() / self.key
+        if cached := self.cached_wheel:
             return cached
-        _require_compilers()
-        print(f"Building the engine ({self.backend}) into {folder}. This takes several minutes, once.", flush=True)
-        folder.mkdir(parents=True, exist_ok=True)
-        environment = {"CMAKE_BUILD_PARALLEL_LEVEL": str(_jobs()), **os.environ, "CMAKE_ARGS": self.cmake_args}
-        with tempfile.TemporaryDirectory(dir=folder) as draft:
-            # Neither pip's cache nor an index may supply a wheel: it could have been built for another CPU.
-            options = ["--no-deps", "--no-cache-dir", "--no-binary", _PACKAGE, "--wheel-dir", draft]
-            command = [str(python), "-m", "pip", "wheel", *options, f"{_PACKAGE}=={self.version}"]
-            if subprocess.run(command, env=environment).returncode != 0:
-                raise SetupError(
-                    f"The engine did not build with CMAKE_ARGS={self.cmake_args!r}; the cause is above. "
-                    "See docs/install.md. CMAKE_ARGS=-DGGML_CUDA=OFF turns off the search for a GPU."
-                )
-            built = next(Path(draft).glob("*.whl"))
-            return built.replace(folder / built.name)
+        require_tools(python)
+        print(f"Building the engine ({self.backend}) into {folder}. This takes a few minutes, once.", flush=True)
+        source, work = engine_source.unpacked(cache_dir(), python), folder / "work"  # A broken-off build resumes.
+        self._compile(source / "vendor" / "llama.cpp", work, python)
+        built = _pack(source, work, python, _platform_tag(self.portable))
+        built = built.replace(folder / built.name)
+        shutil.rmtree(work, ignore_errors=True)
+        return built
+
+    def _compile(self, source: Path, work: Path, python: Path) -> None:
+        path = path_with(python)
+        cmake = shutil.which("cmake", path=path["PATH"])
+        origin = "@loader_path" if sys.platform == "darwin" else "$ORIGIN"
+        arguments = [f"-DCMAKE_INSTALL_RPATH={origin}", *self.cmake_args]
+        arguments += [] if self.peers else [f"-DCMAKE_PROJECT_llama.cpp_INCLUDE={_QUICK_BUILD.as_posix()}"]
+        arguments += [] if sys.platform == "win32" else ["-GNinja"]
+        failure = (
+            f"The engine did not build with {shlex.join(self.backend_args) or 'the usual options'}; the cause is "
+            "above. See docs/install.md. CMAKE_ARGS=-DGGML_CUDA=OFF turns off the search for a GPU."
+        )
+        # The source is in no repository, and must not take its version from one around the cache.
+        alone = path | {"GIT_DIR": str(source)}
+        run(cmake, "-S", source, "-B", work, *arguments, failure=failure, env=alone, quiet=True)
+        target = "llama-mtmd-cli" if self.peers else "mtmd"
+        run(cmake, "--build", work, "--config", "Release", "-t", target, "-j", _jobs(), failure=failure, env=path)
 
 
-def choose_build(pyproject: str) -> EngineBuild:
-    """CUDA, Metal or this CPU, unless CMAKE_ARGS names a backend. The user's arguments come last, so they win."""
-    version = re.findall(rf'"{_PACKAGE}==([^"]+)"', pyproject)[0]
+def choose_build(*, portable: bool = False, peers: bool = False, find_gpu: bool = True) -> EngineBuild:
+    """CUDA, Metal or the CPU, unless CMAKE_ARGS names a backend. The user's arguments come last, so they win."""
     user_args = os.environ.get("CMAKE_ARGS", "")
-    gpus = _output("nvidia-smi", "--query-gpu=name", "--format=csv,noheader")
+    gpus = output("nvidia-smi", "--query-gpu=name", "--format=csv,noheader") if find_gpu else ""
     if _GPU_OPTION.search(user_args):
         backend, args = "custom", []
     elif sys.platform == "darwin":
         backend, args = "metal", ["-DGGML_METAL=ON"]
     elif gpus and (nvcc := _find_nvcc()):
-        backend, args = "cuda", ["-DGGML_CUDA=ON", shlex.quote(f"-DCMAKE_CUDA_COMPILER={Path(nvcc).as_posix()}")]
-        gpus += _output(nvcc, "--version")
+        compiler = f"-DCMAKE_CUDA_COMPILER={Path(nvcc).as_posix()}"
+        backend, args = "cuda", ["-DGGML_CUDA=ON", compiler, "-DCMAKE_CUDA_ARCHITECTURES=native"]
+        gpus += output(nvcc, "--version")
     else:
         backend, args = "cpu", []
-    # The tests use ggml's RPC backend on loopback as a device that is not the CPU.
-    cmake_args = " ".join(["-DGGML_NATIVE=ON", "-DGGML_RPC=ON", *args, user_args]).strip()
-    return EngineBuild(version, backend, cmake_args, gpus)
+    return EngineBuild(backend, (*args, *shlex.split(user_args)), gpus, portable, peers)
+
+
+def require_tools(python: Path) -> None:
+    _require_compilers()
+    path = path_with(python)["PATH"]
+    cmake = re.findall(r"\d+", output(shutil.which("cmake", path=path), "--version"))
+    present = {
+        "cmake>=3.24": list(map(int, cmake[:2])) >= [3, 24],
+        "ninja": shutil.which("ninja", path=path) or sys.platform == "win32",
+        "wheel": output(python, "-m", "wheel", "version"),
+    }
+    if missing := [tool for tool, found in present.items() if not found]:
+        pip(python, "install", *missing)
+
+
+def cache_dir() -> Path:
+    if sys.platform == "win32":
+        usual = Path(os.environ["LOCALAPPDATA"])
+    else:
+        usual = Path.home() / ("Library/Caches" if sys.platform == "darwin" else ".cache")
+    return Path(os.environ.get("XDG_CACHE_HOME") or usual) / "vlmcli" / "engine"
+
+
+def _pack(source: Path, work: Path, python: Path, platform_tag: str) -> Path:
+    tree = work / "wheel"
+    shutil.rmtree(tree, ignore_errors=True)
+    libraries, about = tree / "llama_cpp" / "lib", tree / f"{STEM}.dist-info"
+    shutil.copytree(source / "llama_cpp", libraries.parent)
+    libraries.mkdir(exist_ok=True)
+    for file in (work / "bin").rglob("*"):
+        if file.suffix in (".so", ".dylib", ".dll") or file.name in ("llama-mtmd-cli", "llama-mtmd-cli.exe"):
+            shutil.copy(file, libraries)
+    shutil.copytree(source / "vendor/llama.cpp/licenses", about / "licenses")
+    shutil.copy(source / "vendor/llama.cpp/LICENSE", about / "licenses" / "LICENSE-llama.cpp")
+    shutil.copy(source / "LICENSE.md", about / "licenses")
+    shutil.copy(source / "PKG-INFO", about / "METADATA")
+    facts = ["Wheel-Version: 1.0", "Generator: vlmcli", "Root-Is-Purelib: false", f"Tag: py3-none-{platform_tag}"]
+    (about / "WHEEL").write_text("\n".join([*facts, ""]))
+    run(python, "-m", "wheel", "pack", tree, "--dest-dir", work, failure="The wheel could not be packed.", quiet=True)
+    return next(work.glob("*.whl"))
+
+
+def _platform_tag(portable: bool) -> str:
+    if sys.platform == "darwin":
+        release = (OLDEST_MACOS if portable else platform.mac_ver()[0]).split(".")[0]
+        return f"macosx_{release}_0_{platform.machine()}"
+    return re.sub(r"[-.]", "_", sysconfig.get_platform())
 
 
 def _find_nvcc() -> str | None:
@@ -93,10 +177,10 @@ def _require_compilers() -> None:
         chosen = os.environ.get(variable)
         commands = [shlex.split(chosen)] if chosen else [[name] for name in usual]
         # Run, not just found: macOS has stubs by these names before its tools are installed.
-        if not any(_output(*command, "--version") for command in commands):
+        if not any(output(*command, "--version") for command in commands):
             raise SetupError(
-                f"The engine is compiled from source, and no {language} compiler works here "
-                f"(tried {f'{variable}={chosen}' if chosen else ', '.join(usual)}). Install one, then run make again:\n"
+                f"No {language} compiler works here (tried {f'{variable}={chosen}' if chosen else ', '.join(usual)}). "
+                "Name prebuilt wheels with `make WHEELS=FOLDER_OR_URL`, or install a compiler:\n"
                 "  Debian, Ubuntu: sudo apt-get install build-essential\n"
                 "  Fedora:         sudo dnf install gcc-c++\n"
                 "  macOS:          xcode-select --install"
@@ -107,25 +191,15 @@ def _cpu_features() -> str:
     cpuinfo = Path("/proc/cpuinfo")
     if cpuinfo.exists() and (match := re.search(r"^(?:flags|Features|isa)\s*:(.*)", cpuinfo.read_text(), re.MULTILINE)):
         return " ".join(sorted(match[1].split()))
-    return _output("sysctl", "-n", "machdep.cpu.brand_string") or platform.processor() or platform.node()
-
-
-def _cache_dir() -> Path:
-    if sys.platform == "win32":
-        usual = Path(os.environ["LOCALAPPDATA"])
-    else:
-        usual = Path.home() / ("Library/Caches" if sys.platform == "darwin" else ".cache")
-    return Path(os.environ.get("XDG_CACHE_HOME") or usual) / "vlmcli" / "engine"
+    return output("sysctl", "-n", "machdep.cpu.brand_string") or platform.processor() or platform.node()
 
 
 def _jobs() -> int:
+    """A container may see many more cores than it has memory for."""
+    if chosen := os.environ.get("CMAKE_BUILD_PARALLEL_LEVEL"):
+        return int(chosen)
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return min(cores, _MAX_JOBS)
-
-
-def _output(*command: str) -> str:
-    """What a command prints, or nothing if it is missing or fails."""
-    try:
-        return subprocess.run(command, capture_output=True, text=True, check=True, timeout=30).stdout.strip()
-    except (OSError, subprocess.SubprocessError):
-        return ""
+    limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")] if hasattr(os, "sysconf") else []
+    container = Path("/sys/fs/cgroup/memory.max")
+    limits += map(int, re.findall(r"\d+", container.read_text())) if container.exists() else []
+    return max(1, min([cores, *(limit // _JOB_BYTES for limit in limits)]))

@@ -1,82 +1,128 @@
-"""Creates .venv with the engine, vlmcli and the development tools. Needs only the standard library."""
+"""Creates .venv with the engine and vlmcli. Needs only the standard library.
+
+WHEELS names a folder or an index of prebuilt wheels, as `make dist` writes them. Then nothing is compiled.
+"""
 
 from __future__ import annotations
 
 import argparse
 import hashlib
+import os
+import re
+import shutil
 import subprocess
-import sys
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from engine_build import EngineBuild, SetupError, choose_build
+import engine_source
+from engine_build import EngineBuild, cache_dir, choose_build, require_tools
+from shared import CONSTRAINTS, PYPROJECT, ROOT, SetupError, create_venv, exit_with, pip, python_of, requirements
 
-ROOT = Path(__file__).resolve().parent.parent
 VENV = ROOT / ".venv"
-PYTHON = VENV / ("Scripts/python.exe" if sys.platform == "win32" else "bin/python")
-PYPROJECT = ROOT / "pyproject.toml"
-CONSTRAINTS = ROOT / ".ci" / "constraints.txt"
+PYTHON = python_of(VENV)
 DEV_REQUIREMENTS = ROOT / ".ci" / "requirements-dev.txt"
-OLDEST_PYTHON = (3, 10)
+WHEELS = os.environ.get("WHEELS", "")
+_PREBUILT = f"prebuilt {engine_source.VERSION} "
+_EVERYDAY_EXTRAS = ("pdf", "server")
+_PULL = "from vlmcli.models import catalogue, store; store.pull(catalogue.DEFAULT_MODEL)"
 
 
-def create_venv() -> None:
-    if PYTHON.exists() and any(PYTHON.parent.glob("pip*")):
-        return
-    if sys.version_info < OLDEST_PYTHON:
-        raise SetupError(f"vlmcli needs Python 3.10 or later, not {sys.version.split()[0]}. Try make PYTHON=python3.12")
-    if subprocess.run([sys.executable, "-m", "venv", "--clear", str(VENV)]).returncode != 0:
-        raise SetupError(f"Could not create {VENV}. On Debian and Ubuntu: sudo apt-get install python3-venv")
+def once(step: str, state: str, action: Callable[[], None]) -> None:
+    if state_of(step) != state:
+        (VENV / f"{step}.stamp").unlink(missing_ok=True)
+        action()
+        (VENV / f"{step}.stamp").write_text(state)
+
+
+def state_of(step: str) -> str:
+    stamp = VENV / f"{step}.stamp"
+    return stamp.read_text() if stamp.exists() else ""
+
+
+def digest(*paths: Path) -> str:
+    """An editable install holds the checkout's path, so a moved checkout is installed again."""
+    return hashlib.sha256(b"\0".join([bytes(ROOT), *(path.read_bytes() for path in paths)])).hexdigest()
+
+
+def install_prebuilt(requirement: str) -> None:
+    place = ["--index-url", WHEELS] if "://" in WHEELS else ["--no-index"]
+    options = ["--force-reinstall", "--no-deps", "--only-binary", ":all:", *place, "--find-links", WHEELS]
+    try:
+        pip(PYTHON, "install", *options, requirement)
+    except SetupError:
+        raise SetupError(
+            f"WHEELS={WHEELS} has no wheel of {requirement} for this machine. `make dist` builds one."
+        ) from None
 
 
 def install_engine(build: EngineBuild) -> None:
-    stamp = VENV / "engine.stamp"
-    if not is_current(stamp, build.key):
-        wheel = build.wheel(PYTHON)
-        if build.backend == "cpu" and build.gpus:
-            print("An NVIDIA GPU is here, but no CUDA toolkit (nvcc), so the engine is for the CPU.", flush=True)
-        pip_install(stamp, build.key, "--force-reinstall", "--no-deps", str(wheel))
+    if WHEELS and not build.peers:
+        once("engine", _PREBUILT + WHEELS, lambda: install_prebuilt(engine_source.REQUIREMENT))
+        return
+    if build.backend == "cpu" and build.gpus and state_of("engine") != build.key:
+        print("An NVIDIA GPU is here, but no CUDA toolkit (nvcc), so the engine is for the CPU.", flush=True)
+    once("engine", build.key, lambda: pip(PYTHON, "install", "--force-reinstall", "--no-deps", build.wheel(PYTHON)))
 
 
-def install_packages() -> None:
-    stamp = VENV / "packages.stamp"
-    # An editable install holds the checkout's path, so a moved checkout is installed again.
-    inputs = [bytes(ROOT), *(path.read_bytes() for path in (PYPROJECT, CONSTRAINTS, DEV_REQUIREMENTS))]
-    state = hashlib.sha256(b"\0".join(inputs)).hexdigest()
-    if not is_current(stamp, state):
-        print("Installing vlmcli and the development tools into .venv", flush=True)
-        pip_install(stamp, state, "-c", str(CONSTRAINTS), "-r", str(DEV_REQUIREMENTS), "-e", ".[all]")
+def install_vlmcli(prebuilt: bool) -> None:
+    """Without the engine, which pip would compile in its own way."""
+
+    def install() -> None:
+        print("Installing vlmcli into .venv", flush=True)
+        extras = (name for extra in _EVERYDAY_EXTRAS for name in requirements(extra))
+        pip(PYTHON, "install", "-c", CONSTRAINTS, *requirements(), *extras, *engine_source.DEPENDENCIES)
+        if prebuilt:
+            install_prebuilt("vlmcli")
+        else:
+            pip(PYTHON, "install", "--no-deps", "-e", ROOT)
+
+    kernels = sorted(path for path in (*ROOT.glob("native/**/*"), *ROOT.glob("hatch_build.py")) if path.is_file())
+    once("vlmcli", _PREBUILT + WHEELS if prebuilt else digest(PYPROJECT, CONSTRAINTS, *kernels), install)
+    # An editable install has no bytecode, and with PYTHONDONTWRITEBYTECODE every start would compile it again.
+    subprocess.run([PYTHON, "-m", "compileall", "-q", "vlmcli"], cwd=ROOT, check=False)
 
 
-def is_current(stamp: Path, state: str) -> bool:
-    return stamp.exists() and stamp.read_text() == state
+def install_tools() -> None:
+    print("Installing the other extras and the development tools into .venv", flush=True)
+    (everything,) = requirements("all")
+    extras = (name for extra in re.findall(r"\w+", everything)[1:] for name in requirements(extra))
+    pip(PYTHON, "install", "-c", CONSTRAINTS, "-r", DEV_REQUIREMENTS, *extras)
+    shared = VENV / "share" / "llama.cpp"
+    shared.mkdir(parents=True, exist_ok=True)
+    for sample in engine_source.samples(engine_source.unpacked(cache_dir(), PYTHON)):
+        shutil.copy(sample, shared)
 
 
-def pip_install(stamp: Path, state: str, *arguments: str) -> None:
-    stamp.unlink(missing_ok=True)
-    if subprocess.run([str(PYTHON), "-m", "pip", "install", "--quiet", *arguments], cwd=ROOT).returncode != 0:
-        raise SetupError("pip could not install the packages; the cause is above.")
-    stamp.write_text(state)
+def pull_model(prebuilt: bool) -> None:
+    """A failure is left to the first answer, which tries again and explains it."""
+    install_vlmcli(prebuilt)
+    print("Fetching the default model meanwhile", flush=True)
+    subprocess.run([PYTHON, "-c", _PULL], cwd=VENV, capture_output=True, check=False)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--for-use", action="store_true", help="fetch the default model, and no development tools")
+    parser.add_argument("--peers", action="store_true", help="build what llama.cpp's own tools need too")
     parser.add_argument("--engine-key", action="store_true", help="only print the key that the engine is cached under")
     options = parser.parse_args()
-    build = choose_build(PYPROJECT.read_text(encoding="utf-8"))
+    build = choose_build(peers=options.peers)
     if options.engine_key:
         print(build.key)
         return
-    create_venv()
-    install_engine(build)
-    install_packages()
-    # An editable install has no bytecode, and with PYTHONDONTWRITEBYTECODE every start would compile it again.
-    subprocess.run([str(PYTHON), "-m", "compileall", "-q", "vlmcli"], cwd=ROOT, check=False)
+    create_venv(VENV)
+    compiles = not (WHEELS or build.cached_wheel)
+    if compiles:
+        require_tools(PYTHON)  # Before a second pip starts.
+    with ThreadPoolExecutor(1) as pool:
+        beside = pull_model if compiles and options.for_use else install_vlmcli
+        installed = pool.submit(beside, bool(WHEELS) and options.for_use)
+        install_engine(build)
+        installed.result()
+    if not options.for_use:
+        once("tools", digest(PYPROJECT, CONSTRAINTS, DEV_REQUIREMENTS), install_tools)
 
 
 if __name__ == "__main__":
-    try:
-        main()
-    except SetupError as error:
-        sys.exit(f"error: {error}")
-    except KeyboardInterrupt:
-        sys.exit(130)
+    exit_with(main)

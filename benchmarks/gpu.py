@@ -1,0 +1,141 @@
+"""On a GPU: planned against measured VRAM, and time against llama-mtmd-cli. `make test-gpu` runs both.
+
+VRAM is the rise in what NVIDIA's driver reports for the card, so nothing else may use it meanwhile. Other GPUs have no
+such gauge here, and the plan is only checked to cover the buffers in the engine's log.
+"""
+
+from __future__ import annotations
+
+import argparse
+import json
+import re
+import sys
+import tempfile
+import time
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from pathlib import Path
+from statistics import median
+
+from PIL import Image
+
+from benchmarks.gpu_models import PUBLISHED, model_files
+from benchmarks.measure import VLMCLI, WORK, Measurement, measure, save
+from vlmcli.engine.install import library_dir
+from vlmcli.machine.gpus import nvidia_used_bytes
+from vlmcli.units import MIB
+
+_PHOTO, _PAGE = (640, 480), (1240, 1754)
+_MEMORY_CASES = {
+    "smolvlm-500m": [(_PHOTO, ""), (_PAGE, "--detail high"), (_PHOTO, "-ngl 16")],
+    "qwen3-vl-2b": [(_PHOTO, ""), (_PAGE, "--detail high"), (_PAGE, "-fa off -c 16384")],
+    "qwen2.5-vl-3b": [(_PHOTO, ""), (_PAGE, "--detail high"), (_PAGE, "--detail high --vram 3G")],
+    "gemma-3-4b": [(_PHOTO, ""), (_PHOTO, "-c 32768"), (_PHOTO, "-fa off")],
+    "qwen2-vl-7b": [(_PHOTO, ""), ((4132, 5858), "--detail high"), (_PAGE, "--vram 4G")],
+    "tiny": [((224, 168), ""), ((224, 168), "-ngl 1 -fa off")],
+}
+_MOST_ERROR = 0.05
+_ANSWER_TOKENS = 256
+
+
+def picture(size: tuple[int, int]) -> Path:
+    """Grain makes every tile differ, so that none is saved for being like another."""
+    path = WORK / "gpu" / "{}x{}.jpg".format(*size)
+    if not path.exists():
+        Image.effect_noise(size, 40).convert("RGB").save(path)
+    return path
+
+
+def run(command: list[object]) -> Measurement:
+    with tempfile.TemporaryDirectory() as empty:
+        done = measure(command, {"VLMCLI_HOME": empty}, interval=None)
+    if done.code != 0:
+        raise SystemExit(f"{' '.join(map(str, command))} exited {done.code}: {done.err[-2000:]}")
+    return done
+
+
+def with_peak_vram(command: list[object]) -> tuple[Measurement, int]:
+    idle = peak = sum(nvidia_used_bytes().values())
+    with ThreadPoolExecutor(1) as pool:
+        running = pool.submit(run, command)
+        while not running.done():
+            peak = max(peak, sum(nvidia_used_bytes().values()))
+            time.sleep(0.002)
+    deadline = time.monotonic() + 5
+    while sum(nvidia_used_bytes().values()) > idle and time.monotonic() < deadline:  # The driver cleans up late.
+        time.sleep(0.01)
+    return running.result(), peak - idle
+
+
+def memory_case(model: str, size: tuple[int, int], flags: str, device: dict) -> dict:
+    line = ["run", picture(size), *model_files(model).flags, "-p", "Describe it.", "-n", 16, "--ignore-eos"]
+    done, peak = with_peak_vram([*VLMCLI, *line, *flags.split(), "--json", "-v"])
+    record = json.loads(done.out)
+    buffers = dict(re.findall(rf"(\w+: +{device['name']}(?:\[.*\])? +\w+) buffer size = +([\d.]+) MiB", done.err))
+    memory = record["memory"]
+    return {
+        "case": "{} {}x{} {}".format(model, *size, flags).strip(),
+        "planned": memory["estimated_vram_bytes"],
+        "measured": peak or round(sum(map(float, buffers.values())) * MIB),
+        "gauge": "driver" if peak else "log",
+        "parts": memory["vram_parts"],
+        "planned_ram": memory["estimated_ram_bytes"],
+        "measured_ram": memory["peak_ram_bytes"],
+        "gpu_layers": record["model"]["gpu_layers"],
+        "image_tokens": record["images"][0]["tokens"],
+        "attempts": record["attempts"],
+    }
+
+
+def compare_memory(models: list[str], device: dict, _: int) -> tuple[list[dict], bool]:
+    rows, met = [], True
+    for model in models:
+        for size, flags in _MEMORY_CASES[model]:
+            row = memory_case(model, size, flags, device)
+            error = row["planned"] / row["measured"] - 1
+            met &= error >= 0 and (error <= _MOST_ERROR or row["gauge"] == "log") and row["attempts"] == 1
+            sizes = (row[name] / MIB for name in ("planned", "measured", "planned_ram", "measured_ram"))
+            text = "VRAM {:.0f} planned, {:.0f} measured; RAM {:.0f}, {:.0f} MiB".format(*sizes)
+            print(f"{error:+6.1%} {text}: {row['case']}", flush=True)
+            rows.append(row | {"error": round(error, 4)})
+    return rows, met
+
+
+def compare_speed(models: list[str], _: dict, rounds: int) -> tuple[list[dict], bool]:
+    """Whole commands, in turns, with the same files, the same line and all of the image's detail."""
+    rows = []
+    for model in models:
+        image = picture((224, 168) if model == "tiny" else _PAGE)
+        line = [*model_files(model).flags, "--image", image, "-p", "Describe it.", "--temp", 0, "--ignore-eos"]
+        line += ["-n", _ANSWER_TOKENS]
+        commands = [*VLMCLI, *line, "--detail", "high", "--json"], [library_dir() / "llama-mtmd-cli", *line]
+        ours, theirs = zip(*([run(command) for command in commands] for _ in range(rounds)), strict=True)
+        seconds, peer_seconds = ([round(one.seconds, 3) for one in side] for side in (ours, theirs))
+        record, faster = json.loads(ours[-1].out), round(median(peer_seconds) / median(seconds), 3)
+        rows.append({"model": model, "faster": faster, "seconds": seconds, "peer_seconds": peer_seconds})
+        rows[-1] |= {"usage": record["usage"], "timings": record["timings"]}
+        print(f"{faster:.2f}x {model}: {seconds} s against {peer_seconds}; {record['timings']}", flush=True)
+    return rows, all(row["faster"] >= 1 for row in rows)
+
+
+def main() -> None:
+    comparisons = {"memory": compare_memory, "speed": compare_speed}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("what", choices=["models", *comparisons], help="`models` only writes their 15 GB of files")
+    parser.add_argument("--models", nargs="+", default=PUBLISHED, choices=_MEMORY_CASES)
+    parser.add_argument("--rounds", type=int, default=3)
+    arguments = parser.parse_args()
+    with ProcessPoolExecutor(len(arguments.models)) as pool:
+        list(pool.map(model_files, arguments.models))
+    if arguments.what == "models":
+        return
+    devices = json.loads(run([*VLMCLI, "doctor", "--json"]).out)["devices"]
+    if not devices:
+        raise SystemExit("The engine sees no GPU. `vlmcli doctor` says why.")
+    rows, met = comparisons[arguments.what](arguments.models, devices[-1], arguments.rounds)
+    if arguments.models == PUBLISHED:
+        save(f"gpu_{arguments.what}", {"device": devices[-1]["description"], "targets_met": met, "runs": rows})
+    sys.exit(0 if met else "A target was missed.")
+
+
+if __name__ == "__main__":
+    main()
