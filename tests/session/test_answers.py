@@ -6,7 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.asking import ask, noise, request, runner_for
-from tests.kit.text import CHATML
+from tests.kit import make_pair, scripted_model
+from tests.kit.text import CHATML, CONTROL_TOKENS
 from vlmcli.engine.child.transcript import Transcript, ends_in_loop
 from vlmcli.errors import ContextError, EngineError, UsageError
 from vlmcli.session.stream import Stream
@@ -31,6 +32,40 @@ def test_a_loop_is_stopped_and_reported(scripted):
     assert record.finish_reason == "repetition"
     assert record.usage.completion_tokens < 256
     assert "repetition" in record.notices[0]
+
+
+@pytest.mark.parametrize(
+    "row", ["<fcel>|0|<ecel>|<nl>", "¦| 0| ¦| -| ¦|\n", "<tr>|<td>|0|</td>|</|tr>", "0|,|0|,|n/a|\n", "0|.|0| 0|\n"]
+)
+def test_a_table_may_have_many_equal_rows(row):
+    pieces = [piece.replace("¦", "|").encode() for piece in row.split("|")]
+    assert not any(ends_in_loop((pieces * 250)[:-cut]) for cut in range(1, len(pieces) + 1))
+    assert ends_in_loop(pieces * 300)
+
+
+@pytest.mark.parametrize("turn", [[b"<ecel>"], [b"|", b" 0"], [b"Yes", b",", b" yes", b",", b" 2", b".\n"]])
+def test_an_endless_row_or_sentence_is_a_loop(turn):
+    assert ends_in_loop(turn * 200)
+
+
+def test_control_tokens_are_printed_when_asked_or_when_they_are_markup(tmp_path):
+    for number, (tag, default) in enumerate([("<slice>", "Hi"), ("<fcel>", "H<fcel>i")]):
+        model = scripted_model([ord("H"), 256 + CONTROL_TOKENS.index("<slice>"), ord("i")], then="<|im_end|>")
+        model.keys["tokenizer.ggml.tokens"][256 + CONTROL_TOKENS.index("<slice>")] = tag
+        with runner_for(make_pair(tmp_path / str(number), language=model)) as runner:
+            texts = [runner.run(request(runner, special=special)).text for special in (None, True, False)]
+        assert texts == [default, f"H{tag}i", "Hi"]
+
+
+def test_presence_and_frequency_penalties(scripted):
+    """The script's next token leads all others by about 18."""
+    with runner_for(scripted("ab", then=None), max_tokens=8) as runner:
+        plain, present, frequent = (
+            runner.run(request(runner, logprobs=True, **penalty)).logprobs
+            for penalty in ({"presence_penalty": 10}, {"presence_penalty": 20}, {"frequency_penalty": 10})
+        )
+    surprises = [[index for index, one in enumerate(run) if one.logprob < -1][:1] for run in (plain, present, frequent)]
+    assert surprises == [[], [2], [4]]
 
 
 def test_counting_is_no_loop():
