@@ -25,7 +25,7 @@ def _string(text):
 
 
 def scripted_pair(folder, vocabulary, template_name, follows, added=()):
-    """`follows` maps each token's spelling to the next one's. `added` tags take the place of the last, unused tokens."""
+    """`follows` maps each token's spelling to the next one's. `added` tags replace the last, unused tokens."""
     path = FOLDER / f"ggml-vocab-{vocabulary}.gguf"
     data, values = path.read_bytes(), read_header(path).values
     arrays = {key: value for key, value in values.items() if key.startswith("tokenizer.") and isinstance(value, Array)}

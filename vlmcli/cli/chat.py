@@ -20,9 +20,12 @@ from vlmcli.cli.options import DETAIL, ENGINE, MODEL, SAMPLING, PagesOpt, with_s
 from vlmcli.errors import UsageError, VlmError
 from vlmcli.images import PageSelection, as_source, parse_pages, probe
 from vlmcli.settings import Settings
+from vlmcli.textfiles import printable
 
 if TYPE_CHECKING:
     from vlmcli.session.conversation import Conversation
+
+_DIM, _NORMAL = "\x1b[2m", "\x1b[22m"
 
 
 @with_settings(MODEL, DETAIL, SAMPLING, ENGINE, without=("fit", "parallel"))
@@ -83,7 +86,7 @@ class _Chat:
     ) -> None:
         self._conversation, self._pages, self._interactive = conversation, pages, interactive
         self._progress, self._shows_progress = progress, progress.enabled
-        self._mid_line = False
+        self._mid_line = self._thinking = False
 
     def run(self, lines: Iterable[str]) -> None:
         """A person reads an error and goes on. A script's later lines rest on the one that failed, so it ends."""
@@ -113,7 +116,7 @@ class _Chat:
         had_images, turns = bool(self._conversation.attached), len(self._conversation.turns)
         self._progress.enabled = self._shows_progress
         try:
-            record = self._conversation.ask(text, self._write, self._tell)
+            record = self._conversation.ask(text, self._write, self._tell, self._think)
             self._mid_line = self._mid_line or not record.text
         except VlmError:
             if had_images and self._interactive and len(self._conversation.turns) == turns:
@@ -123,8 +126,18 @@ class _Chat:
             self._progress.clear(for_good=True)  # The engine may still report on a stopped answer.
             self._end_line()
 
+    def _think(self, piece: str) -> None:
+        """Only for a person: in a pipe, the thought could not be told from the answer."""
+        if sys.stdout.isatty():
+            self._progress.clear(for_good=True)
+            self._mid_line = self._thinking = True
+            sys.stdout.write(f"{_DIM}{printable(piece)}{_NORMAL}")
+            sys.stdout.flush()
+
     def _write(self, piece: str) -> None:
         self._progress.clear(for_good=True)
+        if self._thinking:
+            self._end_line()
         self._mid_line = True
         output.write(piece)
 
@@ -135,7 +148,7 @@ class _Chat:
 
     def _end_line(self) -> None:
         if self._mid_line:
-            self._mid_line = False
+            self._mid_line = self._thinking = False
             output.write("\n")
 
     def _attach(self, paths: Iterable[str]) -> None:

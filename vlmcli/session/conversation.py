@@ -11,20 +11,20 @@ from pathlib import Path
 from typing import Any
 
 from vlmcli.errors import ContextError, DoesNotFitError, VlmError
-from vlmcli.images import ImageInfo, ImageSource, PageSelection, as_source
+from vlmcli.images import ImageInfo, ImageSource, PageSelection, as_source, image_record
 from vlmcli.planning.search import Picture
 from vlmcli.record import ImageRecord, Record
 from vlmcli.session.items import selected_pages
 from vlmcli.session.request import Message, Request, user_message
-from vlmcli.session.runner import Runner
+from vlmcli.session.runner import OnNotice, Runner
 from vlmcli.session.stream import Stream
-from vlmcli.session.ticket import OnNotice
-from vlmcli.settings import DEFAULT_MAX_TOKENS
+from vlmcli.settings import DEFAULT_MAX_TOKENS, SHAPING
 
 TRANSCRIPT_VERSION = 1
 
 _LATER_TURNS_TOKENS = 2048  # Left free beside a new image, or the first question about it would push it out.
 _BYTES_PER_TOKEN = 3
+_USUAL_THOUGHT_TOKENS = 3072
 
 
 @dataclass
@@ -32,7 +32,15 @@ class Turn:
     question: Message
     images: list[ImageRecord]
     answer: str = ""
+    reasoning: str = ""  # For the saved file. The model never sees it again.
     finish_reason: str | None = "interrupted"
+
+
+@dataclass(frozen=True)
+class _Listener:
+    on_text: Callable[[str], None]
+    on_notice: OnNotice
+    on_reasoning: OnReasoning | None
 
 
 class Conversation:
@@ -45,7 +53,7 @@ class Conversation:
         self.attached: list[ImageInfo] = []  # For the next question.
         self._runner = runner
         settings = runner.settings
-        self._settings = replace(settings, schema=None, choices=None, fit=settings.fit.replace("tile", "shrink"))
+        self._settings = replace(settings, fit=settings.fit.replace("tile", "shrink"), **dict.fromkeys(SHAPING))
         self._context_limit = settings.ctx_size or runner.pair.text.trained_context
         self._standing_notices: list[str] = []
         self._copies = tempfile.TemporaryDirectory(prefix="vlmcli-chat-")
@@ -59,25 +67,27 @@ class Conversation:
     def attach(self, source: ImageSource, pages: PageSelection | None = None) -> list[ImageInfo]:
         """The file is copied: a screenshot may be replaced or deleted while the conversation goes on."""
         _ = self._runner.pair.family  # Raises for a model that takes no images.
-        infos = selected_pages(source, pages)
+        infos = selected_pages(source, pages, self._settings)
         if source.path:
             descriptor, name = tempfile.mkstemp(dir=self._copies.name)
             with open(descriptor, "wb") as copy, source.open() as original:
                 shutil.copyfileobj(original, copy)
-            source = as_source(Path(name), source.name)
-        infos = [replace(info, source=source) for info in infos]
+            copied = replace(as_source(Path(name), source.name), password=infos[0].source.password)
+            infos = [replace(info, source=copied) for info in infos]
         self.attached += infos
         return infos
 
-    def ask(self, text: str, on_text: Callable[[str], None], on_notice: OnNotice) -> Record:
-        """Both callbacks run on this thread.
+    def ask(
+        self, text: str, on_text: Callable[[str], None], on_notice: OnNotice, on_reasoning: OnReasoning | None = None
+    ) -> Record:
+        """The callbacks run on this thread.
 
         An interrupted answer is kept as far as it came. A question that gets no answer leaves the history as it was.
         """
         turn = Turn(user_message(self.attached, text, self._settings), [])
         try:
             self._size_images(turn, on_notice)
-            return self._answer(turn, on_text, on_notice)
+            return self._answer(turn, _Listener(on_text, on_notice, on_reasoning))
         except VlmError:
             self.attached = []  # They may be the cause, and would fail every later question too.
             raise
@@ -97,6 +107,7 @@ class Conversation:
                 "text": turn.answer,
                 "finish_reason": turn.finish_reason,
             }
+            | ({"reasoning": turn.reasoning} if turn.reasoning else {})
             for turn in self.turns
         ]
         head = {"version": TRANSCRIPT_VERSION, "model": self._runner.pair.name, "system_prompt": self.system_prompt}
@@ -106,8 +117,12 @@ class Conversation:
         """Left to its default, the answer's room would give way to the history until answers were a few words."""
         if request.settings.max_tokens is not None:
             return request
-        usual = min(DEFAULT_MAX_TOKENS, self._context_limit // 2)
-        return replace(request, settings=replace(request.settings, max_tokens=usual))
+        settings, budget = request.settings, request.settings.reasoning_budget
+        thought = 0 if settings.reasoning == "off" else _USUAL_THOUGHT_TOKENS if budget in (None, -1) else budget or 0
+        usual = min(DEFAULT_MAX_TOKENS + thought, self._context_limit // 2)
+        if thought:  # A limit that is given holds for the thought and the answer together.
+            settings = replace(settings, reasoning_budget=min(thought, usual - min(DEFAULT_MAX_TOKENS, usual // 2)))
+        return replace(request, settings=replace(settings, max_tokens=usual))
 
     def _size_images(self, turn: Turn, on_notice: OnNotice) -> None:
         """New images are planned without the history: old turns give way to them, and not the other way round."""
@@ -119,21 +134,21 @@ class Conversation:
         tokens += min(_LATER_TURNS_TOKENS, self._context_limit // 4)
         request = self.request(Message("user", (*pictures, "x" * tokens)), len(self.turns))
         with suppress(DoesNotFitError):  # Then the question's own plan decides.
-            plan = self._runner.plan(self._with_whole_answer(request))
+            plan = self._runner.plan(self._with_whole_answer(request), count=False)
             _keep_sizes(turn, plan.images)
             for notice in plan.notices:
                 if notice not in self._standing_notices:
                     self._standing_notices.append(notice)
                     on_notice(notice)
 
-    def _answer(self, turn: Turn, on_text: Callable[[str], None], on_notice: OnNotice) -> Record:
+    def _answer(self, turn: Turn, listener: _Listener) -> Record:
         first, question, cause = self.forgotten, turn.question, None
         while True:
             try:
-                return self._attempt(turn, first, cause, on_text, on_notice)
+                return self._attempt(turn, first, cause, listener)
             except DoesNotFitError as error:
                 remaining, cause = len(self.turns) - first, error
-                if turn.answer or not (remaining or turn.images):
+                if turn.answer or turn.reasoning or not (remaining or turn.images):
                     raise
             if remaining:
                 # What stays has to be computed again, so enough goes that this does not happen at every turn.
@@ -142,44 +157,54 @@ class Conversation:
                 parts = (part if isinstance(part, str) else replace(part, tokens=None) for part in question.parts)
                 turn.question, turn.images = Message("user", tuple(parts)), []
 
-    def _attempt(
-        self, turn: Turn, first: int, cause: DoesNotFitError | None, on_text: Callable[[str], None], on_notice: OnNotice
-    ) -> Record:
+    def _attempt(self, turn: Turn, first: int, cause: DoesNotFitError | None, listener: _Listener) -> Record:
         early: list[str] = []
         told = list(self._standing_notices)
-        new_images = len(self.attached)
+        had_new_images = bool(self.attached)
 
         def tell(notices: Sequence[str]) -> None:
             for notice in notices:
                 if notice not in told:
                     told.append(notice)
-                    on_notice(notice)
+                    listener.on_notice(notice)
 
         def begin() -> None:
+            if self.turns and self.turns[-1] is turn:
+                return
             gone, self.forgotten, self.attached = self.turns[self.forgotten : first], first, []
             self.turns.append(turn)
             self._standing_notices = list(early)  # Most hold for every turn, and are told once.
             tell([*early, _forgetting_notice(gone, cause)] if gone else early)
 
-        with closing(Stream(self._runner, self.request(turn.question, first), early.append)) as stream:
+        def think(piece: str) -> None:
+            turn.reasoning += piece
+            begin()
+            if listener.on_reasoning:
+                listener.on_reasoning(piece)
+
+        with closing(Stream(self._runner, self.request(turn.question, first), early.append, think)) as stream:
             for piece in stream:
                 turn.answer += piece
-                if turn.answer == piece:
-                    begin()
-                on_text(piece)
-        if not turn.answer:
-            begin()
+                begin()
+                listener.on_text(piece)
+        begin()
         record = stream.record
         turn.finish_reason = record.finish_reason
-        if new_images and not turn.images:
-            _keep_sizes(turn, record.images[-new_images:])
+        if had_new_images and not turn.images:
+            _keep_sizes(turn, record.images[sum(len(one.images) for one in self.turns[first:]) :])
         tell(record.notices)
         return record
 
 
 def _keep_sizes(turn: Turn, images: Sequence[ImageRecord]) -> None:
-    tokens = (image.tokens for image in images)
-    parts = [part if isinstance(part, str) else replace(part, tokens=next(tokens)) for part in turn.question.parts]
+    """A clip's frames that the plan has left out stay out."""
+    parts: list[str | Picture] = []
+    rest = list(images)
+    for part in turn.question.parts:
+        if isinstance(part, str):
+            parts.append(part)
+        elif rest and rest[0].time_s == image_record(part.info).time_s:
+            parts.append(replace(part, tokens=rest.pop(0).tokens))
     turn.question, turn.images = Message("user", tuple(parts)), list(images)
 
 

@@ -55,7 +55,8 @@ def _end_notices(planned: Planned, finished: Finished) -> list[str]:
     as_asked = allowed >= DEFAULT_MAX_TOKENS if settings.max_tokens is None else allowed == settings.max_tokens
     more = f"Allow more with {name}." if tokens >= allowed and as_asked else f"Raise {name} and -c."
     notices = []
-    if finished.thought_was_cut and not 0 <= (settings.reasoning_budget or -1) <= finished.reasoning_tokens:
+    budget = settings.reasoning_budget if "reasoning_budget" in settings.given else None
+    if finished.thought_was_cut and not 0 <= (budget or -1) <= finished.reasoning_tokens:
         notices.append(
             f"The thought was ended after {finished.reasoning_tokens} tokens, because it repeated itself or left no "
             "room for an answer. --reasoning-budget sets its length."

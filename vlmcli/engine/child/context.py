@@ -4,6 +4,9 @@ from __future__ import annotations
 
 import ctypes
 import os
+import sys
+import tempfile
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -26,6 +29,22 @@ class Mark(NamedTuple):
     image_tokens: int  # Of that unit alone.
 
 
+class StateFile:
+    """A file without a name, so that nothing is left of it however the process ends."""
+
+    def __init__(self) -> None:
+        self._file = tempfile.TemporaryFile()  # noqa: SIM115
+
+    def __del__(self) -> None:
+        with suppress(AttributeError):
+            self._file.close()
+
+    @property
+    def path(self) -> Path:
+        self._file.seek(0)  # On macOS, opening this path shares the offset.
+        return Path("/dev/fd", str(self._file.fileno()))
+
+
 @dataclass(eq=False)
 class Slot:
     """One sequence. It keeps its content after a job, in case the next prompt starts the same way."""
@@ -34,6 +53,7 @@ class Slot:
     units: list[Unit] = field(default_factory=list)
     marks: list[Mark] = field(default_factory=list)
     in_conversation: bool = False
+    snapshot: tuple[int, StateFile] | None = None  # Its state after this many units, if it cannot be rewound there.
 
     @property
     def end(self) -> Mark:
@@ -56,9 +76,9 @@ class Context:
         self._memory = llama.llama_get_memory(self.handle)
         self._batch = llama.llama_batch_ext_init(self.handle)
         self._window = llama.llama_model_n_swa(model.handle)
-        recurrent = llama.llama_model_is_recurrent(model.handle) or llama.llama_model_is_hybrid(model.handle)
+        self.is_recurrent = llama.llama_model_is_recurrent(model.handle) or llama.llama_model_is_hybrid(model.handle)
         # A window's cells cannot be recycled while two sequences share them.
-        self.shares_cells = not self._window and not recurrent
+        self.shares_cells = not self._window and not self.is_recurrent
         # Rows for a draft, which has to be taken back when it is wrong. Each sequence keeps one row of its own.
         self._spare_outputs = params.n_outputs_max - layout.sequences if self.shares_cells else 0
         self._drafted = 0
@@ -69,21 +89,38 @@ class Context:
         llama.llama_batch_ext_free(self._batch)
         llama.llama_free(self.handle)
 
-    def can_rewind(self, slot: Slot, length: int) -> bool:
+    def reachable(self, slot: Slot, length: int) -> int:
+        """How many of its first `length` units a slot can go back to."""
+        if self._can_drop(slot, length):
+            return length
+        return slot.snapshot[0] if slot.snapshot and slot.snapshot[0] <= length else 0
+
+    def _can_drop(self, slot: Slot, length: int) -> bool:
         """A sliding window forgets old cells, and a recurrent state exists only for its last token."""
         if length in (0, len(slot.units)) or self.shares_cells:
             return True
         oldest = llama.llama_memory_seq_pos_min(self._memory, slot.id)
-        return bool(0 <= oldest <= max(0, slot.mark_at(length).position - self._window))
+        return not self.is_recurrent and bool(0 <= oldest <= max(0, slot.mark_at(length).position - self._window))
 
     def rewind(self, slot: Slot, length: int) -> None:
-        """Keep the first `length` units if that can be done, and otherwise none."""
-        if not self.can_rewind(slot, length):
-            length = 0
+        """Keep as many of the first `length` units as can be kept."""
+        length, snapshot = self.reachable(slot, length), slot.snapshot
+        if snapshot and not self._can_drop(slot, length):
+            self.restore(slot, snapshot[1].path, slot.units[:length])
+            slot.snapshot = snapshot if slot.units else None
+            return
         if not llama.llama_memory_seq_rm(self._memory, slot.id, slot.mark_at(length).position, -1):
             length = 0
             llama.llama_memory_seq_rm(self._memory, slot.id, -1, -1)
         del slot.units[length:], slot.marks[length:]
+        slot.snapshot = snapshot if snapshot and snapshot[0] <= length else None
+
+    def take_snapshot(self, slot: Slot) -> None:
+        """So that the slot can come back to where it is now. Without one, it starts again."""
+        if sys.platform != "win32" and not (slot.snapshot and slot.snapshot[0] == len(slot.units)):
+            with suppress(OSError):
+                file = StateFile()
+                slot.snapshot = (len(slot.units), file) if self.save(slot, file.path) else None
 
     def share(self, source: Slot, target: Slot, length: int) -> None:
         self.rewind(target, 0)

@@ -86,16 +86,16 @@ class Scheduler:
             return None
 
         def reuse(slot: Slot) -> int:
-            length = sequence.reusable(slot.units)
-            return length if context.can_rewind(slot, length) else 0
+            return context.reachable(slot, sequence.reusable(slot.units))
 
         source = max(context.slots if context.shares_cells else free, key=lambda slot: (reuse(slot), slot in free))
         length = reuse(source)
         coming = (sequence.reusable(other.prompt) for other in self._active if not other.prefilled)
-        if context.shares_cells and sequence.is_worth_sharing(length, max(coming, default=0)):
+        can_share = context.shares_cells or (sequence.job.store_prefix and self._runtime.store)
+        if can_share and sequence.is_worth_sharing(length, max(coming, default=0)):
             return None  # Another job is computing this prefix right now.
-        # A choice may have to start its prompt again, on a model that cannot rewind.
-        needed_from = 0 if sequence.job.sampling.choices and not context.shares_cells else length
+        # A model that cannot rewind starts its prompt again if a snapshot is lost.
+        needed_from = 0 if not context.shares_cells and (sequence.job.sampling.choices or source.snapshot) else length
         if self._runtime.layout.swap and sequence.missing(needed_from):
             return None
 

@@ -20,6 +20,7 @@ _OPTIONS: Any = {"whitespace_flexible": False, "item_separator": ", ", "key_sepa
 # Beside these, an object may get properties that it does not list itself.
 _OPEN_OBJECT = {"additionalProperties", "unevaluatedProperties", "patternProperties", "minProperties"}
 _COMBINING = {"allOf", "anyOf", "oneOf", "$ref", "if", "dependentRequired", "dependentSchemas", "dependencies"}
+_LIKELY_TOKENS = 64
 
 
 @lru_cache(maxsize=1)
@@ -51,8 +52,10 @@ class SchemaGuide:
         numpy.putmask(logits, allowed[: len(logits)] == 0, -numpy.inf)
         if self._sets:
             tokens = numpy.flatnonzero(numpy.isfinite(logits))
-            # Inside free text nearly every token is allowed, and only one with a quote can end the item.
-            suspects = numpy.intersect1d(tokens, _quoting(self._tokenizer)) if self._sets.in_free_text else tokens
+            suspects = tokens
+            if self._sets.in_free_text:  # Nearly every token is allowed there, and only one with a quote ends an item.
+                likeliest = tokens[logits[tokens].argsort()[-_LIKELY_TOKENS:]]
+                suspects = numpy.union1d(likeliest, numpy.intersect1d(tokens, _quoting(self._tokenizer)))
             repeating = [token for token in suspects if not self._keeps_sets(int(token))]
             if len(repeating) < len(tokens):
                 logits[repeating] = -numpy.inf
@@ -64,7 +67,11 @@ class SchemaGuide:
             self._sets.accept(self._tokenizer.decode_bytes([token]))
 
     def _keeps_sets(self, token: int) -> bool:
-        return self._sets is None or self._sets.allows(self._tokenizer.decode_bytes([token]))
+        sets, piece = self._sets, self._tokenizer.decode_bytes([token])
+        if sets is None or not sets.in_free_text or sets.allows(piece + b'"'):
+            return sets is None or sets.allows(piece)
+        ahead = self._matcher.deep_copy()  # The text equals an earlier item now, so it must be able to grow.
+        return sets.allows(piece) and ahead.consume_token(token) and not ahead.compute_ff_bytes().startswith(b'"')
 
     def _check(self, kind: str) -> None:
         if self._matcher.is_error():

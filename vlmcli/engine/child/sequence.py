@@ -21,6 +21,7 @@ from vlmcli.record import Timings
 if TYPE_CHECKING:
     from vlmcli.engine.child.grammar import Guide
 
+_THOUGHT_TAG_TOKENS = 8
 _TURN_SECONDS = 0.02  # A job that is being prepared holds up the others for about this long at a time.
 _SHARED_TEXT_TOKENS = 32  # A shorter text before the first image is cheaper to compute again than to share.
 
@@ -51,6 +52,7 @@ class Sequence:
         self._shape: Guide | Chooser | None = None
         self._preparing = self._prepare()
         self._done = 0
+        self._has_branched = False
         for part in job.parts:
             if isinstance(part, Bitmap):
                 key = runtime.bitmap_key(part)
@@ -178,9 +180,19 @@ class Sequence:
             if len(slot.units) in self.checkpoints:
                 yield
                 self._store_prefix(context)
+            if len(slot.units) == self._lasting_length(context):
+                yield
+                context.take_snapshot(slot)
         self.logits_rows = [context.ask_for_logits()]
         self._guess = answer.guess(min(context.draft_room, self._room - len(answer.tokens) - 1))
         self.logits_rows += [context.add_draft(slot, token) for token in self._guess]
+
+    def _lasting_length(self, context: Context) -> int | None:
+        """The next turn's prompt has no thought, and may lack the tags for one that end this prompt."""
+        thinks = self.job.thought and self.job.thought.budget != 0
+        if self.job.conversation and (context.is_recurrent or (thinks and not context.shares_cells)):
+            return max([len(self.prompt) - _THOUGHT_TAG_TOKENS, *self.checkpoints])
+        return None
 
     @property
     def _room(self) -> int:
@@ -206,8 +218,12 @@ class Sequence:
     def read_logits(self, context: Context) -> None:
         answer, start = self.answer, len(self.prompt)
         settled = 0 if answer.is_choosing else len(answer.tokens)
+        starts_choosing = answer.is_choosing and not self._has_branched
         answer.read(context, self.logits_rows, self._guess, self._room)
         self.logits_rows, self.prefilled = [], True
+        if starts_choosing and answer.is_choosing and not answer.finish_reason and context.is_recurrent:
+            self._has_branched = True
+            context.take_snapshot(self.slot)
         if not answer.finish_reason and (
             self._guess or answer.is_choosing
         ):  # Back to where the answer went another way.

@@ -11,7 +11,7 @@ _LOOPS = ((6, 192), (3, 384))
 _LONGEST_TURN = 256
 _LOOP_CHECK_EVERY = 16
 _EQUAL_ROWS = 300  # An empty form or a ledger of zeros is a loop in all but its length.
-_ROW = re.compile(rb"<nl>|</tr>|\|[^\n]*\||\t|&.*\\\\|^(?:[^\s,;]*[,;]){2}|^\W*(?:\d+\W+){2,}$", re.MULTILINE)
+_ROW = re.compile(rb"<nl>|</tr>|\|[^\n]*\||\t|&.*\\\\|^(?:[^\s,;]*[,;]){2}|^\W*\d+(?:[^\w\n]+\d+)+\W*$", re.MULTILINE)
 
 
 class Transcript:
