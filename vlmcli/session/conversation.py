@@ -16,7 +16,7 @@ from vlmcli.planning.search import Picture
 from vlmcli.record import ImageRecord, Record
 from vlmcli.session.items import selected_pages
 from vlmcli.session.request import Message, Request, user_message
-from vlmcli.session.runner import OnNotice, Runner
+from vlmcli.session.runner import OnNotice, OnReasoning, Runner
 from vlmcli.session.stream import Stream
 from vlmcli.settings import DEFAULT_MAX_TOKENS, SHAPING
 

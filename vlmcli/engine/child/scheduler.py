@@ -94,8 +94,8 @@ class Scheduler:
         can_share = context.shares_cells or (sequence.job.store_prefix and self._runtime.store)
         if can_share and sequence.is_worth_sharing(length, max(coming, default=0)):
             return None  # Another job is computing this prefix right now.
-        # A model that cannot rewind starts its prompt again if a snapshot is lost.
-        needed_from = 0 if not context.shares_cells and (sequence.job.sampling.choices or source.snapshot) else length
+        # A choice may have to start its prompt again, on a model that cannot rewind.
+        needed_from = 0 if not context.shares_cells and sequence.job.sampling.choices else length
         if self._runtime.layout.swap and sequence.missing(needed_from):
             return None
 

@@ -1,0 +1,79 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from vlmcli.errors import UsageError
+from vlmcli.fields import TYPES, Field, parse_fields
+from vlmcli.session.field_values import read_value
+
+
+def test_the_syntax():
+    fields = parse_fields(" shop name, total : Number,status:paid | unpaid,")
+    assert fields == (Field("shop name"), Field("total", "number"), Field("status", "choice", ("paid", "unpaid")))
+    assert parse_fields(list(map(str, fields))) == parse_fields(fields) == fields
+    assert parse_fields({"total": float}) == fields[1:2]
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("a,a:date", "named twice"),
+        ("a:money", "unknown type"),
+        ("a:x|x", "must differ"),
+        ("paid|unpaid", "a short name"),
+    ],
+)
+def test_a_wrong_field_is_named(text, cause):
+    with pytest.raises(UsageError, match=cause):
+        parse_fields(text)
+
+
+@pytest.mark.parametrize(
+    ("kind", "answer", "value", "is_doubtful"),
+    [
+        ("text", "Corner Shop.", "Corner Shop", False),
+        ("text", "Acme S.A.", "Acme S.A.", False),
+        ("text", "Not mentioned in the image.", None, False),
+        ("text", "No. 12 High Street", "No. 12 High Street", False),
+        ("number", "$1,234.50.", 1234.5, False),
+        ("number", "1.234,50 €", 1234.5, False),
+        ("number", "1 234 567", 1234567, False),
+        ("number", "12,5", 12.5, False),
+        ("number", "0.125", 0.125, False),
+        ("number", "The total for 2 items is EUR-priced at 3.90.", 3.9, False),
+        ("number", "-$4.20", -4.2, False),
+        ("number", "(4.20)", -4.2, False),
+        ("number", "1,234", 1234, True),
+        ("number", "1.234", 1.234, True),
+        ("number", "12.03.2018", None, True),
+        ("number", "A cat", None, False),
+        ("integer", "1.234", 1234, False),
+        ("integer", "No. A-17", 17, False),
+        ("integer", "3.00", 3, False),
+        ("integer", "3.50", None, True),
+        ("date", "25/12/2017 10:42", "2017-12-25", False),
+        ("date", "12/25/17.", "2017-12-25", False),
+        ("date", "04.04.2021", "2021-04-04", False),
+        ("date", "2018-03-05", "2018-03-05", False),
+        ("date", "2018年3月5日", "2018-03-05", False),
+        ("date", "09-Oct-2020", "2020-10-09", False),
+        ("date", "It is dated March 3rd, 2019.", "2019-03-03", False),
+        ("date", "1. März 2020", "2020-03-01", False),
+        ("date", "5 de agosto de 2021", "2021-08-05", False),
+        ("date", "On 03/04/2021.", "03/04/2021", True),
+        ("date", "21-03-19", "21-03-19", True),
+        ("date", "31/02/2021", "31/02/2021", True),
+        ("date", "May 2021", "May 2021", True),
+        ("list", "Tea, milk, and tea cakes, milk.", ["Tea", "milk", "tea cakes"], False),
+        ("list", "1. Tea, green\n2. Milk", ["Tea, green", "Milk"], False),
+    ],
+)
+def test_an_answer_becomes_a_typed_value(kind, answer, value, is_doubtful):
+    reading = read_value(kind, answer)
+    assert (reading.value, type(reading.value), bool(reading.doubt)) == (value, type(value), is_doubtful)
+
+
+@given(st.sampled_from(TYPES), st.text("019٣²./-,' ()ajn\n", max_size=14))
+def test_any_answer_can_be_read(kind, answer):
+    reading = read_value(kind, answer)
+    assert 0 <= reading.start <= reading.end <= len(answer)
