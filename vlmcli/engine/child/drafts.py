@@ -13,12 +13,13 @@ from collections.abc import Callable, Hashable
 from itertools import accumulate
 
 _WORTH_A_ROW = 0.3  # A further row of a batch costs about this much of a pass of its own.
-_ORDERS = (6, 3, 2, 1)  # Lengths of the runs of tokens that are looked up in the answer.
+_EXACT_RUNS, _SHAPE_RUNS = (8, 3, 1), (12, 5, 2)  # Lengths of the runs of tokens that are looked up in the answer.
+_MAX_RUNS = 20_000
 _ANCHORS = (48, 20, 10, 5, 2)  # Lengths of the runs of bytes that are looked up in the text.
 _TAIL_BYTES = 400
 _MAX_TEXT_BYTES = 1 << 17
 _GAP = re.compile(rb"((?:\s|[|*#]|<[^<>\s][^<>]{0,40}>)+)")  # White space and markup, in which text and answer differ.
-_DIGITS = re.compile(rb"\d+")
+_DIGITS, _LETTERS = re.compile(rb"\d+"), re.compile(rb"[A-Za-z\x80-\xff]+")
 
 Guess = list[tuple[int, Hashable]]  # Each token with the kind of evidence for it.
 
@@ -31,7 +32,8 @@ class Drafter:
         self._text = _Text(text.encode(errors="replace")[:_MAX_TEXT_BYTES])
         self._tokens: list[int] = []
         self._tail = b""
-        self._followers: dict[tuple[int, ...], tuple[int, int]] = {}  # The last one, and how often in a row.
+        self._shapes: list[bytes] = []
+        self._followers: dict[int, tuple[int, int]] = {}  # For a run's hash: the usual one, and its lead over others.
         self._record: dict[Hashable, tuple[float, float]] = {}  # Hits and tries.
         self._guesses: list[Guess] = []
 
@@ -40,9 +42,13 @@ class Drafter:
             hits, tries = self._record.get(kind, (0.0, 0.0))
             self._record[kind] = 0.97 * hits + (guessed == token), 0.97 * tries + 1
         self._guesses = [guess[1:] for guess in self._guesses if guess[0][0] == token and guess[1:]]
-        for run in {tuple(self._tokens[-order:]) for order in _ORDERS}:
-            follower, streak = self._followers.get(run, (token, 0))
-            self._followers[run] = token, min(streak + 1, 3) if follower == token else 1
+        if len(self._followers) > _MAX_RUNS:
+            self._followers.clear()
+        for run in set(_runs(self._tokens, self._shapes)):
+            follower, lead = self._followers.get(run, (token, 0))
+            lead += 1 if follower == token else -1
+            self._followers[run] = (follower, min(lead, 4)) if lead > 0 else (token, 0)
+        self._shapes.append(_shape(self._piece(token)))
         self._tokens.append(token)
         self._tail = (self._tail + self._piece(token))[-_TAIL_BYTES:]
         self._text.follow(self._tail)
@@ -63,14 +69,18 @@ class Drafter:
         return (hits + 0.5) / (tries + 1)
 
     def _from_answer(self, most: int) -> Guess:
-        recent, guess = self._tokens[-_ORDERS[0] :], Guess()
-        while len(guess) < most:
-            order = next((order for order in _ORDERS if tuple(recent[-order:]) in self._followers), None)
-            if order is None:
+        tokens, shapes, guess = self._tokens[-_EXACT_RUNS[0] :], self._shapes[-_SHAPE_RUNS[0] :], Guess()
+        odds = 1.0
+        while len(guess) < most and odds > _WORTH_A_ROW:
+            known = [(order, self._followers.get(run)) for order, run in enumerate(_runs(tokens, shapes))]
+            options = [(found[0], (order, found[1])) for order, found in known if found]
+            if not options:
                 break
-            token, streak = self._followers[tuple(recent[-order:])]
-            guess.append((token, (order, streak)))
-            recent.append(token)
+            token, kind = max(options, key=lambda option: self._chance(option[1]))
+            odds *= self._chance(kind)
+            guess.append((token, kind))
+            tokens.append(token)
+            shapes.append(_shape(self._piece(token)))
         return guess
 
     def _from_text(self, most: int) -> Guess:
@@ -86,6 +96,16 @@ class Drafter:
         kinds = (stretches[min(bisect_right(ends, start), len(ends) - 1)][1] for start in starts)
         guess = list(zip(tokens[:most], kinds, strict=False))
         return [(token, kind if index else (kind, self._text.anchor)) for index, (token, kind) in enumerate(guess)]
+
+
+def _runs(tokens: list[int], shapes: list[bytes]) -> list[int]:
+    exact = [hash((size, *tokens[-size:])) for size in _EXACT_RUNS]
+    return exact + [hash((size, *shapes[-size:])) for size in _SHAPE_RUNS]
+
+
+def _shape(piece: bytes) -> bytes:
+    """Markup and punctuation, which repeat from row to row where the words and numbers do not."""
+    return _DIGITS.sub(b"0", piece if piece.startswith(b"<") else _LETTERS.sub(b"a", piece))
 
 
 class _Text:
@@ -106,13 +126,15 @@ class _Text:
         """Find the end of the answer in the text: at the next such place, or else at the first."""
         parts = _GAP.split(tail)
         pending = parts[-2] if len(parts) > 1 and not parts[-1] else b""
+        before = self._position
         if not pending or not self._pending:
             self._locate(b"".join(parts[::2]))
-        if len(parts) > 1 and parts[-1] and self.anchor >= 10:
-            self._learn(parts[-2], self._position - len(parts[-1]), is_new=len(parts[-1]) <= self._position - self._was)
-        self._pending, self._was = pending, self._position
-
-    _was = 0
+        start = self._position - len(parts[-1])
+        if len(parts) > 1 and parts[-1] and self.anchor:
+            self._gap_shapes.add(_DIGITS.sub(b"", parts[-2]))
+            if start == before:  # A word has just begun, and where it was expected.
+                self._learn(parts[-2], start)
+        self._pending = pending
 
     def _locate(self, written: bytes) -> None:
         for size in _ANCHORS:
@@ -126,10 +148,9 @@ class _Text:
                 return
         self.anchor = 0
 
-    def _learn(self, gap: bytes, position: int, is_new: bool) -> None:
+    def _learn(self, gap: bytes, position: int) -> None:
         index = bisect_right(self._starts, position) - 1
-        self._gap_shapes.add(_DIGITS.sub(b"", gap))
-        if is_new and 0 < index < len(self._words) and self._starts[index] == position:
+        if 0 < index < len(self._words) and self._starts[index] == position:
             counts = self._gaps[self._kind(index)]
             for other in counts:
                 counts[other] //= 2
