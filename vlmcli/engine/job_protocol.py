@@ -99,10 +99,6 @@ class Delta:
     reasoning: str
     logprobs: list[TokenLogprob]
 
-    @property
-    def tokens(self) -> int:
-        return 0
-
 
 @dataclass(frozen=True)
 class Finished:

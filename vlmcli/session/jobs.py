@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import fields, replace
-from typing import Any
 
 from vlmcli.engine.job_protocol import Job, Sampling, Thought
 from vlmcli.planning.admission import Workload
@@ -17,15 +16,7 @@ from vlmcli.settings import DEFAULT_MAX_TOKENS
 _TAG_TOKENS = 8  # Enough to open a thought and close it.
 
 
-def job_command(*arguments: Any) -> Job:
-    if len(arguments) == 4:
-        ticket, *rest = arguments
-        answer = PartialAnswer(ticket.on_text)
-        return _job_command(ticket.id, ticket.planned, *rest, answer)
-    return _job_command(*arguments)
-
-
-def _job_command(
+def job_command(
     job_id: int, planned: Planned, layout: Layout, rendered: Rendered, workload: Workload, answer: PartialAnswer
 ) -> Job:
     request, plan, images = planned.request, planned.plan, iter(rendered)
