@@ -12,8 +12,7 @@ from vlmcli.fields import Field
 from vlmcli.record import Record
 from vlmcli.session.answer import OnText
 from vlmcli.session.field_values import read_value
-from vlmcli.session.pieces import _gather as gather
-from vlmcli.session.pieces import _summed as summed
+from vlmcli.session.pieces import gather, summed
 from vlmcli.session.request import DEFAULT_PROMPT, Message, Request
 
 _ANSWER_TOKENS = {"text": 96, "list": 384}
@@ -28,7 +27,12 @@ def longest_question(request: Request) -> Request:
     return max(questions(request), key=lambda one: len(one.prompt or "") + (one.settings.max_tokens or 0))
 
 
-def submit(request: Request, ask: Callable[[Request], Future[Record]], on_text: OnText | None) -> Future[Record]:
+def submit(
+    request: Request,
+    ask: Callable[[Request], Future[Record]],
+    plan: Callable[[Request], Record],
+    on_text: OnText | None,
+) -> Future[Record]:
     def join(records: Sequence[Record]) -> Record:
         record = _joined(request, records)
         if on_text and record.text:
