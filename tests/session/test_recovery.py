@@ -4,10 +4,11 @@ import pytest
 
 from tests.asking import ask, noise, request, runner_for
 from tests.kit import make_pair, text_model
-from tests.program import engines
+from tests.program import engines, is_gone
 from tests.sabotage import ENCODING, LOADING, WRITING, sabotage
 from vlmcli.errors import EngineError, ModelError
-from vlmcli.planning.admission import Workload
+from vlmcli.session.job_queue import JobQueue, Tick
+from vlmcli.session.runner import Workload
 from vlmcli.session.stream import Stream
 
 
@@ -61,12 +62,22 @@ def test_a_hung_child_is_noticed(tiny, break_at, monkeypatch):
     assert "hung" in record.notices[0]
 
 
-def test_a_timeout_costs_one_item(tiny, break_at):
-    break_at(ENCODING, "while args[0].width == 140: pass")
+def test_a_timeout_costs_one_item(tiny, break_at, monkeypatch):
+    calls = break_at(ENCODING, "while args[0].width == 140: pass")
+    handle, first_engine = JobQueue.handle, []
+
+    def handle_in_own_time(queue, event):
+        """Time passes only while the first item is stuck in the engine."""
+        if isinstance(event, Tick):
+            first_engine[:] = first_engine or engines()
+            event = Tick(1.0 if calls() == 1 and not is_gone(first_engine[0]) else 0.0)
+        handle(queue, event)
+
+    monkeypatch.setattr(JobQueue, "handle", handle_in_own_time)
     with runner_for(tiny, Workload(jobs=2, lasting=True), timeout=6) as runner:
         slow, quick = runner.run_in_order(request(runner, [noise((width, 84))]) for width in (140, 112))
     assert "timeout of 6 s" in slow.error.message
-    assert quick.error is None
+    assert (quick.error, calls()) == (None, 2)
 
 
 def test_a_crash_among_many_costs_only_the_guilty_item(tiny, break_at):

@@ -18,6 +18,7 @@ _FORMAT = 1  # Part of every key, so that another format's entries are never rea
 _PENDING = ".part"
 _PENDING_SECONDS = 3600  # An unfinished entry older than this belongs to a run that was killed.
 _CHECKSUM_BYTES = 4
+_RECENT_SECONDS = 3600
 
 
 def make_key(*parts: object) -> bytes:
@@ -31,13 +32,17 @@ def make_key(*parts: object) -> bytes:
 
 def file_identity(path: str) -> tuple[object, ...]:
     """Changes whenever the file does, without reading gigabytes of it."""
-    status = os.stat(path)
+    try:
+        status = os.stat(path)
+    except OSError:  # Loading it will say so. Until then, no entry is its own.
+        return (os.urandom(16),)
     return os.path.realpath(path), status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino
 
 
 class Store:
     def __init__(self, folder: Path, limit_bytes: int) -> None:
         self.folder, self.limit_bytes = folder, limit_bytes
+        self._opened = time.time()
         self._room = 0  # What this process may still write before it looks at the folder again.
 
     def find(self, key: bytes) -> Path | None:
@@ -85,7 +90,12 @@ class Store:
         self._room -= size
 
     def _trim(self, limit_bytes: int) -> None:
-        entries = sorted(self._entries())
+        """The oldest go first, but of those that this run has used, the newest.
+
+        A run over more than fits would otherwise evict each entry just before the same run, repeated, asks for it.
+        """
+        recent = max(self._opened, time.time() - _RECENT_SECONDS)
+        entries = sorted(self._entries(), key=lambda entry: (1, -entry[0]) if entry[0] >= recent else (0, entry[0]))
         excess = sum(size for _, size, _ in entries) - limit_bytes
         for used, size, path in entries:
             pending = path.endswith(_PENDING)

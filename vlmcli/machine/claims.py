@@ -34,6 +34,7 @@ class Claim:
     vram: dict[str, int] = field(default_factory=dict)
     vram_found: dict[str, int] = field(default_factory=dict)  # What each device had free for it alone.
     waiting_since: float | None = None
+    is_first_in_line: bool = False
     wants_memory: bool = False
     wants_cores: bool = False
     halted: bool = False  # By Ctrl-Z, so it computes nothing and gives nothing back.

@@ -99,8 +99,13 @@ class Share:
             self._refusal = now + (_LOOK_SECONDS if behind or busy else _FIRST_IN_LINE_LOOK_SECONDS), verdict
             if not busy:
                 self._turn_ends = None
-                memory, since = verdict is Wait.MEMORY and not behind, mine.waiting_since or time.time()
-                self._update(cores=0, waiting_since=since, wants_memory=memory, wants_cores=bool(need.cores))
+                self._update(
+                    cores=0,
+                    waiting_since=mine.waiting_since or time.time(),
+                    is_first_in_line=not behind,
+                    wants_memory=verdict is Wait.MEMORY,
+                    wants_cores=bool(need.cores),
+                )
         return verdict
 
     def rest(self) -> None:
@@ -115,7 +120,8 @@ class Share:
         if now < self._next_idle_look or (self._turn_ends and now < self._turn_ends):
             return False
         self._next_idle_look = now + _LOOK_SECONDS
-        return any(one.wants_memory and not one.halted for one in (self._mine, *self._ledger.others()))
+        claims = (self._mine, *self._ledger.others())
+        return any(one.wants_memory and one.is_first_in_line and not one.halted for one in claims)
 
     def release_memory(self) -> None:
         self._update(ram=0, vram={})

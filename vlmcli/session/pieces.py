@@ -67,9 +67,9 @@ def submit(
     def cut() -> None:
         try:
             if boxes := boxes_for(plan(request), plan):
-                _gather([submit_piece(request.of_box(box)) for box in boxes], partial(join, boxes), result)
+                gather([submit_piece(request.of_box(box)) for box in boxes], partial(join, boxes), result)
             else:
-                _gather([submit_whole()], lambda records: records[0], result)
+                gather([submit_whole()], lambda records: records[0], result)
         except Exception as error:
             with suppress(InvalidStateError):
                 result.set_exception(error)
@@ -78,7 +78,7 @@ def submit(
     return result
 
 
-def _gather(
+def gather(
     futures: Sequence[Future[Record]], join: Callable[[Sequence[Record]], Record], result: Future[Record]
 ) -> None:
     remaining, lock = len(futures), threading.Lock()
@@ -130,8 +130,8 @@ def joined(request: Request, boxes: Sequence[Box], records: Sequence[Record]) ->
         finish_reason=next((reason for reason in reasons if reason != "stop"), reasons[0]),
         images=[image],
         memory=replace(largest.memory, peak_ram_bytes=max(record.memory.peak_ram_bytes for record in records)),
-        usage=replace(_summed([record.usage for record in records]), context=largest.usage.context),
-        timings=_summed([record.timings for record in records]),
+        usage=replace(summed([record.usage for record in records]), context=largest.usage.context),
+        timings=summed([record.timings for record in records]),
         notices=list(dict.fromkeys([summary, *(notice for record in records for notice in record.notices)])),
         attempts=max(record.attempts for record in records),
         logprobs=None if largest.logprobs is None else [entry for one in records for entry in one.logprobs or ()],
@@ -141,6 +141,6 @@ def joined(request: Request, boxes: Sequence[Box], records: Sequence[Record]) ->
     )
 
 
-def _summed(counts: Sequence[Counts]) -> Counts:
+def summed(counts: Sequence[Counts]) -> Counts:
     totals = {field.name: round(sum(getattr(one, field.name) for one in counts), 4) for field in fields(counts[0])}
     return replace(counts[0], **totals)

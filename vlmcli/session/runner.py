@@ -17,7 +17,7 @@ from vlmcli.models.locate import locate
 from vlmcli.planning.admission import Admission, Workload
 from vlmcli.planning.terms import Device
 from vlmcli.record import Record
-from vlmcli.session import pieces
+from vlmcli.session import fields, pieces
 from vlmcli.session.answer import OnReasoning, OnText, PartialAnswer
 from vlmcli.session.budget import compute_budget, wants_devices, watch_for
 from vlmcli.session.counting import TokenCounter
@@ -162,6 +162,8 @@ class Runner:
         """
         assert self._loop, "this runner only plans"
         self._loop.check_open()
+        if request.settings.fields:
+            return fields.submit(request, self.submit, lambda one: self.plan(one, count=False), on_text)
         if request.settings.fit == "tile" and request.pictures:
             return pieces.submit(
                 request,
@@ -236,6 +238,7 @@ class Runner:
 
     def _plan(self, request: Request, count: bool = True) -> Planned:
         """The engine is asked for the text's tokens only if their bound has refused the job or cost it detail."""
+        request = fields.longest_question(request) if request.settings.fields else request
         with suppress(DoesNotFitError):
             planned = self._planner.plan(request, self.budget)
             if not (count and planned.plan.constrained and planned.text_tokens > _SHORT_TEXT_TOKENS):
