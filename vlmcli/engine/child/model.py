@@ -81,7 +81,7 @@ class Model:
     def plain_tokens(self, text: str) -> list[int]:
         """Tokens for text that must stay text. Some vocabularies match a turn's end even when told not to."""
         tokens = self.tokenize(text, special=False)
-        if not any(map(self.is_control, tokens)) or len(text) == 1:
+        if not self._controls(tokens) or len(text) == 1:
             return tokens
         middle = len(text) // 2
         return self.plain_tokens(text[:middle]) + self.plain_tokens(text[middle:])
@@ -101,9 +101,12 @@ class Model:
     def _run_tokens(self, texts: Sequence[Text]) -> list[int]:
         """Tokenized whole, as the model was trained, unless that would turn the user's words into control tokens."""
         whole = self.tokenize("".join(part.text for part in texts), special=True)
-        apart = [
-            token
-            for part in texts
-            for token in (self.tokenize(part.text, special=True) if part.trusted else self.plain_tokens(part.text))
-        ]
-        return whole if list(filter(self.is_control, whole)) == list(filter(self.is_control, apart)) else apart
+        trusted = {index: self.tokenize(part.text, special=True) for index, part in enumerate(texts) if part.trusted}
+        if self._controls(whole) == self._controls([token for tokens in trusted.values() for token in tokens]):
+            return whole
+        apart = (trusted[index] if part.trusted else self.plain_tokens(part.text) for index, part in enumerate(texts))
+        return [token for tokens in apart for token in tokens]
+
+    def _controls(self, tokens: list[int]) -> list[int]:
+        controls = set(filter(self.is_control, set(tokens)))
+        return [token for token in tokens if token in controls]

@@ -7,13 +7,13 @@ from functools import lru_cache
 from typing import Any
 
 import numpy
-from llguidance import LLMatcher, LLTokenizer
+from llguidance import LLMatcher, LLParserLimits, LLTokenizer
 from llguidance.llamacpp import lltokenizer_from_vocab
 
 from vlmcli.engine.child.faults import JobError
 from vlmcli.engine.child.model import Model
 from vlmcli.engine.child.sets import SetWatch
-from vlmcli.schemas import subschemas, without_lookaround
+from vlmcli.schemas import MAX_SUBSCHEMAS, subschemas, without_lookaround
 
 # Free white space lets a small model write blanks for ever.
 _OPTIONS: Any = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": ", "lenient": True}
@@ -21,6 +21,8 @@ _OPTIONS: Any = {"whitespace_flexible": False, "item_separator": ", ", "key_sepa
 _OPEN_OBJECT = {"additionalProperties", "unevaluatedProperties", "patternProperties", "minProperties"}
 _COMBINING = {"allOf", "anyOf", "oneOf", "$ref", "if", "dependentRequired", "dependentSchemas", "dependencies"}
 _LIKELY_TOKENS = 64
+# Any optional property may come next, and each is four of the parser's items.
+_LIMITS = LLParserLimits(max_items_in_row=5 * MAX_SUBSCHEMAS, step_max_items=400 * MAX_SUBSCHEMAS)
 
 
 @lru_cache(maxsize=1)
@@ -99,7 +101,9 @@ def _compiled(tokenizer: LLTokenizer, source: str) -> LLMatcher:
         if listed and not combined and not one.keys() & _OPEN_OBJECT and listed.keys() >= set(one.get("required", ())):
             one["additionalProperties"] = False
     try:
-        return LLMatcher(tokenizer, LLMatcher.grammar_from_json_schema(schema, defaults=_OPTIONS), log_level=0)
+        return LLMatcher(
+            tokenizer, LLMatcher.grammar_from_json_schema(schema, defaults=_OPTIONS), log_level=0, limits=_LIMITS
+        )
     except ValueError as error:
         raise JobError("usage", f"The schema cannot guide sampling: {error}. Simplify it.") from None
 
