@@ -13,6 +13,7 @@ from vlmcli.textfiles import parse_json, read_text
 
 MAX_SCHEMA_BYTES = 1 << 20
 MAX_SUBSCHEMAS = 5000
+MAX_OPTIONAL = 1000  # In one object. Any of them may follow any other, so their cost is quadratic.
 MAX_NESTING = 32
 MAX_CHOICES = 50_000
 MAX_CHOICE_LENGTH = 1000
@@ -24,6 +25,7 @@ _NESTED = (
     *("allOf", "anyOf", "oneOf", "not", "if", "then", "else"),
 )
 _NAMED = ("properties", "patternProperties", "dependentSchemas", "$defs", "definitions")
+_LISTING = ("properties", "required")
 _WRAPPER_KEYS = {"name", "description", "strict", "schema", "type"}
 _LOOKAROUND = re.compile(r"\(\?<?[=!]")
 _REGEX_ATOM = re.compile(r"\(\?<?[=!]|\\.|\[(?:\\.|[^\]\\])*\]|.", re.DOTALL)
@@ -94,13 +96,19 @@ def _unwrapped(value: object) -> object:
 
 def _check_size(schema: dict[str, Any]) -> None:
     too_deep = UsageError(f"The schema is nested more than {MAX_NESTING} levels deep, which is the limit. Flatten it.")
-    for count, (_, depth) in enumerate(subschemas(schema), 1):
+    for count, (one, depth) in enumerate(subschemas(schema), 1):
         if depth > MAX_NESTING:
             raise too_deep
         if count > MAX_SUBSCHEMAS:
             raise UsageError(
                 f"The schema has more than {MAX_SUBSCHEMAS:,} properties and other parts, which is the limit. "
                 "Ask for less at a time."
+            )
+        listed, required = (len(one[key]) if isinstance(one.get(key), dict | list) else 0 for key in _LISTING)
+        if listed - required > MAX_OPTIONAL:
+            raise UsageError(
+                f"An object of the schema has {listed - required:,} optional properties, and the limit is "
+                f"{MAX_OPTIONAL:,}. Ask for less at a time."
             )
     level: list[Any] = [schema]
     for _ in range(3 * MAX_NESTING):  # Constants and defaults nest too.

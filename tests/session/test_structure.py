@@ -127,7 +127,8 @@ def test_the_deepest_schema_is_answered(noisy):
     [
         (lambda: {"schema": nested(100)}, "32 levels"),
         (lambda: {"schema": nested(5000, "const")}, "32 levels"),
-        (lambda: {"schema": {"properties": {str(number): {} for number in range(15_000)}}}, "5,000 properties"),
+        (lambda: {"schema": {"properties": {str(number): {} for number in range(15_000)}}}, "15,000 optional"),
+        (lambda: {"schema": {"prefixItems": [{}] * 5000}}, "5,000 properties"),
         (lambda: {"schema": {"enum": ["x" * 2_000_000]}}, "1 MiB"),
         (lambda: {"choices": list(map(str, range(50_001)))}, "50,000 choices"),
         (lambda: {"grammar": "root ::= missing"}, "not valid GBNF"),

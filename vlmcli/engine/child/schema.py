@@ -13,7 +13,7 @@ from llguidance.llamacpp import lltokenizer_from_vocab
 from vlmcli.engine.child.faults import JobError
 from vlmcli.engine.child.model import Model
 from vlmcli.engine.child.sets import SetWatch
-from vlmcli.schemas import MAX_SUBSCHEMAS, subschemas, without_lookaround
+from vlmcli.schemas import MAX_OPTIONAL, subschemas, without_lookaround
 
 # Free white space lets a small model write blanks for ever.
 _OPTIONS: Any = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": ", "lenient": True}
@@ -22,7 +22,7 @@ _OPEN_OBJECT = {"additionalProperties", "unevaluatedProperties", "patternPropert
 _COMBINING = {"allOf", "anyOf", "oneOf", "$ref", "if", "dependentRequired", "dependentSchemas", "dependencies"}
 _LIKELY_TOKENS = 64
 # Any optional property may come next, and each is four of the parser's items.
-_LIMITS = LLParserLimits(max_items_in_row=5 * MAX_SUBSCHEMAS, step_max_items=400 * MAX_SUBSCHEMAS)
+_LIMITS = LLParserLimits(max_items_in_row=5 * MAX_OPTIONAL, step_max_items=500 * MAX_OPTIONAL)
 
 
 @lru_cache(maxsize=1)
