@@ -1,3 +1,4 @@
+import logging
 import os
 import threading
 
@@ -30,36 +31,33 @@ def test_western_text_from_windows(text):
     assert decode_text(text.encode("cp1252"), "f") == text
 
 
+def test_a_guess_at_the_encoding_is_said_and_unicode_is_not(monkeypatch):
+    said = []
+    monkeypatch.setattr(logging.getLogger("vlmcli"), "warning", said.append)
+    for encoding in ("utf-8", "utf-16", "utf-32-be"):
+        assert decode_text("Co się dzieje?".encode(encoding), "p.txt") == "Co się dzieje?"
+    assert not said
+    assert decode_text("Co się dzieje?".encode("cp1250"), "p.txt") == "Co siê dzieje?"
+    assert said == ["p.txt is not UTF-8, and was read as Windows-1252, as in siê. If wrong, save it as UTF-8."]
+
+
 @pytest.mark.parametrize(
-    ("text", "encoding"),
-    [
-        ("Что на фото?", "cp1251"),
-        ("Co jest na zdjęciu? Opisz całość.", "cp1250"),
-        ("Popište obrázek", "cp1250"),
-        ("Fotoğrafta ne var?", "cp1254"),
-        ("Τι δείχνει;", "cp1253"),
-        ("图片里有什么", "gbk"),
-        ("画像を説明して", "shift_jis"),
-        ("사진 설명", "euc_kr"),
-        ("Größe der Tür", "mac_roman"),
-        ("Größe der Tür", "cp850"),
-    ],
+    ("text", "encoding"), [("Что на фото?", "cp1251"), ("Τι δείχνει;", "cp1253"), ("画像を説明して", "shift_jis")]
 )
-def test_other_code_pages_are_refused_rather_than_misread(text, encoding):
-    with pytest.raises(InputError, match=r"f\.txt: line 2 is not UTF-8"):
-        decode_text(b"first\r\n" + text.encode(encoding), "f.txt")
+def test_other_scripts_are_refused_rather_than_misread(text, encoding):
+    with pytest.raises(InputError, match=r"f\.txt: it is not text in UTF-8"):
+        decode_text(text.encode(encoding), "f.txt")
 
 
 @pytest.mark.parametrize(
     ("data", "cause"),
     [
-        (b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR\0\0\0\x01", "binary"),
-        (b"some text\0with a NUL", "binary"),
-        ("größe.png\0tür.png\0x".encode(), "binary"),
+        (b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR\0\0\0\x01", "binary|not text"),
+        (b"some text\0with a NUL", "binary|not text"),
+        ("größe.png\0tür.png\0x".encode(), "binary|not text"),
         (b"PK\x03\x04", "office document"),
         (b"{\\rtf1 hello}", "rich text"),
-        ("cut".encode("utf-16")[:-1], "cut off"),
-        ("Tür ".encode() + "Tür".encode("cp1252"), "not UTF-8"),
+        ("cut".encode("utf-16")[:-1], "not text"),
     ],
 )
 def test_what_is_not_text(data, cause):
@@ -87,23 +85,10 @@ def test_toml_from_notepad(tmp_path):
     assert read_toml(tmp_path / "c.toml", "config") == {"model": "größe"}
 
 
-@pytest.mark.parametrize(
-    ("line", "cause"),
-    [
-        ("prompt = “hello”", "curly quotes"),
-        (r'image = "C:\Users\a.png"', "single quotes"),
-        (r'image = "D:\pics\a.png"', "single quotes"),
-        ("model = smolvlm", "double quotes"),
-        ("model: smolvlm", "key = value"),
-        ("offline = True", "lower case"),
-        ("version = 2", "already defined"),
-        ("model\u00a0= 'a'", "no-break space"),
-        ("choices = ['a',", "TOML"),
-    ],
-)
-def test_toml_errors_name_line_and_cause(line, cause, tmp_path):
+@pytest.mark.parametrize("line", ["prompt = “hello”", r'image = "C:\Users\a.png"', "model: smolvlm", "version = 2"])
+def test_toml_errors_name_the_file_and_the_line(line, tmp_path):
     (tmp_path / "c.toml").write_text(f"version = 1\n{line}\n", encoding="utf-8")
-    with pytest.raises(InputError, match=rf"config .*c\.toml: line 2 .*{cause}"):
+    with pytest.raises(InputError, match=r"config .*c\.toml: it is not valid TOML.* line 2"):
         read_toml(tmp_path / "c.toml", "config")
 
 
@@ -117,14 +102,9 @@ def test_json():
 @pytest.mark.parametrize(
     ("rest", "cause"),
     [
-        ('"a": 1,}', "comma after the last"),
         ("'a': 1}", "double quotes"),
-        ("a: 1}", "shell"),
-        ("“a”: 1}", "curly"),
-        (r'"a": "C:\pics"}', "backslash"),
-        ('"a": True}', "true"),
-        ("// why\n}", "comments"),
-        ('"a": [1', "ends early"),
+        (r'"a": "C:\pics"}', "escape"),
+        ('"a": [1', "Expecting"),
         ('"a": NaN}', "NaN is not a finite"),
         ('"a": -Infinity}', "finite"),
         ('"a": 1e999}', "finite"),

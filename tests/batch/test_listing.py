@@ -2,9 +2,10 @@ import os
 
 import pytest
 
-from vlmcli.batch.listing import Entry, Listing, Shard, parse_shard
+from vlmcli.batch.entries import Entry, Shard, parse_shard
+from vlmcli.batch.listing import Listing
 from vlmcli.batch.manifest import Row, read_list, read_manifest
-from vlmcli.batch.sidecars import Sidecars
+from vlmcli.batch.sidecars import TextSidecars
 from vlmcli.errors import InputError, UsageError
 
 
@@ -112,7 +113,7 @@ JSON_LINES = '{"Image": "ä.png", "PROMPT": "Colour, please"}\n\n{"path": "b c.j
 )
 def test_manifests_as_people_save_them(tmp_path, name, data):
     (tmp_path / name).write_bytes(data)
-    assert read_manifest(str(tmp_path / name)) == ROWS
+    assert list(read_manifest(str(tmp_path / name))) == ROWS
 
 
 @pytest.mark.parametrize(
@@ -131,7 +132,7 @@ def test_manifests_as_people_save_them(tmp_path, name, data):
 def test_a_doubtful_manifest_names_its_line(tmp_path, name, text, message):
     (tmp_path / name).write_text(text)
     with pytest.raises(InputError, match=message):
-        read_manifest(str(tmp_path / name))
+        list(read_manifest(str(tmp_path / name)))
 
 
 @pytest.mark.parametrize(
@@ -145,11 +146,11 @@ def test_a_doubtful_manifest_names_its_line(tmp_path, name, text, message):
     ],
 )
 def test_lists_on_stdin(data):
-    assert read_list(data) == [Row("a.png"), Row("b c.png")]
+    assert list(read_list(data)) == [Row("a.png"), Row("b c.png")]
 
 
 def test_a_name_may_hold_a_line_break_or_any_byte():
-    assert read_list(b"a\nb.png", nul_separated=True) == [Row("a\nb.png")]
+    assert list(read_list(b"a\nb.png", nul_separated=True)) == [Row("a\nb.png")]
     assert [os.fsencode(row.path) for row in read_list(b"\xe4.png\n")] == [b"\xe4.png"]
 
 
@@ -189,7 +190,7 @@ def test_no_two_items_share_a_sidecar_whatever_a_run_selects(tree):
     }
     tree(*expected)
     for selected in (entries("."), entries(".", include=["*.png"])):
-        sidecars = Sidecars(selected)
+        sidecars = TextSidecars(selected)
         for entry in selected:
             assert sidecars.path_of(entry.path) == os.path.realpath(expected[entry.relative])
     assert sidecars.path_of("d.pdf", 1, 3) == "d.pdf.page-1.txt"

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from tests.batch.driving import records_in
-from vlmcli.batch.listing import Entry
+from vlmcli.batch.entries import Entries, Entry
 from vlmcli.batch.results import Results, open_results
 from vlmcli.batch.resume import Resumption
 from vlmcli.batch.rows import format_of
@@ -24,10 +24,9 @@ def stored(path):
 
 
 def resume(path, entries=()):
-    resumption = Resumption(Results(str(path)), SETTINGS, None)
-    pending = resumption.pending(entries)
+    resumption = Resumption(Results(str(path)), Entries(entries), {"settings": SETTINGS}, None)
     resumption.tidy()
-    return [one.entry.path for one in pending]
+    return [entry.path for entry in resumption.unfinished]
 
 
 def test_format_version_1_keeps_opening(cli, tmp_path):

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import functools
 import hashlib
 import json
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -24,17 +25,35 @@ def fingerprint(settings: Settings, prompts: Sequence[str], *, remote: bool = Fa
     """
     usual = Settings()
     chosen = {name: value for name in BINDING_SETTINGS if (value := getattr(settings, name)) != getattr(usual, name)}
+    if "lora" in chosen:
+        chosen["lora"] = [_content(Path(name).expanduser()) for name in settings.lora]
     short = {name: _shortened(value) for name, value in chosen.items()}
     return _model(settings, remote) | {"prompt": digest(json.dumps(sorted(prompts)).encode())} | short
 
 
-def difference(stored: Fingerprint, wanted: Fingerprint) -> str | None:
-    """The first thing that differs, as in "another prompt"."""
-    for name in (*wanted, *stored):
+def difference_of(stored: Mapping[str, Any], wanted: Mapping[str, Any]) -> str | None:
+    """The first thing in which two records' `batch` fields differ, as in "another prompt"."""
+    before, now = stored.get("recipe", {}), wanted.get("recipe", {})
+    what = _difference(stored["settings"], wanted["settings"])
+    if what or before == now:
+        return what
+    return _difference(before.get("settings", {}), now.get("settings", {})) or "another release's prompts"
+
+
+def _difference(stored: Fingerprint, wanted: Fingerprint) -> str | None:
+    for name in () if stored == wanted else (*wanted, *stored):
         before, now = stored.get(name, "the default"), wanted.get(name, "the default")
-        if before != now:
+        if before != now and not (name == "model" and _canonical(str(before)) == _canonical(str(now))):
             return "another prompt" if name == "prompt" else f"another --{name.replace('_', '-')} ({before}, not {now})"
     return None
+
+
+@functools.lru_cache(maxsize=8)
+def _canonical(model: str) -> str:
+    """A repo may have joined the catalogue since."""
+    from vlmcli.models.catalogue import canonical_name
+
+    return canonical_name(model)
 
 
 def digest(data: bytes) -> str:
@@ -42,7 +61,7 @@ def digest(data: bytes) -> str:
 
 
 def _shortened(value: object) -> object:
-    text = json.dumps(value)
+    text = json.dumps(value, default=str)
     return json.loads(text) if len(text) <= _LONGEST_VALUE else digest(text.encode())
 
 

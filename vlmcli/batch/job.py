@@ -4,25 +4,27 @@ from __future__ import annotations
 
 import itertools
 import os
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 
+from vlmcli.batch.entries import Entries, Entry, Shard
 from vlmcli.batch.fingerprint import Fingerprint
-from vlmcli.batch.listing import Entry, Shard
+from vlmcli.batch.items import BatchItem, items_of_file
 from vlmcli.batch.names import is_document_name
-from vlmcli.batch.results import DiskFullError, Results
+from vlmcli.batch.results import Results
 from vlmcli.batch.resume import Pending, Resumption
 from vlmcli.batch.rows import FORMAT_VERSION, Fields
 from vlmcli.batch.sidecars import Sidecars
-from vlmcli.batch.tasks import Task, tasks_of
+from vlmcli.batch.writing import DiskFullError
 from vlmcli.errors import InputError, VlmError
 from vlmcli.images import PageSelection, release_memory, render, render_peak_bytes
 from vlmcli.record import Record
+from vlmcli.settings import Settings
 from vlmcli.units import MIB
 
-# Takes the tasks and about how many there are, and gives their records in any order.
-Answerer = Callable[[Iterator[Task], int], Generator[tuple[Task, Record], None, None]]
+# Takes the items and about how many there are, and gives their records in any order.
+Answerer = Callable[[Iterator[BatchItem], int], Generator[tuple[BatchItem, Record], None, None]]
 
 _LOOKAHEAD = 64
 _TRIAL_SIZE, _TRIAL_BYTES = (16, 16), 32 * MIB
@@ -33,91 +35,133 @@ class Tally:
     """Counts of items. `expected` is this run's share; it is an estimate until every document has been opened."""
 
     expected: int = 0
+    under_way: int = 0
     done: int = 0
     failed: int = 0
     downscaled: int = 0
     skipped: int = 0  # Done by an earlier run, or their sidecar exists.
-    sidecars_kept: int = 0  # Answered, but a file was in the sidecar's place.
+    sidecars_kept: int = 0  # Answered, but the sidecar had a text already.
 
 
 class Batch:
     def __init__(
         self,
-        entries: Sequence[Entry],
-        settings: Fingerprint,
+        entries: Entries,
+        fingerprint: Fingerprint,
+        settings: Settings,
         *,
         results: Results | None = None,
-        sidecars: Sidecars | None = None,
+        sidecars: Sequence[Sidecars] = (),
         selection: PageSelection | None = None,
         shard: Shard | None = None,
         overwrite: bool = False,
+        noted: Fields | None = None,
     ) -> None:
-        """Reads the results, and refuses those of another batch. Nothing is written before `run`."""
-        self.tally = Tally()
-        self._results, self._sidecars, self._selection = results, sidecars, selection
-        self._entries = [entry for entry in entries if shard.holds(entry)] if shard else entries
-        self._common: Fields = {"settings": settings}
+        """Reads the results, and refuses those of another batch. Nothing is written before `run`.
+
+        `noted` goes into each record's `batch` field.
+        """
+        self.tally, self.sidecars = Tally(), sidecars
+        self._settings, self._results, self._selection, self._overwrite = settings, results, selection, overwrite
+        self._entries = Entries(filter(shard.holds, entries)) if shard else entries
+        pages = {"pages": str(selection.ranges)} if selection and settings.together else {}
+        self._common: Fields = {"settings": fingerprint | pages, **(noted or {})}
         if selection:
             self._common["selection"] = selection.ranges
         if shard:
             files = {"files": len(self._entries), "all_files": len(entries)}
             self._common["shard"] = {"number": shard.number, "of": shard.of, **files}
-        self._resumption = Resumption(results, settings, selection) if results and not overwrite else None
-        self._is_ready = False
-        if self._resumption:
-            self._pending = self._resumption.pending(self._entries)
-            self.tally.skipped = self._resumption.kept
-        else:
-            self._pending = [Pending(entry) for entry in self._entries]
-        self.tally.expected = sum(len(pending.entry.prompts) for pending in self._pending)
+        resumed = None if overwrite else results
+        self._resumption = Resumption(resumed, self._entries, self._common, selection) if resumed else None
+        self._unfinished = self._resumption.unfinished if self._resumption else self._entries
+        self._is_ready, self._documents = False, 0
+        self.tally.skipped = self._resumption.kept if self._resumption else 0
+        for entry in self._unfinished:
+            self.tally.expected += len(entry.prompts)
+            self._documents += is_document_name(entry.path)
 
     def run(self, answer: Answerer) -> Generator[tuple[Fields, str | None], None, None]:
         """Each new record once it is stored, with the reason if its item failed."""
+        self._check_folders()
         if self._resumption:
             self._make_ready()
         with closing(self._answers(answer)) as answers:
-            for task, record in answers:
-                yield self._keep(task, record)
+            for item, record in answers:
+                yield self._keep(item, record)
         self._make_ready()
         if self._results:
             self._results.append(None)
+        for sidecars in self.sidecars:
+            sidecars.remove_drafts()
 
-    def _answers(self, answer: Answerer) -> Generator[tuple[Task, Record], None, None]:
+    def _answers(self, answer: Answerer) -> Generator[tuple[BatchItem, Record], None, None]:
         """No model is fetched and no engine started before a readable item turns up."""
-        tasks = self._tasks()
-        for task in tasks:
-            if error := _why_unreadable(task):
-                yield task, task.failure(error)
+        items = self._items()
+        for item in items:
+            if error := _why_unreadable(item):
+                yield item, item.failure(error)
                 continue
-            first = [task, *itertools.islice(tasks, _LOOKAHEAD)]
-            yield from answer(itertools.chain(first, tasks), max(len(first), self.tally.expected))
+            first = [item, *itertools.islice(items, _LOOKAHEAD)]
+            handed_over = self._counted(itertools.chain(first, items))
+            with closing(answer(handed_over, max(len(first), self.tally.expected))) as answers:
+                for answered in answers:
+                    self.tally.under_way -= 1
+                    yield answered
 
-    def _tasks(self) -> Iterator[Task]:
+    def _counted(self, items: Iterable[BatchItem]) -> Iterator[BatchItem]:
+        for item in items:
+            self.tally.under_way += 1
+            yield item
+
+    def _items(self) -> Iterator[BatchItem]:
         """Headers are read as their turn comes, so a large batch starts at once and its memory stays flat."""
-        found = documents = pages = 0
-        questions_left = self.tally.expected
-        documents_left = sum(is_document_name(pending.entry.path) for pending in self._pending)
-        for pending in self._pending:
-            entry, is_document = pending.entry, is_document_name(pending.entry.path)
+        tally = self.tally
+        opened = more_pages = guessed = 0
+        for entry in self._unfinished:
+            is_document = is_document_name(entry.path)
             if not is_document and self._is_captioned(entry):
-                self.tally.skipped += 1
-                tasks = []
-            else:
-                every = list(tasks_of(pending, self._selection))
-                tasks = [task for task in every if not self._is_captioned(entry, task.page, task.pages)]
-                self.tally.skipped += len(every) - len(tasks)
-            found, questions_left = found + len(tasks), questions_left - len(entry.prompts)
-            if is_document:
-                documents, documents_left = documents + 1, documents_left - 1
-                pages += max(0, len(tasks) - len(entry.prompts))
-            self.tally.expected = found + questions_left + documents_left * pages // max(1, documents)
-            yield from tasks
+                tally.skipped, tally.expected = tally.skipped + 1, tally.expected - 1
+                continue
+            pending = self._resumption.pending(entry) if self._resumption else Pending(entry)
+            items = items_of_file(pending, self._selection, self._settings)
+            first = list(itertools.islice(items, 1))
+            more = (first[0].of_file if first else 0) - len(entry.prompts)
+            tally.expected += more
+            if is_document:  # Those that are still to come are taken to be as long as those so far.
+                opened, more_pages, tally.expected = opened + 1, more_pages + max(0, more), tally.expected - guessed
+                guessed = (self._documents - opened) * more_pages // opened
+                tally.expected += guessed
+            for item in itertools.chain(first, items):
+                if self._is_captioned(entry, item.page, item.pages):
+                    tally.skipped, tally.expected = tally.skipped + 1, tally.expected - 1
+                else:
+                    error = item.error or self._why_unwritable(entry, item.page, item.pages)
+                    yield replace(item, error=error) if error else item
 
     def _is_captioned(self, entry: Entry, page: int | None = None, pages: int = 0) -> bool:
         """Without a results file, the sidecars are what says that an item is done."""
-        if self._results or self._sidecars is None or self._sidecars.overwrite:
+        if self._results or self._overwrite or not self.sidecars:
             return False
-        return os.path.lexists(self._sidecars.path_of(entry.path, page, pages))
+        return all(sidecars.is_written(entry.path, page, pages) for sidecars in self.sidecars)
+
+    def _why_unwritable(self, entry: Entry, page: int | None = None, pages: int = 0) -> InputError | None:
+        for sidecars in self.sidecars:
+            error = sidecars.why_unwritable(entry.path, page, pages)
+            if error and (self._overwrite or not sidecars.is_written(entry.path, page, pages)):
+                return error
+        return None
+
+    def _check_folders(self) -> None:
+        """If no folder takes a sidecar, that is one failure and not one for each item."""
+        first = None
+        for entry in self._unfinished if self.sidecars else ():
+            error = self.sidecars[0].why_folder_is_closed(os.path.dirname(entry.path))
+            if error is None:
+                return
+            if first is None and not is_document_name(entry.path) and self._why_unwritable(entry):
+                first = error
+        if first:
+            raise first
 
     def _make_ready(self) -> None:
         """`--overwrite` waits for the first record, so that a run which cannot start destroys nothing."""
@@ -125,28 +169,31 @@ class Batch:
             return
         self._is_ready = True
         if self._resumption is None:
-            self._results.rewrite(())
+            self._results.replace_all(())
             return
-        self._resumption.tidy(self._sidecars.withdraw if self._sidecars else None)
-        if self._sidecars:  # A run may have been killed between a record and its sidecar.
-            listed = {entry.path for entry in self._entries}
-            for _, fields in self._results.rows():
-                path = fields["batch"]["path"] if fields and fields["error"] is None else None
-                if fields and path in listed and os.path.exists(str(path)):
-                    self._sidecars.write(fields, replace=False)
+        self._resumption.tidy(self._withdraw)
+        for _, fields in self._results.rows() if self.sidecars else ():
+            path = fields["batch"]["path"] if fields and fields["error"] is None else ""
+            if fields and self._entries.find(path) and os.path.exists(path):
+                for sidecars in self.sidecars:  # A run may have been killed between a record and its sidecar.
+                    sidecars.restore(fields)
 
-    def _keep(self, task: Task, record: Record) -> tuple[Fields, str | None]:
-        size, mtime_ns = task.stamp or (None, None)
-        own = {"path": task.entry.path, "size": size, "mtime_ns": mtime_ns, "pages": task.pages}
-        fields = replace(record, prompt=task.prompt).to_dict()
+    def _withdraw(self, fields: Fields) -> None:
+        for sidecars in self.sidecars if fields["error"] is None else ():
+            sidecars.withdraw(fields)
+
+    def _keep(self, item: BatchItem, record: Record) -> tuple[Fields, str | None]:
+        size, mtime_ns = item.stamp or (None, None)
+        own = {"path": item.entry.path, "size": size, "mtime_ns": mtime_ns, "pages": item.pages}
+        fields = replace(record, prompt=item.prompt).to_dict()
         fields["batch"] = {"version": FORMAT_VERSION, **own, **self._common}
         problem = record.error.message if record.error else None
         self._make_ready()
         if self._results:
             self._results.append(fields)
-        if self._sidecars and not problem:
+        for sidecars in () if problem else self.sidecars:
             try:
-                self.tally.sidecars_kept += not self._sidecars.write(fields, replace=self._sidecars.overwrite)
+                self.tally.sidecars_kept += not sidecars.write(fields, replace=self._overwrite)
             except DiskFullError:
                 raise
             except InputError as error:
@@ -155,18 +202,18 @@ class Batch:
             self.tally.failed += 1
         else:
             self.tally.done += 1
-            self.tally.downscaled += record.images[0].downscaled
+            self.tally.downscaled += any(image.downscaled for image in record.images)
         return fields, problem
 
 
-def _why_unreadable(task: Task) -> VlmError | None:
+def _why_unreadable(item: BatchItem) -> VlmError | None:
     """Half a JPEG has a good header, so it takes decoding to tell. That is tried when it is cheap or failed before."""
-    if isinstance(task.image, VlmError):
-        return task.image
-    if not task.was_unreadable and render_peak_bytes(task.image, _TRIAL_SIZE) > _TRIAL_BYTES:
+    if item.error:
+        return item.error
+    if not item.was_unreadable and render_peak_bytes(item.images[0], _TRIAL_SIZE) > _TRIAL_BYTES:
         return None
     try:
-        render(task.image, _TRIAL_SIZE)
+        render(item.images[0], _TRIAL_SIZE)
     except VlmError as error:
         return error
     finally:

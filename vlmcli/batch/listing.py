@@ -4,71 +4,59 @@ from __future__ import annotations
 
 import errno
 import fnmatch
+import functools
 import glob
-import hashlib
 import os
 import re
-import unicodedata
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
-from typing import NamedTuple
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 
 from vlmcli.batch import manifest
-from vlmcli.batch.names import is_image_name, suffix_of
-from vlmcli.errors import InputError, UsageError
+from vlmcli.batch.entries import Entries, Entry
+from vlmcli.batch.names import is_image_name, is_media_name, is_system_name, suffix_of
+from vlmcli.batch.scratch import Scratch
+from vlmcli.errors import InputError
 from vlmcli.images import formats
 from vlmcli.paths import as_on_disk
 
-
-class Shard(NamedTuple):
-    number: int
-    of: int
-
-    def __str__(self) -> str:
-        return f"{self.number}/{self.of}"
-
-    def holds(self, entry: Entry) -> bool:
-        """Decided by the relative name alone, so every machine agrees, wherever it keeps the files."""
-        name = unicodedata.normalize("NFC", entry.relative).encode(errors="surrogatepass")
-        return int.from_bytes(hashlib.sha256(name).digest()[:8], "big") % self.of == self.number - 1
+_BESIDE_IMAGES = (*manifest.SUFFIXES, ".xmp", ".xlsx", ".lock")
+_COUNTED_SUFFIXES = 100
 
 
-def parse_shard(text: str) -> Shard:
-    match = re.fullmatch(r"\s*([0-9]{1,6})\s*/\s*([0-9]{1,6})\s*", text)
-    if match is None or not 1 <= int(match[1]) <= int(match[2]):
-        raise UsageError(f"--shard must be K/N with K from 1 to N, such as 2/8, not {text!r}.")
-    return Shard(int(match[1]), int(match[2]))
-
-
-@dataclass(slots=True)
-class Entry:
-    """A file and its questions. `name` is as the user spelt it, and `path` is the same under any spelling."""
-
-    name: str
-    path: str
-    relative: str  # Below the folder that was named, or as written in a list; with forward slashes.
-    prompts: tuple[str, ...]
-
-
-@dataclass
 class Listing:
-    """Collects entries. A file that is reached twice is one entry, with the prompts of both."""
+    """Collects entries. In folders and globs it takes images, and files with a suffix in `also`.
 
-    prompts: tuple[str, ...]
-    include: Sequence[str] = ()
-    exclude: Sequence[str] = ()
-    other_files: int = 0  # In folders and globs, and neither images nor text beside them.
-    _entries: dict[str, Entry] = field(default_factory=dict)
-    _real_folders: dict[str, str] = field(default_factory=dict)
+    `ram_bytes` is the user's budget, which a list or a manifest must fit while it is read.
+    """
 
-    def entries(self) -> list[Entry]:
-        return list(self._entries.values())
+    def __init__(
+        self,
+        prompts: tuple[str, ...],
+        include: Sequence[str] = (),
+        exclude: Sequence[str] = (),
+        also: Iterable[str] = (),
+        ram_bytes: int | None = None,
+    ) -> None:
+        self.prompts, self.include, self.exclude, self.ram_bytes = prompts, include, exclude, ram_bytes
+        self.left_out: Counter[str] = Counter()  # By suffix: neither images nor the text that lies beside them.
+        self.takes_row_prompts = True
+        self._also = frozenset(also)
+        self._entries = Entries()
+        self._scratch = Scratch("CREATE TABLE seen (path PRIMARY KEY); CREATE TABLE names (name PRIMARY KEY)")
+        self._real_folder = functools.lru_cache(maxsize=256)(_real_folder)
+
+    def entries(self) -> Entries:
+        return self._entries
 
     def add_arguments(self, arguments: Sequence[str]) -> None:
         # A shell's `photos/*` also brings the sidecars of an earlier run, and they are not lists.
-        images = [argument for argument in arguments if is_image_name(argument)]
+        images = [argument for argument in arguments if is_media_name(argument)]
         captioned = {*images, *(os.path.splitext(image)[0] for image in images)}
         for argument in arguments:
+            if len(arguments) > 1 and is_system_name(os.path.basename(argument)):
+                continue
+            if suffix_of(argument) == ".xmp" and argument[:-4] in captioned:
+                continue
             if os.path.isdir(argument):
                 self._add_folder(argument)
             elif not os.path.lexists(argument):
@@ -79,13 +67,14 @@ class Listing:
                 self.add_manifest(argument)
 
     def add_manifest(self, path: str) -> None:
-        self.add_rows(manifest.read_manifest(path), os.path.dirname(path) if os.path.isfile(path) else "")
+        folder = os.path.dirname(path) if os.path.isfile(path) else ""
+        self.add_rows(manifest.read_manifest(path, folder, self.ram_bytes), folder)
 
     def add_rows(self, rows: Iterable[manifest.Row], folder: str = "") -> None:
         for written, prompt in rows:
             written = as_on_disk(written, folder)
             name = os.path.join(folder, os.path.expanduser(written))
-            prompts = (prompt,) if prompt else self.prompts
+            prompts = (prompt,) if prompt and self.takes_row_prompts else self.prompts
             if not is_image_name(name) and os.path.isdir(name):
                 self._add_folder(name, prompts)
             else:
@@ -93,7 +82,7 @@ class Listing:
 
     def _add_matches(self, pattern: str) -> None:
         if not re.search(r"[*?[]", pattern):
-            if not is_image_name(pattern):
+            if not is_media_name(pattern):
                 raise InputError(f"Cannot read {pattern}: no such file or folder. Check the path.")
             self._add_named(pattern, pattern, self.prompts)  # One missing picture costs that item only.
             return
@@ -106,15 +95,17 @@ class Listing:
             patterns = [os.path.join(glob.escape(folder), tail or "*") for folder in folders]
         else:
             patterns = [pattern]
-        matches = [match for one in patterns for match in sorted(glob.glob(one))]
-        if not matches:
-            raise InputError(f"No file matches {pattern}. Check the pattern; ** stands for any number of folders.")
-        root = os.path.dirname(re.split(r"[*?[]", pattern)[0])
-        for match in matches:
+        root, matches = os.path.dirname(re.split(r"[*?[]", pattern)[0]), 0
+        for match in (match for one in patterns for match in sorted(glob.iglob(one))):
+            matches += 1
+            if any(map(is_system_name, _below(root, match).split("/"))):
+                continue
             if os.path.isdir(match):
                 self._add_folder(match)
             else:
                 self._add_found(match, _below(root, match), self.prompts)
+        if not matches:
+            raise InputError(f"No file matches {pattern}. Check the pattern; ** stands for any number of folders.")
 
     def _add_folder(self, root: str, prompts: tuple[str, ...] | None = None) -> None:
         for folder, files in self._walk(root):
@@ -123,38 +114,59 @@ class Listing:
             for name in files or ():
                 self._add_found(name, _below(root, name), prompts or self.prompts)
 
-    def _walk(self, root: str) -> Iterable[tuple[str, list[str] | None]]:
+    def _walk(self, root: str) -> Iterator[tuple[str, Iterable[str] | None]]:
         """Each folder once, with its files, or `None` if it cannot be read. Links are followed, but never upwards."""
-        real_root, seen = os.path.join(os.path.realpath(root), ""), set()
+        real_root = os.path.join(os.path.realpath(root), "")
         folders, links = [root], list[str]()
+        self._scratch.run("DELETE FROM seen")
         while folders or links:
             folder = folders.pop() if folders else links.pop(0)  # Links last: a folder goes by its own name.
             real = os.path.join(os.path.realpath(folder), "")
-            if real in seen or (real != real_root and real_root.startswith(real)):
+            is_above = real != real_root and real_root.startswith(real)
+            if is_above or not self._scratch.run("INSERT OR IGNORE INTO seen VALUES (?)", real):
                 continue
-            seen.add(real)
             try:
-                with os.scandir(folder or os.curdir) as scan:
-                    found = sorted((item for item in scan if item.name[0] != "."), key=lambda item: item.name)
+                below = self._scan(folder)
             except OSError:
                 yield folder, None
                 continue
-            files, below, prefix = list[str](), list[str](), os.path.join(folder, "")
-            for item in found:
-                name, kind = prefix + item.name, _kind(item)
+            wanted = [name for name in sorted(below) if not _matches(_below(root, name), self.exclude)]
+            links += filter(os.path.islink, wanted)
+            folders += (name for name in reversed(wanted) if not os.path.islink(name))
+            yield folder, self._scanned_files(folder)
+
+    def _scan(self, folder: str) -> list[str]:
+        """Gives the folders in it. Its files are sorted on the disk, since there may be millions."""
+        self._scratch.run("DELETE FROM names")
+        below = []
+        with os.scandir(folder or os.curdir) as scan:
+            for item in scan:
+                kind = None if item.name[0] == "." or is_system_name(item.name) else _kind(item)
                 if kind == "file":
-                    files.append(name)
-                elif kind == "folder" and not _matches(_below(root, name), self.exclude):
-                    (links if item.is_symlink() else below).append(name)
-            folders += reversed(below)
-            yield folder, files
+                    self._scratch.run("INSERT OR IGNORE INTO names VALUES (?)", item.name)
+                elif kind == "folder":
+                    below.append(os.path.join(folder, item.name))
+        return below
+
+    def _scanned_files(self, folder: str) -> Iterator[str]:
+        prefix = os.path.join(folder, "")
+        for (name,) in self._scratch.all("SELECT name FROM names ORDER BY name"):
+            yield prefix + name
 
     def _add_found(self, name: str, relative: str, prompts: tuple[str, ...]) -> None:
-        if is_image_name(name) or _looks_like_image(name, asked_for=_matches(relative, self.include)):
+        if is_image_name(name) or self._is_taken_too(name, relative):
             if self._is_wanted(relative):
                 self._add(name, relative, prompts)
-        elif suffix_of(name) not in (*manifest.SUFFIXES, ".lock"):
-            self.other_files += 1
+        elif (suffix := suffix_of(name)) not in _BESIDE_IMAGES:
+            is_counted = suffix in self.left_out or len(self.left_out) < _COUNTED_SUFFIXES or is_media_name(name)
+            self.left_out[suffix if is_counted else ""] += 1
+
+    def _is_taken_too(self, name: str, relative: str) -> bool:
+        """Another suffix is believed, unless `--include` names the file: a camera's raw file starts like a TIFF."""
+        suffix, is_named = suffix_of(name), _matches(relative, self.include)
+        if suffix in self._also or (is_named and any(suffix in one.lower() for one in self.include if suffix)):
+            return is_media_name(name) or _starts_like_image(name)
+        return (is_named or not suffix) and _starts_like_image(name)
 
     def _add_named(self, name: str, written: str, prompts: tuple[str, ...]) -> None:
         relative = os.path.normpath(written).replace(os.sep, "/")
@@ -166,14 +178,11 @@ class Listing:
 
     def _add(self, name: str, relative: str, prompts: tuple[str, ...]) -> None:
         folder, base = os.path.split(name)
-        if folder not in self._real_folders:
-            real = os.path.abspath(folder) if "\0" in folder else os.path.realpath(folder)
-            self._real_folders[folder] = os.path.join(real, "")
-        path = self._real_folders[folder] + base
-        if known := self._entries.get(path):
-            known.prompts = tuple(dict.fromkeys((*known.prompts, *prompts)))
-        else:
-            self._entries[path] = Entry(name, path, relative, prompts)
+        self._entries.add(Entry(name, self._real_folder(folder) + base, relative, prompts))
+
+
+def _real_folder(folder: str) -> str:
+    return os.path.join(os.path.abspath(folder) if "\0" in folder else os.path.realpath(folder), "")
 
 
 def _below(root: str, name: str) -> str:
@@ -199,12 +208,12 @@ def _matches(relative: str, patterns: Sequence[str]) -> bool:
     return any(fnmatch.fnmatchcase(path, f"*/{pattern.strip('/')}/*") for pattern in plain)
 
 
-def _looks_like_image(name: str, asked_for: bool) -> bool:
-    """Other suffixes are believed, unless `--include` names them: a camera's raw file starts like a TIFF."""
-    if (suffix_of(name) and not asked_for) or not os.path.isfile(name):
+def _starts_like_image(name: str) -> bool:
+    if not os.path.isfile(name):
         return False
     try:
         with open(name, "rb") as file:
-            return formats.sniff(file.read(formats.HEAD_BYTES)) is not None
+            head = file.read(formats.HEAD_BYTES)
     except OSError:
         return False
+    return formats.sniff(head) is not None

@@ -5,11 +5,13 @@ from __future__ import annotations
 import os
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from typing import Any
 
-from vlmcli.batch.fingerprint import Fingerprint, difference
-from vlmcli.batch.results import Results
+from vlmcli.batch.columns import HEADINGS, headings_for
+from vlmcli.batch.fingerprint import difference_of
+from vlmcli.batch.results import is_workbook, read_results
 from vlmcli.batch.resume import page_numbers
 from vlmcli.batch.rows import Fields, Key, NotResultsError, key_of
 from vlmcli.errors import InputError, UsageError
@@ -33,7 +35,7 @@ class Merger:
     inputs: Sequence[str]
     duplicates: int = 0
     _chosen: dict[Key, _Choice] = field(default_factory=dict)
-    _settings: tuple[Fingerprint, str] | None = None
+    _first: tuple[Fields, str] | None = None  # The first answer's `batch` field, and its input.
     _shards: dict[int, dict[str, int]] = field(default_factory=dict)
     _shard_of_file: dict[str, int] = field(default_factory=dict)
     _pages: dict[tuple[str, str], tuple[int, Any]] = field(default_factory=dict)
@@ -81,10 +83,10 @@ class Merger:
 
     def _rows(self) -> Iterator[tuple[tuple[int, int], Fields]]:
         for index, name in enumerate(self.inputs):
-            if not os.path.isfile(name):
+            if not os.path.isfile(name) and not is_workbook(name):
                 raise InputError(f"Cannot read {name}: no such file. Name the outputs of `vlmcli batch`.")
             try:
-                rows = enumerate(Results(name).rows())
+                rows = enumerate(read_results(name))
                 yield from (((index, number), fields) for number, (_, fields) in rows if fields)
             except NotResultsError as error:
                 raise InputError(f"{error} Name only its outputs.") from None
@@ -92,8 +94,8 @@ class Merger:
     def _note(self, place: tuple[int, int], fields: Fields) -> None:
         key, batch, name = key_of(fields), fields["batch"], self.inputs[place[0]]
         if fields["error"] is None:
-            self._settings = settings, first = self._settings or (batch["settings"], name)
-            if what := difference(batch["settings"], settings):
+            self._first = common, first = self._first or (batch, name)
+            if what := difference_of(batch, common):
                 raise UsageError(f"{name} was made with {what} than {first}. Merge only the outputs of one batch.")
         if shard := batch.get("shard"):
             count = next(iter(self._shards.values()), shard)["of"]
@@ -107,6 +109,15 @@ class Merger:
         self.duplicates += known is not None
         if known is None or choice.rank > known.rank:
             self._chosen[key] = choice
+
+
+def headings_of(inputs: Sequence[str]) -> tuple[str, ...]:
+    """The columns that the first record was made with."""
+    for name in filter(os.path.isfile, inputs):
+        with suppress(NotResultsError), closing(read_results(name)) as rows:  # Merging will refuse it.
+            for batch in (fields["batch"] for _, fields in rows if fields):
+                return headings_for(batch.get("columns", ()), with_confidence="fields" in batch["settings"])
+    return HEADINGS
 
 
 def _some(names: Sequence[str]) -> str:

@@ -5,9 +5,10 @@ from __future__ import annotations
 import csv
 import io
 import json
-from collections.abc import Iterator
-from typing import Any, BinaryIO
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
 
+from vlmcli.batch.columns import HEADINGS, cells_of, is_header
 from vlmcli.batch.names import suffix_of
 from vlmcli.errors import UsageError
 
@@ -17,12 +18,9 @@ FORMAT_VERSION = 1
 Fields = dict[str, Any]
 Key = tuple[str, int | None, str]
 
-_COLUMNS = (
-    *("source", "page", "prompt", "text", "finish_reason", "error_kind", "error"),
-    *("width", "height", "used_width", "used_height", "tokens", "downscaled", "limited_by", "record"),
-)
 _FORMULA_SIGNS = tuple("=+-@＝＋－＠")
 _BATCH_FIELDS = {"path": str, "settings": dict, "pages": int}
+_LONGEST_CELL = 2**31 - 1
 
 
 class NotResultsError(UsageError):
@@ -36,11 +34,9 @@ class JsonLines:
     def encode(self, fields: Fields) -> bytes:
         return json.dumps(fields).encode() + b"\n"
 
-    def split(self, file: BinaryIO) -> Iterator[bytes]:
-        return iter(file)
-
-    def json_of(self, row: bytes) -> bytes:
-        return row
+    def split(self, lines: Iterable[bytes]) -> Iterator[tuple[int, bytes, str | bytes]]:
+        """Each row's number, its bytes, and the JSON of its record."""
+        return ((number, line, line) for number, line in enumerate(lines, 1))
 
     def could_start_file(self, row: bytes) -> bool:
         """Whether this may be all that a killed run had written."""
@@ -48,40 +44,59 @@ class JsonLines:
 
 
 class Csv(JsonLines):
-    """The last column holds the whole record, so nothing is lost and the file resumes as JSON Lines does."""
+    """`headings` are for a new file. One that is read keeps its own."""
 
-    header = b"\xef\xbb\xbf" + ",".join(_COLUMNS).encode() + b"\r\n"  # Without the mark, Excel guesses the encoding.
+    def __init__(self, headings: Sequence[str]) -> None:
+        self.headings = list(map(_as_cell, headings))
+        self.header = _line(self.headings, csv.QUOTE_MINIMAL, "utf-8-sig")  # Without the mark, Excel guesses.
 
     def encode(self, fields: Fields) -> bytes:
-        error = fields["error"] or {}
-        values = fields["images"][0] | fields | {"error_kind": error.get("kind"), "error": error.get("message")}
-        line = io.StringIO()
-        cells = [_as_cell(values[name]) for name in _COLUMNS[:-1]]
-        csv.writer(line, quoting=csv.QUOTE_ALL).writerow([*cells, json.dumps(fields)])
-        return line.getvalue().encode(errors="backslashreplace")
+        cells = {_as_cell(heading): _as_cell(value) for heading, (value, _) in cells_of(fields).items()}
+        cells["record"] = json.dumps(fields)
+        return _line([cells.get(heading, "") for heading in self.headings], csv.QUOTE_ALL, "utf-8")
 
-    def split(self, file: BinaryIO) -> Iterator[bytes]:
-        """A line break ends a row only outside quotes."""
-        lines, quotes = [], 0
-        for line in file:
-            lines.append(line)
-            quotes += line.count(b'"')
-            if quotes % 2 == 0:
-                yield b"".join(lines)
-                lines.clear()
-        if lines:
-            yield b"".join(lines)
-
-    def json_of(self, row: bytes) -> bytes:
-        _, start, rest = row.rstrip().rpartition(b',"{""version"": ')
-        return (start[2:] + rest[:-1]).replace(b'""', b'"') if start and rest.endswith(b'}"') else b""
+    def split(self, lines: Iterable[bytes]) -> Iterator[tuple[int, bytes, str | bytes]]:
+        column = None
+        for number, (row, cells) in enumerate(_csv_rows(lines), 1):
+            if column is None and is_header(cells) and row.endswith(b"\n"):
+                self.header, self.headings, column = row, cells, cells.index("record")
+            else:
+                yield number, row, cells[column] if column is not None and column < len(cells) else ""
 
     def could_start_file(self, row: bytes) -> bool:
         return self.header.startswith(row)
 
 
-def format_of(path: str) -> JsonLines:
-    return Csv() if suffix_of(path) == ".csv" else JsonLines()
+def format_of(path: str, headings: Sequence[str] = HEADINGS) -> JsonLines:
+    return Csv(headings) if suffix_of(path) == ".csv" else JsonLines()
+
+
+def _line(cells: Sequence[str], quoting: Any, encoding: str) -> bytes:
+    line = io.StringIO()
+    csv.writer(line, quoting=quoting).writerow(cells)
+    return line.getvalue().encode(encoding, errors="backslashreplace")
+
+
+def _csv_rows(lines: Iterable[bytes]) -> Iterator[tuple[bytes, list[str]]]:
+    """Each row's bytes and cells. A torn row has no cells."""
+    taken: list[bytes] = []
+
+    def noted() -> Iterator[str]:
+        for line in lines:
+            taken.append(line)
+            yield line.decode("utf-8-sig", errors="replace").replace("\0", "\ufffd")
+
+    csv.field_size_limit(_LONGEST_CELL)
+    reader = csv.reader(noted(), strict=True)
+    while True:
+        try:
+            cells = next(reader)
+        except StopIteration:
+            return
+        except csv.Error:
+            cells = []
+        yield b"".join(taken), cells
+        taken.clear()
 
 
 def _as_cell(value: object) -> str:
@@ -93,30 +108,30 @@ def _as_cell(value: object) -> str:
 
 
 def key_of(fields: Fields) -> Key:
-    return fields["batch"]["path"], fields["images"][0]["page"], fields["prompt"]
+    batch = fields["batch"]
+    page = None if batch.get("settings", {}).get("together") else fields["images"][0]["page"]
+    return batch["path"], page, fields["prompt"]
 
 
-def read_rows(file: BinaryIO, name: str) -> Iterator[tuple[bytes, Fields | None]]:
+def read_rows(file: io.BufferedReader, name: str, layout: JsonLines) -> Iterator[tuple[bytes, Fields | None]]:
     """Each row with its record, which is `None` for a blank row and for one that was cut off while being written."""
-    layout, begun = format_of(name), False
-    for number, row in enumerate(layout.split(file), 1):
-        if layout.header and not begun and row == layout.header:
-            begun = True
-            continue
+    begun = False
+    for number, row, text in layout.split(file):
+        begun |= bool(layout.header) and number > 1  # A first row that was no header has been refused.
         try:
-            fields = json.loads(layout.json_of(row))
+            fields = json.loads(text)
         except (ValueError, RecursionError):
-            is_last = not row.endswith(b"\n") or not file.peek(1)  # type: ignore[attr-defined]
+            is_last = not row.endswith(b"\n") or not file.peek(1)
             if not row.strip() or (is_last and begun) or layout.could_start_file(row):
                 yield row, None
                 continue
             fields = None
-        _check(fields, f"{'Row' if layout.header else 'Line'} {number} of {name}")
+        check_record(fields, f"{'Row' if layout.header else 'Line'} {number} of {name}")
         begun = True
         yield row, fields
 
 
-def _check(fields: Any, place: str) -> None:
+def check_record(fields: Any, place: str) -> None:
     try:
         batch = fields["batch"]
         if batch["version"] > FORMAT_VERSION:
@@ -128,6 +143,6 @@ def _check(fields: Any, place: str) -> None:
         whole = {"text", "error"} <= fields.keys() and {"size", "mtime_ns"} <= batch.keys()
         if whole and all(isinstance(batch[name], kind) for name, kind in _BATCH_FIELDS.items()):
             return
-    except (LookupError, TypeError):
+    except (LookupError, TypeError, AttributeError):
         pass
     raise NotResultsError(f"{place} is not a record of `vlmcli batch`.")

@@ -1,94 +1,122 @@
-"""Captions in text files beside their images."""
+"""Answers in files beside their images."""
 
 from __future__ import annotations
 
+import functools
+import itertools
 import os
-import re
-import unicodedata
-from collections import Counter
-from collections.abc import Sequence
+import tempfile
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
 from contextlib import suppress
 
-from vlmcli.batch.listing import Entry
-from vlmcli.batch.names import is_image_name
-from vlmcli.batch.results import explain_write_errors
-from vlmcli.batch.rows import Fields
-from vlmcli.errors import UsageError
+from vlmcli.batch.entries import Entries
+from vlmcli.batch.rows import Fields, key_of
+from vlmcli.batch.scratch import Scratch
+from vlmcli.batch.sidecar_names import ShortNames
+from vlmcli.batch.writing import explain_write_errors, is_sidecar_draft, replacing
+from vlmcli.errors import InputError, UsageError
 
 
-class Sidecars:
-    """`b.jpg` gets `b.txt`. Where two files would share that, each keeps its suffix: `a.jpg.txt`, `a.png.txt`.
+class Sidecars(ABC):
+    """One kind of sidecar. An item is named by its image's path, its page, and the pages of its document."""
 
-    Names depend on what is in the folder, not on what a run selects, so shards and filters agree on them.
-    """
-
-    def __init__(self, entries: Sequence[Entry], prefix: str = "", suffix: str = "", overwrite: bool = False) -> None:
-        self.overwrite, self._prefix, self._suffix = overwrite, prefix, suffix
-        folders: dict[str, set[str]] = {}
+    def __init__(self, entries: Entries) -> None:
+        self._drafts: set[str] = set()
+        self.why_folder_is_closed = functools.lru_cache(maxsize=64)(_why_closed)
         for entry in entries:
             if len(entry.prompts) > 1:
                 raise UsageError(f"{entry.name} has {len(entry.prompts)} prompts, but a sidecar holds one answer.")
-            folder, name = os.path.split(entry.path)
-            folders.setdefault(folder, set()).add(name)
-        self._shared = {os.path.join(folder, name) for folder in folders for name in _clashing(folder, folders[folder])}
+        for folder in _folders_of(entries):
+            with suppress(OSError, ValueError), os.scandir(folder) as scan:
+                self._drafts.update(item.path for item in scan if item.name[0] == "." and is_sidecar_draft(item.name))
 
-    def path_of(self, image: str, page: int | None = None, pages: int = 0) -> str:
-        if pages > 1:
-            return f"{image}.page-{page}.txt"
-        return f"{image if image in self._shared else os.path.splitext(image)[0]}.txt"
+    @abstractmethod
+    def path_of(self, image: str, page: int | None = None, pages: int = 0) -> str: ...
 
+    @abstractmethod
+    def is_written(self, image: str, page: int | None = None, pages: int = 0) -> bool: ...
+
+    @abstractmethod
     def write(self, fields: Fields, *, replace: bool) -> bool:
-        """Whether it was written. The file appears whole or not at all."""
-        path = self._path_for(fields)
-        if not replace and os.path.lexists(path):
-            return False
-        draft = os.path.join(os.path.dirname(path), f".vlmcli-{os.urandom(6).hex()}.tmp")
-        try:
-            with explain_write_errors(path):
-                with open(draft, "xb") as file:
-                    file.write(self._content(fields))
-                    file.flush()
-                    os.fsync(file.fileno())
-                if not replace:
-                    with suppress(OSError):  # Unlike a rename, a link never replaces; but FAT and some shares lack it.
-                        os.link(draft, path)
-                        return True
-                    if os.path.lexists(path):
-                        return False
-                os.replace(draft, path)
-                return True
-        finally:
+        """Whether the answer is in it now, rather than a text that was there. It changes whole or not at all."""
+
+    @abstractmethod
+    def withdraw(self, fields: Fields) -> None:
+        """Takes back an outdated record's answer, unless someone has edited it."""
+
+    def why_unwritable(self, image: str, page: int | None = None, pages: int = 0) -> InputError | None:
+        """What can be told before the item is computed."""
+        return self.why_folder_is_closed(os.path.dirname(image))
+
+    def restore(self, fields: Fields) -> None:
+        if not self.is_written(*_item_of(fields)):
+            self.write(fields, replace=False)
+
+    def remove_drafts(self) -> None:
+        """Those that have been there since this run began. Another shard's would have been renamed by now."""
+        for draft in self._drafts:
             with suppress(OSError):
                 os.remove(draft)
 
-    def withdraw(self, fields: Fields) -> None:
-        """Removes an outdated record's sidecar, unless someone has edited it."""
-        if fields["error"] is None:
-            path, content = self._path_for(fields), self._content(fields)
-            with suppress(OSError):
-                with open(path, "rb") as file:
-                    is_ours = file.read(len(content) + 1) == content
-                if is_ours:
-                    os.remove(path)
+    def path_for(self, fields: Fields) -> str:
+        return self.path_of(*_item_of(fields))
 
-    def _path_for(self, fields: Fields) -> str:
-        return self.path_of(fields["batch"]["path"], fields["images"][0]["page"], fields["batch"]["pages"])
+
+class TextSidecars(Sidecars):
+    def __init__(self, entries: Entries, prefix: str = "", suffix: str = "", one_line: bool = False) -> None:
+        super().__init__(entries)
+        self._prefix, self._suffix, self._one_line = prefix, suffix, one_line
+        self._name = ShortNames(entries, ".txt")
+
+    def path_of(self, image: str, page: int | None = None, pages: int = 0) -> str:
+        return f"{image}.page-{page}.txt" if pages > 1 else self._name(image)
+
+    def is_written(self, image: str, page: int | None = None, pages: int = 0) -> bool:
+        return os.path.lexists(self.path_of(image, page, pages))
+
+    def write(self, fields: Fields, *, replace: bool) -> bool:
+        path = self.path_for(fields)
+        if not replace and os.path.lexists(path):
+            return False
+        if os.path.islink(path):  # What it points to may be shared.
+            with explain_write_errors(path):
+                os.remove(path)
+        with replacing(path) as file:
+            file.write(self._content(fields))
+        return True
+
+    def withdraw(self, fields: Fields) -> None:
+        path, content = self.path_for(fields), self._content(fields)
+        with suppress(OSError):
+            with open(path, "rb") as file:
+                is_ours = file.read(len(content) + 1) == content
+            if is_ours:
+                os.remove(path)
 
     def _content(self, fields: Fields) -> bytes:
-        return f"{self._prefix}{fields['text'].strip()}{self._suffix}\n".encode(errors="replace")
+        text = f"{self._prefix}{fields['text'].strip()}{self._suffix}"
+        return f"{' '.join(text.split()) if self._one_line else text}\n".encode(errors="replace")
 
 
-def _clashing(folder: str, listed: set[str]) -> list[str]:
-    """Compared as a file system that ignores case would, since the folder may be copied to one."""
+def _item_of(fields: Fields) -> tuple[str, int | None, int]:
+    return *key_of(fields)[:2], fields["batch"]["pages"]
+
+
+def _folders_of(entries: Entries) -> Iterator[str]:
+    seen = Scratch("CREATE TABLE seen (folder PRIMARY KEY)")
+    for folder, _ in itertools.groupby(os.path.dirname(entry.path) for entry in entries):
+        if seen.run("INSERT OR IGNORE INTO seen VALUES (?)", folder):
+            yield folder
+
+
+def _why_closed(folder: str) -> InputError | None:
+    """Only trying tells: permissions say nothing of a read-only disk or share."""
     try:
-        names = listed | set(filter(is_image_name, os.listdir(folder)))
-    except (OSError, ValueError):
-        names = listed
-    folded = {name: unicodedata.normalize("NFC", name).casefold() for name in names}
-    stems = {name: os.path.splitext(plain)[0] for name, plain in folded.items()}
-    counts, whole = Counter(stems.values()), set(folded.values())
-    return [
-        name
-        for name in listed
-        if counts[stems[name]] > 1 or re.sub(r"\.page-\d+$", "", stems[name]) in whole or folded[name].endswith(".txt")
-    ]
+        tempfile.TemporaryFile(dir=folder, prefix=".").close()
+    except (FileNotFoundError, NotADirectoryError, ValueError):  # Reading the image will say so.
+        return None
+    except OSError as error:
+        reason = (error.strerror or str(error)).lower()
+        return InputError(f"Cannot write sidecars in {folder}: {reason}. Make it writable, or use -o alone.")
+    return None

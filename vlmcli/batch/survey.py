@@ -4,19 +4,19 @@ from __future__ import annotations
 
 import operator
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-from vlmcli.batch.listing import Entry
+from vlmcli.batch.entries import Entries
+from vlmcli.batch.items import BatchItem, items_of_file
 from vlmcli.batch.local import open_runner, request_for
 from vlmcli.batch.names import is_document_name
 from vlmcli.batch.resume import Pending
-from vlmcli.batch.tasks import Task, tasks_of
 from vlmcli.errors import VlmError
 from vlmcli.families.geometry import Size
-from vlmcli.images import ImageInfo, PageSelection, render_peak_bytes
-from vlmcli.planning.detail import wish_for
+from vlmcli.images import PageSelection, render_peak_bytes
+from vlmcli.planning.detail import detail_range
 from vlmcli.record import Record
 from vlmcli.session.records import failed
 from vlmcli.session.runner import Runner
@@ -41,50 +41,51 @@ class Survey:
             self.shrunk[limited_by or "model"] += 1
 
 
-def plan_items(settings: Settings, entries: Sequence[Entry], selection: PageSelection | None) -> Iterator[Record]:
+def plan_items(settings: Settings, entries: Entries, selection: PageSelection | None) -> Iterator[Record]:
     with _planning_runner(settings, entries) as runner:
-        for task in _tasks(entries, selection):
-            yield _plan(runner, task)
+        for item in _items(entries, selection, settings):
+            yield _plan(runner, item)
 
 
-def survey(settings: Settings, entries: Sequence[Entry], selection: PageSelection | None) -> Survey:
+def survey(settings: Settings, entries: Entries, selection: PageSelection | None) -> Survey:
     """The totals of `plan_items`, faster: an item that asks for less than one that fitted whole needs no search."""
     result, heaviest, fitted = Survey(), None, list[_Load]()
     with _planning_runner(settings, entries) as runner:
-        for task in _tasks(entries, selection):
+        for item in _items(entries, selection, settings):
             result.items += 1
-            load, whole = _unconstrained(runner, task) or (None, None)
+            load, whole = _unconstrained(runner, item) or (None, None)
             if load and whole and any(_covers(other, load) for other in fitted):
                 result.count(*whole)
                 continue
-            record = _plan(runner, task)
+            record = _plan(runner, item)
             image = record.images[0]
             if record.error and record.error.kind == "input":
                 result.unreadable[image.source] = record.error.message
             elif record.error:
                 result.refused.append(f"{image.source}: {record.error.message}")
             else:
-                result.count(image.tokens, image.downscaled, image.limited_by)
+                shrunk = next((one for one in record.images if one.downscaled), image)
+                result.count(sum(one.tokens for one in record.images), shrunk.downscaled, shrunk.limited_by)
                 if load and whole == (image.tokens, image.downscaled, image.limited_by):
                     fitted = [load, *(other for other in fitted if not _covers(load, other))]
                 if result.peak is None or _size(record) > _size(result.peak):
-                    result.peak, heaviest = record, request_for(task, settings)
+                    result.peak, heaviest = record, request_for(item, settings)
         if heaviest and not isinstance(heaviest, Record):
             result.peak = runner.plan_crowded(heaviest)
     return result
 
 
-def _planning_runner(settings: Settings, entries: Sequence[Entry]) -> Runner:
+def _planning_runner(settings: Settings, entries: Entries) -> Runner:
     jobs = sum(len(entry.prompts) * (MAX_PARALLEL if is_document_name(entry.path) else 1) for entry in entries)
-    return open_runner(settings, jobs, owns_process=True, plan_only=True)
+    return open_runner(settings, jobs, plan_only=True)
 
 
-def _tasks(entries: Sequence[Entry], selection: PageSelection | None) -> Iterator[Task]:
-    return (task for entry in entries for task in tasks_of(Pending(entry), selection))
+def _items(entries: Entries, selection: PageSelection | None, settings: Settings) -> Iterator[BatchItem]:
+    return (item for entry in entries for item in items_of_file(Pending(entry), selection, settings))
 
 
-def _plan(runner: Runner, task: Task) -> Record:
-    request = request_for(task, runner.settings)
+def _plan(runner: Runner, item: BatchItem) -> Record:
+    request = request_for(item, runner.settings)
     if isinstance(request, Record):
         return request
     try:
@@ -93,17 +94,22 @@ def _plan(runner: Runner, task: Task) -> Record:
         return failed(error, request)
 
 
-def _unconstrained(runner: Runner, task: Task) -> tuple[_Load, tuple[int, bool, str | None]] | None:
+def _unconstrained(runner: Runner, item: BatchItem) -> tuple[_Load, tuple[int, bool, str | None]] | None:
     """What the item asks for, and how it would be counted if it got all that."""
     settings = runner.settings
-    if isinstance(task.image, ImageInfo) and settings.fit != "tile" and not settings.markers:
+    if (
+        len(item.images) == 1
+        and not item.images[0].failure
+        and settings.fit != "tile"
+        and not (settings.markers or settings.fields)
+    ):
         with suppress(VlmError):  # The real plan reports it.
-            size = Size(task.image.width, task.image.height)
-            wish = wish_for(runner.pair, size, settings)
-            view, text_bytes = wish.wanted, len(task.prompt.encode(errors="replace"))
+            size = Size(item.images[0].width, item.images[0].height)
+            wish = detail_range(runner.pair, size, settings)
+            view, text_bytes = wish.wanted, len(item.prompt.encode(errors="replace"))
             shape = view.tokens, view.marker_tokens, view.passes, view.piece.area, view.pixels.area
-            load = (*shape, render_peak_bytes(task.image, view.pixels), text_bytes)
-            return load, (view.tokens, runner.pair.family.shrinks(size, view), wish.limited_by)
+            load = (*shape, render_peak_bytes(item.images[0], view.pixels), text_bytes)
+            return load, (view.tokens, view.shrinks(size), wish.limited_by)
     return None
 
 

@@ -4,56 +4,137 @@ from __future__ import annotations
 
 import sys
 import time
+from collections import Counter
+from collections.abc import Generator
+from contextlib import closing, redirect_stdout
 from datetime import timedelta
+from functools import partial
 from typing import TYPE_CHECKING
 
+from vlmcli.batch.job import Answerer, Batch
+from vlmcli.batch.local import Procedure, answer_here
+from vlmcli.batch.pace import Pace
+from vlmcli.batch.rows import Fields, key_of
 from vlmcli.cli import output
+from vlmcli.settings import Settings
+from vlmcli.textfiles import printable
 
 if TYPE_CHECKING:
-    from rich.progress import Progress
-
-    from vlmcli.batch.job import Tally
-    from vlmcli.batch.rows import Fields
+    from rich.console import RenderableType
+    from rich.live import Live
 
 _MOST_NOTICES = 20
+_FILES_FOR_A_NOTICE = 3
 _LOG_SECONDS = 60
+_BAR_WIDTH = 20
+
+
+def watched(
+    work: Batch,
+    settings: Settings,
+    *,
+    procedure: Procedure | None = None,
+    ray: str | None = None,
+    workers: int | None = None,
+    prints: bool = False,
+) -> Generator[tuple[Fields, str | None], None, None]:
+    """`work.run`, here or on Ray, with progress, notices and a summary.
+
+    Ray prints some of its own news, so `sys.stdout` is stderr meanwhile: a caller that `prints` takes it beforehand.
+    """
+    shares_terminal = prints and sys.stdout.isatty()
+    with output.progress() as steps, redirect_stdout(sys.stderr):
+        progress = BatchProgress(work, steps)
+        answer: Answerer = partial(answer_here, settings, progress.step, procedure=procedure, on_ready=progress.begin)
+        if ray:
+            from vlmcli.batch.cluster.driver import answer_on_ray
+
+            hooks = {"procedure": procedure, "on_ready": progress.begin}
+            answer = partial(answer_on_ray, settings, ray, workers, progress.notice, **hooks)  # type: ignore[arg-type]
+        try:
+            with closing(work.run(answer)) as records:
+                for fields, problem in records:
+                    progress.tell(fields, problem)
+                    if shares_terminal:
+                        progress.hide()
+                    yield fields, problem
+                    progress.show()
+        except BaseException:
+            progress.hide()
+            if work.tally.done:
+                progress.summarise()
+            raise
+        progress.summarise()
 
 
 class BatchProgress:
-    """A bar on a terminal, and a line a minute in a log. `steps` shows downloading and loading until then."""
+    """A bar on a terminal, and a line a minute in a log. `steps` shows a download before that."""
 
-    def __init__(self, tally: Tally, steps: output.ProgressLine) -> None:
-        self._tally, self._steps = tally, steps
-        self._has_bar = steps.enabled
-        self._bar: Progress | None = None
+    def __init__(self, work: Batch, steps: output.ProgressLine) -> None:
+        self._tally, self._sidecars, self._steps = work.tally, work.sidecars, steps
+        self._has_bar, self._has_begun = steps.enabled, False
+        self._bar: Live | None = None
+        self._step = ""
+        self._pace = Pace()
         self._started = self._logged = time.monotonic()
-        self._told: set[str] = set()
+        self._general: set[str] = set()
+        self._told: Counter[str] = Counter()
+        self._lines = 0
         self._cut_answers, self._first_cut = 0, ""
+
+    def begin(self, general_notices: list[str]) -> None:
+        """Those notices are about no file in particular."""
+        self._general.update(general_notices)
+        if not self._has_begun:
+            self._has_begun, self._pace = True, Pace()
+            self._steps.clear(for_good=True)
+            self.show()
+
+    def step(self, label: str, done: int, total: int | None) -> None:
+        if self._has_begun and self._has_bar:
+            self._step = label
+        else:
+            self._steps(label, done, total)
 
     def notice(self, message: str) -> None:
         self.hide()
         output.notice(message)
 
     def tell(self, fields: Fields, problem: str | None) -> None:
-        source = fields["images"][0]["source"]
+        source, page = fields["images"][0]["source"], key_of(fields)[1]
+        name = f"{source} page {page}" if page and fields["batch"]["pages"] > 1 else source
+        self._pace.add(fields.get("timings") or {})
         if problem:
             self.hide()
-            output.error(problem if source in problem else f"{source}: {problem}")
-        if fields.get("finish_reason") in ("length", "repetition"):
-            self._cut_answers += 1
-            self._first_cut = self._first_cut or source
+            output.error(problem if source in problem else f"{name}: {problem}")
+        is_cut = fields.get("finish_reason") in ("length", "repetition")
+        self._cut_answers, self._first_cut = self._cut_answers + is_cut, self._first_cut or name * is_cut
+        if is_cut and self._sidecars and not problem:  # Always, since there may be no record to find it by.
+            self.notice(f"The answer for {name}, in {self._sidecars[0].path_for(fields)}, is cut short.")
         for notice in fields["notices"]:
-            if notice not in self._told and len(self._told) <= _MOST_NOTICES:
-                self._told.add(notice)
-                self.notice(notice if len(self._told) <= _MOST_NOTICES else "Further notices are only in the records.")
+            is_general = notice in self._general
+            if self._told[notice] < (1 if is_general else _FILES_FOR_A_NOTICE) and self._lines <= _MOST_NOTICES:
+                self._told[notice], self._lines = self._told[notice] + 1, self._lines + 1
+                named = notice if is_general or source in notice else f"{name}: {notice}"
+                self.notice(named if self._lines <= _MOST_NOTICES else "Further notices are only in the records.")
+            elif notice in self._told and not is_general:
+                self._told[notice] += 1
 
     def show(self) -> None:
-        tally = self._tally
-        if self._has_bar and tally.done:
-            self._steps.clear(for_good=True)
-            self._bar = self._bar or _new_bar()
-            finished = tally.done + tally.failed
-            self._bar.update(self._bar.task_ids[0], completed=finished, total=tally.expected, description=self._state())
+        if self._has_bar and self._has_begun:
+            from rich.console import Console
+            from rich.live import Live
+
+            if self._bar is None:
+                self._bar = Live(
+                    console=Console(file=sys.stderr),
+                    get_renderable=self._draw,
+                    transient=True,
+                    refresh_per_second=2,
+                    redirect_stdout=False,
+                    redirect_stderr=False,
+                )
+                self._bar.start(refresh=True)
         elif not self._has_bar and time.monotonic() - self._logged > _LOG_SECONDS:
             self._logged = time.monotonic()
             output.notice(self._state())
@@ -68,6 +149,9 @@ class BatchProgress:
     def summarise(self) -> None:
         tally = self._tally
         self.hide()
+        for notice, count in self._told.items():
+            if count > _FILES_FOR_A_NOTICE:
+                output.notice(f"Likewise for {count - _FILES_FOR_A_NOTICE:,} more: {notice}")
         if self._cut_answers:
             output.notice(f"Answers cut for length or repetition: {self._cut_answers:,}, first for {self._first_cut}.")
         skipped = f", {tally.skipped:,} skipped as already done" if tally.skipped else ""
@@ -75,30 +159,28 @@ class BatchProgress:
         counts = f"{tally.done:,} done, {tally.failed:,} failed, {tally.downscaled:,} downscaled"
         output.notice(f"{counts}{skipped} ({spent}).")
         if tally.sidecars_kept:
-            output.notice(f"{tally.sidecars_kept:,} sidecars existed and were kept. --overwrite replaces them.")
+            output.notice(f"{tally.sidecars_kept:,} sidecars existed and were kept. --overwrite replaces their text.")
+
+    def _draw(self) -> RenderableType:
+        from rich.progress_bar import ProgressBar
+        from rich.table import Table
+        from rich.text import Text
+
+        done, total = self._counts()
+        line = Table.grid(padding=(0, 1))
+        line.add_row(ProgressBar(max(1, total), done, _BAR_WIDTH), Text(self._state(), no_wrap=True))
+        return line
+
+    def _counts(self) -> tuple[int, int]:
+        tally = self._tally
+        return tally.skipped + tally.done + tally.failed, tally.skipped + tally.expected
 
     def _state(self) -> str:
-        tally = self._tally
-        finished = tally.done + tally.failed
-        seconds_each = max(1e-6, time.monotonic() - self._started) / finished
-        rate = f"{1 / seconds_each:.1f} items/s" if seconds_each <= 1 else f"{seconds_each:.1f} s/item"
-        left = timedelta(seconds=round(max(0, tally.expected - finished) * seconds_each))
-        return f"{finished:,}/{tally.expected:,}, {tally.failed:,} failed, {rate}, {left} left"
-
-
-def _new_bar() -> Progress:
-    from rich import progress
-    from rich.console import Console
-
-    bar = progress.Progress(
-        progress.BarColumn(bar_width=24),
-        progress.TextColumn("{task.description}", markup=False),
-        console=Console(file=sys.stderr),
-        transient=True,
-        refresh_per_second=2,
-        redirect_stdout=False,
-        redirect_stderr=False,
-    )
-    bar.add_task("")
-    bar.start()
-    return bar
+        tally, (done, total) = self._tally, self._counts()
+        counts = f"{done:,}/{total:,}, {tally.failed:,} failed"
+        estimate = self._pace.estimate(total - done, tally.under_way)
+        if estimate is None:
+            return f"{counts}, {printable(self._step.lower()) or 'starting'}"
+        each, left = estimate
+        rate = f"{1 / each:.1f} items/s" if each <= 1 else f"{each:.1f} s/item"
+        return f"{counts}, {rate}, {timedelta(seconds=round(left))} left"

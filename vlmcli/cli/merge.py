@@ -14,9 +14,9 @@ from vlmcli.errors import UsageError
 
 
 def merge(
-    parts: Annotated[list[str], typer.Argument(metavar="RESULTS...", help="Outputs of batch, as .jsonl or .csv.")],
+    parts: Annotated[list[str], typer.Argument(metavar="RESULTS...", help="Outputs of batch, in any format.")],
     out: Annotated[
-        str | None, typer.Option("-o", "--output", metavar="FILE", help="As .jsonl or .csv. Default: stdout.")
+        str | None, typer.Option("-o", "--output", metavar="FILE", help="As for batch. Default: stdout.")
     ] = None,
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace the output if it exists.")] = False,
     quiet: Annotated[bool, typer.Option("-q", "--quiet", help="Report only what is missing or failed.")] = False,
@@ -27,20 +27,23 @@ def merge(
     Example:
       vlmcli merge part-*.jsonl -o all.jsonl
     """
-    from vlmcli.batch.merge import Merger
+    from vlmcli.batch.merge import Merger, headings_of
     from vlmcli.batch.results import open_results
 
     output.set_quiet(quiet)
     # Not every shell expands a glob.
     inputs = [name for part in parts for name in (not os.path.exists(part) and sorted(glob.glob(part))) or [part]]
     with ExitStack() as stack:
-        results = stack.enter_context(open_results(out)) if out and out != "-" else None
+        results = None
+        if out and out != "-":
+            opened = open_results(out, headings_of(inputs), overwrite=overwrite, on_notice=output.notice)
+            results = stack.enter_context(opened)
         is_input = results and os.path.realpath(results.name) in map(os.path.realpath, inputs)
         if results and os.path.exists(results.name) and os.path.getsize(results.name) and not (overwrite or is_input):
             raise UsageError(f"{out} exists. Name it as an input too, to add to it, or replace it with --overwrite.")
         merger = Merger(inputs)
         if results:
-            results.rewrite(merger.records())
+            (results.rewrite if is_input and not overwrite else results.replace_all)(merger.records())
         else:
             for fields in merger.records():
                 output.write_json(fields)

@@ -4,13 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from vlmcli.batch.listing import Listing
+from vlmcli.batch.inputs import list_inputs
 from vlmcli.batch.survey import Survey, plan_items, survey
 from vlmcli.cli import output
+from vlmcli.cli.batch_options import listing_for
 from vlmcli.cli.plan_view import bar_with_parts
-from vlmcli.errors import InputError
 from vlmcli.images import PageSelection
-from vlmcli.session.request import DEFAULT_PROMPT
 from vlmcli.settings import Settings
 from vlmcli.textfiles import printable
 
@@ -25,11 +24,7 @@ def plan_folder(
     selection: PageSelection | None,
     as_json: bool,
 ) -> None:
-    listing = Listing(tuple(dict.fromkeys(prompt or DEFAULT_PROMPT for prompt in prompts)))
-    listing.add_arguments(names)
-    entries = listing.entries()
-    if not entries:
-        raise InputError(f"There is no image in {', '.join(names)}. Check the path; hidden files are skipped.")
+    entries = list_inputs(listing_for(settings, prompts), names, on_notice=output.notice)
     if as_json:
         for record in plan_items(settings, entries, selection):
             output.write(record.to_json() + "\n")

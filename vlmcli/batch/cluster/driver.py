@@ -1,4 +1,4 @@
-"""Deal tasks to the workers, and see that each ends in one record whatever happens to them."""
+"""Deal items to the workers, and see that each ends in one record whatever happens to them."""
 
 from __future__ import annotations
 
@@ -13,15 +13,16 @@ from typing import Any
 from vlmcli.batch.cluster.connection import Environment, connected
 from vlmcli.batch.cluster.shares import Node, Share, divide
 from vlmcli.batch.cluster.worker import Worker
-from vlmcli.batch.tasks import Task
+from vlmcli.batch.items import BatchItem
+from vlmcli.batch.local import SEQUENCES, OnReady, Procedure
 from vlmcli.errors import EngineError, VlmError
-from vlmcli.images import ImageInfo, ImageSource
+from vlmcli.images import ImageSource
 from vlmcli.models.catalogue import lookup
 from vlmcli.record import Record
 from vlmcli.settings import Settings
 from vlmcli.units import MIB
 
-_SEQUENCES, _SPARE_TASKS = 16, 4  # A worker holds enough to fill its engine, and a few that wait.
+_SPARE_ITEMS = 4  # A worker holds enough to fill its engine, and a few that wait.
 _WORKER_BYTES = 128 * MIB  # Of files in flight for one worker, unless a single file is larger.
 _ATTEMPTS = 3
 _CLOSING_SECONDS = 2
@@ -29,7 +30,7 @@ _CLOSING_SECONDS = 2
 
 @dataclass(eq=False)
 class _Job:
-    task: Task
+    item: BatchItem
     content: Any  # A reference to the file's bytes in Ray's object store.
     size: int
     attempt: int = 1
@@ -63,9 +64,12 @@ def answer_on_ray(
     address: str,
     workers: int | None,
     on_notice: Callable[[str], None],
-    tasks: Iterator[Task],
+    items: Iterator[BatchItem],
     jobs: int,
-) -> Generator[tuple[Task, Record], None, None]:
+    *,
+    procedure: Procedure | None = None,
+    on_ready: OnReady = lambda _: None,
+) -> Generator[tuple[BatchItem, Record], None, None]:
     # A worker has another working directory.
     files = {"model": settings.model, "mmproj": settings.mmproj}
     settings = settings.updated(
@@ -75,15 +79,16 @@ def answer_on_ray(
             if name and os.path.exists(name) and not lookup(name)
         }
     )
+    settings = replace(settings, lora=tuple(map(os.path.abspath, settings.lora)))
     with connected(address, settings.verbose) as environment:
         import ray
 
         alive = [node for node in ray.nodes() if node["Alive"]]  # type: ignore[no-untyped-call]
         nodes = [Node(n["NodeID"], n["Resources"].get("CPU", 0), n["Resources"].get("GPU", 0)) for n in alive]
         shares = divide(nodes, workers, use_gpus=settings.backend != "cpu")
-        driver = _Driver(settings, environment, on_notice, shares, -(-jobs // len(shares)))
+        driver = _Driver(settings, environment, on_notice, shares, -(-jobs // len(shares)), procedure, on_ready)
         try:
-            yield from driver.run(tasks)
+            yield from driver.run(items)
         finally:
             driver.close()
 
@@ -96,24 +101,26 @@ class _Driver:
         on_notice: Callable[[str], None],
         shares: list[Share],
         jobs_each: int,
+        procedure: Procedure | None,
+        on_ready: OnReady,
     ) -> None:
         self._settings, self._environment, self._on_notice = settings, environment, on_notice
-        self._jobs_each = jobs_each
-        self._window = min(jobs_each, (settings.parallel or _SEQUENCES) + _SPARE_TASKS)
+        self._jobs_each, self._procedure, self._on_ready = jobs_each, procedure, on_ready
+        self._window = min(jobs_each, (settings.parallel or SEQUENCES) + _SPARE_ITEMS)
         self._slots = [_Slot(share) for share in shares]
         self._calls: dict[Any, tuple[_Slot, _Job | str]] = {}  # Each with its job, or the step of starting up.
         self._waiting: deque[_Job] = deque()
-        self._finished: deque[tuple[Task, Record]] = deque()
+        self._finished: deque[tuple[BatchItem, Record]] = deque()
         self._free_ram: dict[str, int] = {}
         self._last_file: tuple[str, Any, int] | None = None
 
-    def run(self, tasks: Iterator[Task]) -> Iterator[tuple[Task, Record]]:
+    def run(self, items: Iterator[BatchItem]) -> Iterator[tuple[BatchItem, Record]]:
         import ray
 
         for slot in self._slots:
             self._start(slot)
         while True:
-            self._deal(tasks)
+            self._deal(items)
             if not (self._finished or self._waiting or any(slot.jobs for slot in self._slots)):
                 return
             if not self._finished:
@@ -147,41 +154,41 @@ class _Driver:
             num_gpus=slot.share.gpus,
             max_concurrency=self._window + 1,  # And one for `close`.
             scheduling_strategy=NodeAffinitySchedulingStrategy(slot.share.node, soft=False),
-        ).remote(self._environment)
+        ).remote(self._environment, self._procedure)
         self._calls[slot.actor.free_ram.remote()] = slot, "measure"
 
-    def _deal(self, tasks: Iterator[Task]) -> None:
-        """Until the workers are full. Only one task more than they hold is ever read."""
+    def _deal(self, items: Iterator[BatchItem]) -> None:
+        """Until the workers are full. Only one item more than they hold is ever read."""
         while not self._finished:
             if not self._waiting:
-                for task in itertools.islice(tasks, 1):
-                    self._load(task)
+                for item in itertools.islice(items, 1):
+                    self._load(item)
                 if not self._waiting:
                     return
             job = self._waiting[0]
             free = [slot for slot in self._slots if slot.has_room(job, self._window)]
             if not free:
                 return
-            slot = min(free, key=lambda slot: (not _holds_image(slot, job.task), len(slot.jobs)))
+            slot = min(free, key=lambda slot: (not _holds_image(slot, job.item), len(slot.jobs)))
             slot.jobs.add(self._waiting.popleft())
-            self._calls[slot.actor.answer.remote(job.task, [job.content])] = slot, job
+            self._calls[slot.actor.answer.remote(job.item, [job.content])] = slot, job
 
-    def _load(self, task: Task) -> None:
+    def _load(self, item: BatchItem) -> None:
         import ray
 
-        if not isinstance(task.image, ImageInfo):
-            self._finished.append((task, task.failure(task.image)))
+        if item.error:
+            self._finished.append((item, item.failure(item.error)))
             return
-        if self._last_file is None or self._last_file[0] != task.entry.path:
+        if self._last_file is None or self._last_file[0] != item.entry.path:
             try:
-                with task.image.source.open() as stream:
+                with item.images[0].source.open() as stream:
                     data = stream.read()
             except VlmError as error:
-                self._finished.append((task, task.failure(error)))
+                self._finished.append((item, item.failure(error)))
                 return
-            self._last_file = task.entry.path, ray.put(data), len(data)
-        portable = replace(task.image, source=ImageSource(task.entry.name))  # The path means nothing there.
-        self._waiting.append(_Job(replace(task, image=portable), *self._last_file[1:]))
+            self._last_file = item.entry.path, ray.put(data), len(data)
+        portable = item.read_from(ImageSource(item.entry.name))  # The path means nothing there.
+        self._waiting.append(_Job(portable, *self._last_file[1:]))
 
     def _collect(self, call: Any, result: Any) -> None:
         slot, step = self._calls.pop(call)
@@ -191,12 +198,13 @@ class _Driver:
             self._bury(slot, result)
         elif isinstance(step, _Job):
             slot.jobs.remove(step)
-            self._finished.append((step.task, _with_history(result, step.attempt - 1)))
+            self._finished.append((step.item, _with_history(result, step.attempt - 1)))
         elif step == "measure":
             free = self._free_ram.setdefault(slot.share.node, result)
             self._calls[slot.actor.open.remote(self._settings, slot.share, free, self._jobs_each)] = slot, "open"
         else:
             slot.is_ready, slot.failed_starts = True, 0
+            self._on_ready(result)
 
     def _bury(self, slot: _Slot, error: Exception) -> None:
         slot.failed_starts += not slot.is_ready
@@ -210,7 +218,7 @@ class _Driver:
         for job in [job for job in slot.jobs if job.is_suspect]:
             slot.jobs.remove(job)
             failure = EngineError(f"A Ray worker died on each of {_ATTEMPTS} attempts. Try this item without --ray.")
-            self._finished.append((job.task, replace(job.task.failure(failure), attempts=_ATTEMPTS)))
+            self._finished.append((job.item, replace(job.item.failure(failure), attempts=_ATTEMPTS)))
         for job in slot.jobs:
             job.attempt += 1
         self._clear(slot)
@@ -245,10 +253,10 @@ def _outcome(call: Any) -> Any:
         return error
 
 
-def _holds_image(slot: _Slot, task: Task) -> bool:
+def _holds_image(slot: _Slot, item: BatchItem) -> bool:
     """Prompts about one image go to one worker, which encodes it once."""
-    return len(task.entry.prompts) > 1 and any(
-        (job.task.entry.path, job.task.page) == (task.entry.path, task.page) for job in slot.jobs
+    return len(item.entry.prompts) > 1 and any(
+        (job.item.entry.path, job.item.page) == (item.entry.path, item.page) for job in slot.jobs
     )
 
 

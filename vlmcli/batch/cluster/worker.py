@@ -14,22 +14,23 @@ from typing import Any
 
 from vlmcli.batch.cluster.connection import Environment, set_variables
 from vlmcli.batch.cluster.shares import Share
-from vlmcli.batch.local import open_runner, raise_if_hopeless, request_for
-from vlmcli.batch.results import explain_write_errors
-from vlmcli.batch.tasks import Task
+from vlmcli.batch.items import BatchItem
+from vlmcli.batch.local import Procedure, answer_with, general_notices, open_runner, raise_if_hopeless, request_for
+from vlmcli.batch.writing import explain_write_errors
 from vlmcli.errors import VlmError
-from vlmcli.images import ImageInfo, as_source
+from vlmcli.images import as_source
 from vlmcli.machine import free_ram_bytes, usable_cpus
 from vlmcli.record import Record
-from vlmcli.session.records import failed
+from vlmcli.session.runner import Runner
 from vlmcli.settings import Settings
 
 
 class Worker:
     """Calls to `answer` run side by side. An error that is returned means that this worker can do nothing."""
 
-    def __init__(self, environment: Environment) -> None:
+    def __init__(self, environment: Environment, procedure: Procedure | None) -> None:
         set_variables(environment)
+        self._procedure: Procedure = procedure or Runner.run
         self._lock = threading.Lock()
         self._users: Counter[str] = Counter()
         self._folder = tempfile.TemporaryDirectory(prefix="vlmcli-worker-")
@@ -37,27 +38,21 @@ class Worker:
     def free_ram(self) -> int:
         return free_ram_bytes()
 
-    def open(self, settings: Settings, share: Share, free_ram: int, jobs: int) -> VlmError | None:
-        """Finds or pulls the model, and draws up this node's budget."""
+    def open(self, settings: Settings, share: Share, free_ram: int, jobs: int) -> list[str] | VlmError:
+        """Finds or pulls the model, and works out this node's budget. Gives the notices that hold for every item."""
         try:
-            self._runner = open_runner(share.applied(settings, free_ram, usable_cpus()), jobs, owns_process=True)
+            self._runner = open_runner(share.applied(settings, free_ram, usable_cpus()), jobs)
+            return general_notices(self._runner)
         except VlmError as error:
             return error
-        return None
 
-    def answer(self, task: Task, content: list[Any]) -> Record | VlmError:
+    def answer(self, item: BatchItem, content: list[Any]) -> Record | VlmError:
         """`content` is a reference to the file's bytes, in a list so that Ray leaves the fetching to us."""
-        assert isinstance(task.image, ImageInfo)
+        settings = self._runner.settings
         try:
             with self._copy(content[0]) as path:
-                image = replace(task.image, source=as_source(path, task.entry.name))
-                request = request_for(replace(task, image=image), self._runner.settings)
-                if isinstance(request, Record):
-                    return request
-                try:
-                    record = self._runner.run(request)
-                except VlmError as error:
-                    record = failed(error, request)
+                source = replace(as_source(path, item.entry.name), password=settings.password)
+                record = answer_with(self._procedure, self._runner, request_for(item.read_from(source), settings))
             raise_if_hopeless(self._runner, record)
         except VlmError as error:
             return error

@@ -11,7 +11,7 @@ import jinja2
 
 from vlmcli.batch.report.cards import Card
 from vlmcli.batch.report.thumbnails import Thumbnails
-from vlmcli.batch.results import explain_write_errors
+from vlmcli.batch.writing import explain_write_errors
 from vlmcli.textfiles import printable
 
 

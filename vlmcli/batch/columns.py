@@ -1,0 +1,79 @@
+"""A record as the cells of a table's row."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from vlmcli.errors import UsageError
+from vlmcli.settings import Settings
+
+EXCEL_CELL_LENGTH = 32_767
+
+# The whole record is the last, so that nothing is lost and a table resumes as JSON Lines does.
+HEADINGS = (
+    *("source", "page", "prompt", "text", "finish_reason", "error_kind", "error"),
+    *("width", "height", "used_width", "used_height", "tokens", "downscaled", "limited_by", "record"),
+)
+
+
+def columns_of(settings: Settings, from_schema: bool) -> dict[str, str]:
+    """The names of the values that get a column each, with their types."""
+    if settings.fields:
+        return {field.name: field.type for field in settings.fields}
+    if not from_schema:
+        return {}
+    properties = (settings.schema or {}).get("properties")
+    if not isinstance(properties, dict) or not properties:
+        raise UsageError("--columns spreads an object over columns, so it needs a --schema with `properties`.")
+    return {name: "date" if _is_date(rules) else "any" for name, rules in properties.items()}
+
+
+def _is_date(rules: object) -> bool:
+    return isinstance(rules, dict) and (rules.get("format") == "date" or any(map(_is_date, rules.get("anyOf", ()))))
+
+
+def headings_for(names: Iterable[str], with_confidence: bool) -> tuple[str, ...]:
+    own = _own_headings(names, with_confidence).values()
+    suffixes = ("", "_confidence") if with_confidence else ("",)
+    return (*HEADINGS[:2], *(heading + suffix for heading in own for suffix in suffixes), *HEADINGS[2:])
+
+
+def is_header(cells: Sequence[object]) -> bool:
+    return tuple(cells[:2]) == HEADINGS[:2] and all(heading in cells for heading in HEADINGS)
+
+
+def cells_of(fields: Mapping[str, Any]) -> dict[str, tuple[Any, str]]:
+    """Each heading's value and type, but for `record`. Lists and objects become text."""
+    error, batch = fields["error"] or {}, fields["batch"]
+    values = {**fields["images"][0], **fields, "error_kind": error.get("kind"), "error": error.get("message")}
+    if batch["settings"].get("together"):
+        values["page"] = None
+    cells = {heading: (values.get(heading), "any") for heading in HEADINGS[:-1]}
+    data = fields["data"] if isinstance(fields.get("data"), dict) else {}
+    types, confidence = batch.get("columns") or dict.fromkeys(data, "any"), fields.get("confidence")
+    for name, heading in _own_headings(types, bool(confidence)).items():
+        cells[heading] = flattened(data.get(name)), types[name]
+        if confidence:
+            cells[f"{heading}_confidence"] = confidence.get(name), "any"
+    return cells
+
+
+def flattened(value: object) -> object:
+    """A list of words reads best with semicolons. Where that would blur its items, it is JSON."""
+    if isinstance(value, list) and all(isinstance(item, str) and item and ";" not in item for item in value):
+        return "; ".join(value)
+    return json.dumps(value, ensure_ascii=False) if isinstance(value, (list, dict)) else value
+
+
+def _own_headings(names: Iterable[str], with_confidence: bool) -> dict[str, str]:
+    """A name that is taken gets `data.` in front."""
+    taken, headings = set(HEADINGS), {}
+    for name in names:
+        heading = name
+        while heading in taken or (with_confidence and f"{heading}_confidence" in taken):
+            heading = f"data.{heading}"
+        headings[name] = heading
+        taken |= {heading, f"{heading}_confidence"} if with_confidence else {heading}
+    return headings

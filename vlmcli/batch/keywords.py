@@ -1,0 +1,126 @@
+"""Keywords as a clean list: whole words without numbers or repeats, freely chosen or from the user's vocabulary."""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from vlmcli.errors import InputError
+from vlmcli.record import Record
+from vlmcli.session.request import Request, question
+from vlmcli.session.runner import Runner
+from vlmcli.textfiles import read_text
+
+MOST_KEYWORDS = 12
+MOST_VOCABULARY = 10_000
+_LONGEST_KEYWORD = 100
+_ASKED_ONE_BY_ONE = 32  # Of a larger vocabulary, the model first proposes a few.
+_TOKENS = 128
+_LETTER = r"[A-Za-z\u00C0-\u00D6\u00D8-\u00F6\u00F8-\u1FFF\u3040-\uD7A3]"
+_FREE_KEYWORD = f"word ([ '-] word){{0,2}}\nword ::= {_LETTER}{{1,24}}"
+_NO_KEYWORDS = frozenset(("a", "an", "the", "and", "or", "etc", "image", "keywords", "objects", "main objects"))
+_UNSHAPED = {"schema": None, "choices": None, "fields": None, "grammar": None, "stop": (), "ignore_eos": False}
+
+
+@dataclass(frozen=True)
+class Keywords:
+    """A procedure that answers `prompt` with keywords. With `beside_caption`, they go with every other answer."""
+
+    prompt: str
+    vocabulary: tuple[str, ...] = ()
+    beside_caption: bool = False
+
+    def __call__(self, runner: Runner, request: Request) -> Record:
+        if not self.beside_caption:
+            return self._find(runner, request) if request.prompt == self.prompt else runner.run(request)
+        caption = runner.submit(request)  # Both are in the engine together, and share the image's state.
+        try:
+            found = self._find(runner, replace(request, settings=replace(request.settings, max_tokens=None)))
+            record = caption.result()
+        finally:
+            caption.cancel()
+        return replace(record, data={"caption": (record.text or "").strip(), "keywords": found.data})
+
+    def _find(self, runner: Runner, request: Request) -> Record:
+        record, words = None, list(self.vocabulary)
+        if not 0 < len(words) <= _ASKED_ONE_BY_ONE:
+            limit = request.settings.max_tokens or _TOKENS
+            record = runner.run(_asking(request, self.prompt, grammar=_grammar(self.vocabulary), max_tokens=limit))
+            words = cleaned(record.text or "", record.finish_reason != "stop", self.vocabulary)
+        if self.vocabulary and words:  # A grammar forces out some word of the list, whether or not it applies.
+            checks = (_asking(request, f"Is there {word} in this image?", choices=("yes", "no")) for word in words)
+            answers = _run_all(runner, checks)
+            shares = {word: (one.probabilities or {})["yes"] for word, one in zip(words, answers, strict=True)}
+            words = sorted((word for word in words if shares[word] > 0.5), key=lambda word: -shares[word])
+            record = record or answers[0]
+        assert record
+        notices = [notice for notice in record.notices if not notice.startswith("The answer was")]
+        words, is_cut = words[:MOST_KEYWORDS], record.finish_reason == "length" and request.settings.max_tokens
+        return replace(
+            record,
+            text=", ".join(words),
+            data=words,
+            finish_reason="length" if is_cut else "stop",
+            notices=record.notices if is_cut else notices,
+            probabilities=None,
+        )
+
+
+def cleaned(text: str, is_cut: bool, vocabulary: Sequence[str] = ()) -> list[str]:
+    """A vocabulary's words keep its spelling, and others are in lower case."""
+    parts = [part.strip() for part in text.strip().split(",")]
+    if is_cut:
+        parts.pop()
+    if vocabulary:
+        spellings = {word.casefold(): word for word in vocabulary}
+        found = (spellings.get(part.casefold()) or spellings.get(part.casefold().removesuffix(".")) for part in parts)
+        return list(dict.fromkeys(filter(None, found)))
+    words: dict[str, str] = {}
+    for part in parts:
+        word = re.sub(r"^(and |or )?(an? |the )?", "", part.lower().rstrip("."))
+        if word and word not in _NO_KEYWORDS and not any(map(str.isnumeric, word)):
+            words.setdefault(word.removesuffix("s"), word)
+    return list(words.values())
+
+
+def read_vocabulary(value: str) -> tuple[str, ...]:
+    """A file with a keyword on each line, or the keywords themselves; both may be separated by commas."""
+    is_inline = "," in value and not os.path.exists(value)
+    lines = (value if is_inline else read_text(value, "vocabulary")).split("\n")
+    parts = (part for line in lines if not line.lstrip().startswith(("#", "```")) for part in re.split("[,;\t]", line))
+    words: dict[str, str] = {}
+    for part in parts:
+        if word := " ".join(re.sub(r"^\s*[-*•]\s", "", part).split()).strip('"“”'):
+            words.setdefault(word.casefold(), word)
+    if not words or len(words) > MOST_VOCABULARY or max(map(len, words)) > _LONGEST_KEYWORD:
+        raise InputError(
+            f"The vocabulary {value:.80} must have from 1 to {MOST_VOCABULARY:,} keywords, each of at most "
+            f"{_LONGEST_KEYWORD} characters. Write one on each line."
+        )
+    return tuple(words.values())
+
+
+def _grammar(vocabulary: Sequence[str]) -> str:
+    spellings = dict.fromkeys(form for word in vocabulary for form in (word, word.lower(), word.capitalize()))
+    keyword = " | ".join(json.dumps(form, ensure_ascii=False) for form in spellings) or _FREE_KEYWORD
+    return f'root ::= " "? keyword (", " keyword){{0,{MOST_KEYWORDS - 1}}} "."?\nkeyword ::= {keyword}\n'
+
+
+def _asking(request: Request, prompt: str, **shape: Any) -> Request:
+    settings = request.settings
+    greedy = {} if "temp" in settings.given else {"temp": 0.0}  # Whatever a recipe advises for free text.
+    images = [picture.info for picture in request.pictures]
+    return question(images, prompt, replace(settings, **_UNSHAPED | greedy | shape))
+
+
+def _run_all(runner: Runner, requests: Iterable[Request]) -> list[Record]:
+    futures = [runner.submit(request) for request in requests]
+    try:
+        return [future.result() for future in futures]
+    finally:
+        for future in futures:
+            future.cancel()

@@ -1,0 +1,67 @@
+"""From the records of yes/no questions to the files that match."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, replace
+
+from vlmcli.batch.resume import page_numbers
+from vlmcli.batch.rows import Fields, key_of
+from vlmcli.images import PageSelection
+from vlmcli.record import Record
+from vlmcli.session.request import Request
+from vlmcli.session.runner import Runner
+
+CHOICES = ("yes", "no")
+
+
+def ask_and_remember(runner: Runner, request: Request) -> Record:
+    """The state after the image goes into the cache, so that the next question computes only its own words."""
+    return runner.run(replace(request, revisited=True))
+
+
+@dataclass(frozen=True)
+class Match:
+    """`probability` is that of yes: for the least likely of several questions, on the file's likeliest page."""
+
+    name: str
+    probability: float
+    record: Fields
+
+
+@dataclass
+class _File:
+    items_left: int
+    has_failed: bool = False
+    best: Match | None = None
+    pages: dict[int | None, list[Match | None]] = field(default_factory=dict)
+
+
+@dataclass
+class Matcher:
+    """Holds only the files that are under way."""
+
+    questions: int
+    selection: PageSelection | None
+    min_probability: float
+    invert: bool
+    _files: dict[str, _File] = field(default_factory=dict)
+
+    def add(self, fields: Fields) -> Match | None:
+        """The file, if this record is its last and it matches. A page that failed leaves a "no" unproved."""
+        path, page, _ = key_of(fields)
+        if path not in self._files:
+            self._files[path] = _File(self.questions * len(page_numbers(fields["batch"]["pages"], self.selection)))
+        file = self._files[path]
+        file.items_left -= 1
+        file.has_failed |= fields["error"] is not None
+        answers = file.pages.setdefault(page, [])
+        name = fields["images"][0]["source"]
+        answers.append(None if fields["error"] else Match(name, fields["probabilities"]["yes"], fields))
+        if len(answers) == self.questions and all(file.pages.pop(page)):
+            least = min(filter(None, answers), key=lambda match: match.probability)
+            file.best = least if file.best is None or least.probability > file.best.probability else file.best
+        if file.items_left:
+            return None
+        del self._files[path]
+        is_yes = file.best is not None and file.best.probability >= self.min_probability
+        return file.best if (not is_yes and not file.has_failed if self.invert else is_yes) else None

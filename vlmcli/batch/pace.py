@@ -1,0 +1,35 @@
+"""How long a batch will still take."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Mapping
+
+_WORK = ("encode_s", "prefill_s", "decode_s")
+
+
+class Pace:
+    """Items finish in bursts, and at the start of one the clock has also paid for all that are still under way.
+
+    So an item's cost is the engine's own figure for it, held within what the clock allows.
+    """
+
+    def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
+        self._clock = clock
+        self._started = self._last = clock()
+        self._finished, self._work_seconds = 0, 0.0
+
+    def add(self, timings: Mapping[str, float]) -> None:
+        self._last = self._clock()
+        self._started = min(self._last, self._started + timings.get("load_s", 0.0))
+        self._finished += 1
+        self._work_seconds += sum(timings.get(name, 0.0) for name in _WORK)
+
+    def estimate(self, items_left: int, under_way: int) -> tuple[float, float] | None:
+        """The seconds for an item, and for the rest. `None` until the model has answered one."""
+        finished, spent = self._finished, self._last - self._started
+        if not self._work_seconds:
+            return None
+        each = max(1e-6, min(max(self._work_seconds / finished, spent / (finished + under_way)), spent / finished))
+        left = (finished + items_left) * each - (self._clock() - self._started)
+        return each, max(left, (items_left - under_way) * each, 0.0) if items_left else 0.0
