@@ -18,6 +18,7 @@ from PIL import Image
 from tests.program import start, wait_for
 
 ROUTE = "/v1/chat/completions"
+SCRIPT = "Hi, wörld€!"
 
 
 class Server:

@@ -10,15 +10,7 @@ import pytest
 from openai.types.chat import ChatCompletion, ChatCompletionChunk
 from PIL import Image
 
-from tests.server.serving import ROUTE, Server, encoded, image, user
-
-SCRIPT = "Hi, wörld€!"
-
-
-@pytest.fixture(scope="module")
-def parrot(scripted):
-    with Server(*scripted(SCRIPT).flags, "-sys", "Be brief.") as running:
-        yield running
+from tests.server.serving import ROUTE, SCRIPT, Server, encoded, image, user
 
 
 def text_of(answer):
@@ -77,8 +69,8 @@ def test_a_developer_message_takes_the_place_of_the_servers_system_prompt(parrot
 
 
 def test_a_field_without_effect_is_named(parrot):
-    answer = parrot.ask("Hi", frequency_penalty=0.5, presence_penalty=0, user="me", max_completion_tokens=50)
-    assert answer.vlmcli["notices"] == ["This server ignores frequency_penalty."]
+    answer = parrot.ask("Hi", logit_bias={"5": 1}, extra_body={"echo": False}, user="me", max_completion_tokens=50)
+    assert answer.vlmcli["notices"] == ["This server ignores logit_bias, echo."]
 
 
 def test_a_seed_repeats_an_answer(server):

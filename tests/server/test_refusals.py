@@ -12,8 +12,9 @@ from PIL import Image
 
 from tests.server.serving import ROUTE, claiming, encoded, image, image_at, user
 from vlmcli.server.body import Body
+from vlmcli.server.chat import ChatReply
 from vlmcli.server.failures import ApiError
-from vlmcli.server.fields import read_fields
+from vlmcli.server.responses import ResponsesReply
 from vlmcli.settings import Settings
 
 TOOL = {"type": "function", "function": {"name": "look"}}
@@ -68,7 +69,11 @@ def test_an_answer_too_large_to_hold_is_refused(server):
 @pytest.mark.parametrize(
     ("fields", "param"),
     [
-        ({"tools": [TOOL]}, "tools"),
+        ({"tools": [TOOL], "tool_choice": "required"}, "tool_choice"),
+        ({"tools": [TOOL], "tool_choice": TOOL}, "tool_choice"),
+        ({"reasoning_effort": "some"}, "reasoning_effort"),
+        ({"messages": [user({"type": "file", "file": {"file_id": "a"}})]}, "messages[0].content[0]"),
+        ({"messages": [{"role": "system", "content": "Hi", "images": ["AAAA"]}]}, "messages[0].images[0]"),
         ({"n": 2}, "n"),
         ({"temperature": -1}, "temperature"),
         ({"temperature": "warm"}, "temperature"),
@@ -147,20 +152,57 @@ def test_every_spelling_of_a_data_url_gives_the_same_bytes(respell, size):
         assert document["text"] == quoted
 
 
-_WORDS = st.sampled_from(["user", "assistant", "text", "image_url", "json_schema", "low", ""])
-_KEYS = st.sampled_from(["role", "content", "type", "text", "image_url", "url", "detail", "json_schema", "schema"])
+_WORDS = st.sampled_from(
+    ["file", "input_image", "input_file", "user", "assistant", "text", "image_url", "json_schema", "low", ""]
+)
+_KEYS = st.sampled_from(
+    [
+        "file",
+        "file_data",
+        "images",
+        "effort",
+        "format",
+        "role",
+        "content",
+        "type",
+        "text",
+        "image_url",
+        "url",
+        "detail",
+        "json_schema",
+        "schema",
+    ]
+)
 _VALUES = st.recursive(
     st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False, allow_infinity=False) | _WORDS,
     lambda inner: st.lists(inner, max_size=2) | st.dictionaries(_KEYS, inner, max_size=3),
     max_leaves=6,
 )
-_FIELDS = st.sampled_from(["messages", "stop", "seed", "top_p", "n", "response_format", "stream_options", "logprobs"])
+_FIELDS = st.sampled_from(
+    [
+        "reasoning",
+        "chat_template_kwargs",
+        "text",
+        "include",
+        "grammar",
+        "tools",
+        "messages",
+        "stop",
+        "seed",
+        "top_p",
+        "n",
+        "response_format",
+        "stream_options",
+        "logprobs",
+    ]
+)
 
 
 @given(st.dictionaries(_FIELDS, _VALUES, max_size=2), _VALUES)
 def test_any_json_is_read_or_refused(fields, part):
     for document in ({"messages": [user("Hi")]} | fields, {"messages": [user(part)]}):
-        try:
-            assert read_fields(document, Settings()).messages
-        except ApiError as error:
-            assert error.status == 400
+        for reply, shaped in ((ChatReply, document), (ResponsesReply, document | {"input": document["messages"]})):
+            try:
+                assert reply.read(shaped, Settings()).messages
+            except ApiError as error:
+                assert error.status == 400

@@ -15,16 +15,18 @@ from starlette.routing import Route
 from starlette.types import ASGIApp
 
 from vlmcli.models.catalogue import DEFAULT_MODEL
-from vlmcli.server.completions import Completions
+from vlmcli.server.chat import ChatReply
+from vlmcli.server.documents import encode
+from vlmcli.server.endpoint import Endpoint
 from vlmcli.server.failures import ApiError
 from vlmcli.server.guard import Access, Guard, error_response
 from vlmcli.server.intake import Intake
 from vlmcli.server.limits import Limits, Room
 from vlmcli.server.remote import ImageHosts
-from vlmcli.server.replies import encode
+from vlmcli.server.responses import ResponsesReply
 from vlmcli.session.runner import Runner
 
-_ROUTES = "POST /v1/chat/completions, GET /v1/models and GET /health"
+_ROUTES = "POST /v1/chat/completions, POST /v1/responses, GET /v1/models and GET /health"
 
 
 def model_id(runner: Runner) -> str:
@@ -48,9 +50,10 @@ def build_app(runner: Runner, limits: Limits, access: Access, image_hosts: Image
             return _json(model)
         return error_response(ApiError(404, "model_not_found", f"This server has one model, {name}.", "model"))
 
-    completions = Completions(runner, name, room, Intake(runner, limits, room, image_hosts))
+    intake = Intake(runner, limits, room, image_hosts)
     routes = [
-        Route("/v1/chat/completions", completions, methods=["POST"]),
+        Route("/v1/chat/completions", Endpoint(ChatReply, runner, name, room, intake), methods=["POST"]),
+        Route("/v1/responses", Endpoint(ResponsesReply, runner, name, room, intake), methods=["POST"]),
         Route("/v1/models", models),
         Route("/v1/models/{name:path}", one_model),
         Route("/health", health),

@@ -20,10 +20,12 @@ from vlmcli.server.limits import TEXT_BYTES
 from vlmcli.textfiles import parse_json
 from vlmcli.units import format_bytes
 
-_LONG_DATA_URL = re.compile(rb'url"\s{0,64}:\s{0,64}"(data:[^"]{4096,})"')
+_DATA_KEY = re.compile(rb'(?:(url)|file_data)"\s{0,64}:\s{0,64}(?=")|(images)"\s{0,64}:\s{0,64}\[\s{0,64}')
+_STRING = re.compile(rb'"((data:)?[^"]*)"\s{0,64},?\s{0,64}')
+_LONG = 4096
 # Up to some 256 KiB of a JSON string, ending between two of its escapes.
 _STRETCH = re.compile(rb"(?:[^\\]{1,1024}|\\u....|\\.){1,256}|.", re.DOTALL)
-_BASE64_HEADER = re.compile(r"data:[^,]{0,200};base64,", re.IGNORECASE)
+_BASE64_HEADER = re.compile(r"data:[^,]{0,200};base64,|(?!data:)", re.IGNORECASE)
 _STANDARD_ALPHABET = str.maketrans("-_", "+/", " \t\r\n")
 
 
@@ -42,9 +44,9 @@ class Body:
         self._buffer.close()
 
     def parse(self) -> Any:
-        """Each long data URL is replaced by a stand-in, which `decode` understands."""
+        """Each long data URL or base64 text is replaced by a stand-in, which `decode` understands."""
         text, position, mark = bytearray(), 0, secrets.token_hex(8)
-        spans = [match.span(1) for match in _LONG_DATA_URL.finditer(self._buffer, 0, self.size)]
+        spans = list(self._long_data())
         self.text_size = self.size - sum(end - start for start, end in spans)
         if self.text_size > TEXT_BYTES:
             limit = format_bytes(TEXT_BYTES)
@@ -69,6 +71,18 @@ class Body:
         except ValueError:
             message = f"Cannot read {name}: it is not a valid data URL. Send data:image/png;base64, and then base64."
             raise ApiError(400, "invalid_image", message, name) from None
+
+    def _long_data(self) -> Iterator[tuple[int, int]]:
+        """Inside a string a quote has a backslash before it, so no text can pass for one of these keys."""
+        position = 0
+        while key := _DATA_KEY.search(self._buffer, position, self.size):
+            position, (is_url, is_list) = key.end(), key.groups()
+            while value := _STRING.match(self._buffer, position, self.size):
+                position, (start, end) = value.end(), value.span(1)
+                if end - start > _LONG and (value.start(2) >= 0 or not is_url):
+                    yield start, end
+                if not is_list:
+                    break
 
     def _stretches(self, start: int, end: int) -> Iterator[str]:
         while match := _STRETCH.match(self._buffer, start, end):

@@ -13,14 +13,16 @@ from vlmcli.images import ImageInfo, as_source, probe, release_memory
 from vlmcli.planning.search import Picture
 from vlmcli.server.body import Body
 from vlmcli.server.failures import ApiError, as_api_error, unsupported
-from vlmcli.server.fields import Fields, ImagePart, read_fields
 from vlmcli.server.limits import Limits, Room
+from vlmcli.server.messages import ImagePart
+from vlmcli.server.parameters import Call
 from vlmcli.server.remote import ImageHosts
 from vlmcli.session.request import Message, Request
 from vlmcli.session.runner import Runner
-from vlmcli.settings import DEFAULT_MAX_TOKENS
+from vlmcli.settings import DEFAULT_MAX_TOKENS, Settings
 
 Result = TypeVar("Result")
+Reader = Callable[[object, Settings], Call]
 
 PATIENCE_SECONDS = 60  # With a client that neither sends nor reads.
 
@@ -34,7 +36,9 @@ class Intake:
         # One thread, because the budget has room for one body to be taken apart at a time.
         self._worker = ThreadPoolExecutor(1, "vlmcli-intake")
 
-    async def take(self, guest: object, declared_bytes: int, chunks: AsyncIterator[bytes]) -> tuple[Fields, Request]:
+    async def take(
+        self, guest: object, declared_bytes: int, chunks: AsyncIterator[bytes], read: Reader
+    ) -> tuple[Call, Request]:
         """`guest` has a place in the room, and is charged for what the request holds."""
         self._limits.check_body(declared_bytes)
         self._room.hold(guest, declared_bytes)
@@ -43,9 +47,9 @@ class Intake:
                 self._limits.check_body(body.size + len(chunk))
                 self._room.hold(guest, max(declared_bytes, body.size + len(chunk)))
                 body.append(chunk)
-            fields, contents = await self._in_turn(lambda: self._parse(body))
+            call, contents = await self._in_turn(lambda: self._parse(body, read))
         size = body.size
-        for image in fields.images:
+        for image in call.images:
             if image not in contents:
                 self._room.hold(guest, self._limits.body_bytes)
                 room = self._limits.body_bytes - size
@@ -53,32 +57,32 @@ class Intake:
                 size += len(contents[image])
                 self._limits.check_body(size)
         held = sum(map(len, contents.values())) + _TEXT_COPIES * body.text_size
-        self._room.hold(guest, held + self._logprob_bytes(fields))
-        return fields, await self._in_turn(lambda: self._request(fields, contents))
+        self._room.hold(guest, held + self._logprob_bytes(call))
+        return call, await self._in_turn(lambda: self._request(call, contents))
 
     async def _in_turn(self, work: Callable[[], Result]) -> Result:
         return await asyncio.get_running_loop().run_in_executor(self._worker, work)
 
-    def _parse(self, body: Body) -> tuple[Fields, dict[ImagePart, bytes]]:
-        fields = read_fields(body.parse(), self._runner.settings)
-        images = fields.images
+    def _parse(self, body: Body, read: Reader) -> tuple[Call, dict[ImagePart, bytes]]:
+        call = read(body.parse(), self._runner.settings)
+        images = call.images
         self._limits.check_images(len(images))
         if images and self._runner.pair.projector is None:
             raise unsupported(images[0].name, "This server's model has no projector, so it takes no images.")
         inline = [image for image in images if image.url[:5].lower() == "data:"]
         contents = {image: body.decode(image.url, image.name) for image in inline}
         body.close()
-        return fields, contents
+        return call, contents
 
-    def _logprob_bytes(self, fields: Fields) -> int:
-        settings = fields.settings
+    def _logprob_bytes(self, call: Call) -> int:
+        settings = call.settings
         if not settings.logprobs and not settings.top_logprobs:
             return 0
         context = settings.ctx_size or self._runner.pair.text.trained_context
         asked = DEFAULT_MAX_TOKENS if settings.max_tokens is None else settings.max_tokens
         return (asked if 0 <= asked < context else context) * (1 + settings.top_logprobs) * _LOGPROB_BYTES
 
-    def _request(self, fields: Fields, contents: dict[ImagePart, bytes]) -> Request:
+    def _request(self, call: Call, contents: dict[ImagePart, bytes]) -> Request:
         """Each page of a document counts as an image."""
         pages = {image: self._pages(image.name, content) for image, content in contents.items()}
         self._limits.check_images(sum(map(len, pages.values())))
@@ -87,9 +91,9 @@ class Intake:
             return [part] if isinstance(part, str) else [Picture(info, detail=part.detail) for info in pages[part]]
 
         messages = (
-            Message(role, tuple(one for part in parts for one in expanded(part))) for role, parts in fields.messages
+            Message(role, tuple(one for part in parts for one in expanded(part))) for role, parts in call.messages
         )
-        return Request(tuple(messages), fields.settings)
+        return Request(tuple(messages), call.settings, limit_name=call.limit_name)
 
     def _pages(self, name: str, content: bytes) -> list[ImageInfo]:
         try:

@@ -1,10 +1,10 @@
-"""`POST /v1/chat/completions`: one request, from its first byte to its last chunk."""
+"""One request for an answer, from its first byte to its last event."""
 
 from __future__ import annotations
 
 import asyncio
 import logging
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import Iterable
 from contextlib import suppress
 
 from starlette.requests import ClientDisconnect
@@ -13,16 +13,15 @@ from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
 from vlmcli.errors import UsageError
-from vlmcli.record import Record, TokenLogprob
+from vlmcli.record import Record
+from vlmcli.server.documents import encode
 from vlmcli.server.failures import ApiError, as_api_error
 from vlmcli.server.guard import error_response
 from vlmcli.server.intake import PATIENCE_SECONDS, Intake
 from vlmcli.server.limits import Room
-from vlmcli.server.replies import Json, Reply, encode
+from vlmcli.server.reply import Piece, Reply
 from vlmcli.session.request import Request
 from vlmcli.session.runner import Runner
-
-Piece = tuple[str, Sequence[TokenLogprob]]
 
 _STREAM_HEADERS = [
     (b"content-type", b"text/event-stream; charset=utf-8"),
@@ -32,10 +31,11 @@ _STREAM_HEADERS = [
 _log = logging.getLogger("uvicorn.error")
 
 
-class Completions:
+class Endpoint:
     """A plain ASGI endpoint, because a request keeps its place until its response has been sent."""
 
-    def __init__(self, runner: Runner, model: str, room: Room, intake: Intake) -> None:
+    def __init__(self, reply: type[Reply], runner: Runner, model: str, room: Room, intake: Intake) -> None:
+        self._reply = reply
         self._runner, self._model, self._room, self._intake = runner, model, room, intake
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
@@ -50,15 +50,15 @@ class Completions:
 
     async def _serve(self, http: HttpRequest, send: Send) -> None:
         declared = int(http.headers.get("content-length", 0))
-        fields, request = await self._intake.take(http, declared, http.stream())
-        reply, answer = Reply(self._model, fields), _Answer(self._runner, request, fields.stream)
+        call, request = await self._intake.take(http, declared, http.stream(), self._reply.read)
+        reply, answer = self._reply(self._model, call), _Answer(self._runner, request, call.stream)
         watcher = asyncio.create_task(answer.cancel_on_disconnect(http.receive))
         try:
             # The status waits for the first token, so that whatever fails before it gets a status of its own.
             first = await answer.next_piece()
             record = None if first else answer.record()
-            if fields.stream:
-                await _stream(_chunks(reply, answer, first), send)
+            if call.stream:
+                await _stream(reply, answer, first, send)
             elif record:
                 response = Response(encode(reply.whole(record)), media_type="application/json")
                 await response(http.scope, http.receive, send)
@@ -80,7 +80,11 @@ class _Answer:
 
         self.next_piece = pieces.get
         try:
-            self.future = runner.submit(request, (lambda *piece: put(piece)) if streamed else None)
+            self.future = runner.submit(
+                request,
+                (lambda text, logprobs: put(Piece(text, logprobs))) if streamed else None,
+                on_reasoning=(lambda text: put(Piece(text, is_reasoning=True))) if streamed else None,
+            )
         except UsageError:  # The runner is closed; any other failure comes through the future.
             raise _shutting_down() from None
         self.future.add_done_callback(lambda _: put(None))
@@ -100,29 +104,23 @@ class _Answer:
         return self.future.result()
 
 
-async def _chunks(reply: Reply, answer: _Answer, piece: Piece | None) -> AsyncIterator[Json]:
-    yield reply.first_chunk()
-    while piece:
-        yield reply.text_chunk(*piece)
-        piece = await answer.next_piece()
-    for chunk in reply.last_chunks(answer.record()):
-        yield chunk
-
-
-async def _stream(chunks: AsyncIterator[Json], send: Send) -> None:
-    async def event(data: bytes, more: bool = True) -> None:
-        message = {"type": "http.response.body", "body": b"data: %s\n\n" % data, "more_body": more}
+async def _stream(reply: Reply, answer: _Answer, piece: Piece | None, send: Send) -> None:
+    async def write(events: Iterable[bytes], more: bool = True) -> None:
+        message = {"type": "http.response.body", "body": b"".join(events), "more_body": more}
         await asyncio.wait_for(send(message), PATIENCE_SECONDS)
 
     await send({"type": "http.response.start", "status": 200, "headers": list(_STREAM_HEADERS)})
     try:
-        async for chunk in chunks:
-            await event(encode(chunk))
+        await write(reply.opening())
+        while piece:
+            await write(reply.piece(piece))
+            piece = await answer.next_piece()
+        last = list(reply.closing(answer.record()))
     except (ClientDisconnect, asyncio.TimeoutError):
         raise
     except Exception as error:
-        await event(encode(_noted(error).body))
-    await event(b"[DONE]", more=False)
+        last = list(reply.failure(_noted(error)))
+    await write(last, more=False)
 
 
 def _shutting_down() -> ApiError:

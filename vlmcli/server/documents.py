@@ -1,0 +1,49 @@
+"""JSON as it comes from a client, and as it goes back."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Collection, Mapping
+from typing import Any, TypeVar
+
+from vlmcli.record import TokenLogprob
+from vlmcli.server.failures import invalid
+
+Json = dict[str, Any]
+Value = TypeVar("Value")
+
+_KINDS = {str: "a string", bool: "true or false", list: "an array", dict: "an object"}
+
+
+def typed(value: object, kind: type[Value], name: str) -> Value:
+    if not isinstance(value, kind):
+        raise invalid(name, f"must be {_KINDS[kind]}")
+    return value
+
+
+def one_of(value: object, table: Mapping[str, Value], name: str) -> Value:
+    if not isinstance(value, str) or value not in table:
+        raise invalid(name, f"must be one of {', '.join(table)}")
+    return table[value]
+
+
+def present(value: object, name: str) -> Json:
+    """An object without its nulls, which clients send for what they leave to the server."""
+    return {key: one for key, one in typed(value, dict, name).items() if one is not None}
+
+
+def unread(given: Json, known: Collection[str], prefix: str = "") -> list[str]:
+    """The other keys that ask for something. False and 0 do: they may turn off what a client takes to be on."""
+    return [f"{prefix}{key:.40}" for key, value in given.items() if key not in known and value not in ("", [], {})]
+
+
+def encode(document: object) -> bytes:
+    """ASCII, which also holds a lone surrogate that a client has sent. Log probabilities are spelled one by one."""
+    return json.dumps(document, separators=(",", ":"), default=_logprob).encode()
+
+
+def _logprob(entry: TokenLogprob) -> Json:
+    def spelled(one: TokenLogprob) -> Json:
+        return {"token": one.token, "logprob": one.logprob, "bytes": list(one.token.encode()) or None}
+
+    return spelled(entry) | {"top_logprobs": [spelled(other) for other in entry.top]}
