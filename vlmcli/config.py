@@ -10,6 +10,7 @@ from typing import Any
 
 from vlmcli.errors import InputError, UsageError
 from vlmcli.paths import as_on_disk, config_dir
+from vlmcli.recipes import recipe_for
 from vlmcli.settings import SETTING_NAMES, SHAPING, Settings, setting_name
 from vlmcli.textfiles import read_toml
 
@@ -71,7 +72,15 @@ def load_settings(given: Mapping[str, object], spell: Callable[[str], str] = lam
         if name.startswith(_PREFIX) and value and setting_name(name[len(_PREFIX) :]) in SETTING_NAMES
     }
     settings = layered(settings, variables, lambda key: _PREFIX + key)
-    return layered(settings, given, spell).checked()
+    return with_recipe(layered(settings, given, spell)).checked()
+
+
+def with_recipe(settings: Settings, *, greedy: bool = False) -> Settings:
+    """The model's recipe fills in what the user has not set. A shaped answer is greedy: it has one best form."""
+    recipe = recipe_for(settings.model)
+    greedy = greedy or any(getattr(settings, name) is not None for name in SHAPING)
+    advised = Settings().updated({k: v for k, v in recipe.settings.items() if not (greedy and k in recipe.sampling)})
+    return replace(settings, **{name: getattr(advised, name) for name in recipe.settings if name not in settings.given})
 
 
 def layered(below: Settings, values: Mapping[str, object], spell: Callable[[str], str] = lambda name: name) -> Settings:

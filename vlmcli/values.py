@@ -22,6 +22,7 @@ class Kind:
 
     convert: Callable[[object], Any]
     annotation: str
+    words: tuple[str, ...] = ()  # For a shell's completion.
 
 
 def _text(value: object) -> str:
@@ -65,7 +66,7 @@ def one_of(*words: str) -> Kind:
             raise ValueError(f"{', '.join(words[:-1])} or {words[-1]}")
         return word
 
-    return Kind(convert, f"Literal{list(words)}")
+    return Kind(convert, f"Literal{list(words)}", words)
 
 
 def on_off(*others: str) -> Kind:
@@ -77,7 +78,7 @@ def on_off(*others: str) -> Kind:
         except ValueError:
             return words.convert(value)
 
-    return Kind(convert, f"bool | {words.annotation}")
+    return Kind(convert, f"bool | {words.annotation}", words.words)
 
 
 def _gpu_layers(value: object) -> int:
@@ -164,5 +165,5 @@ SCHEMA = Kind(_schema, f"dict[str, Any] | type | {_PATH}")
 GRAMMAR_FILE = Kind(_grammar_file, _PATH)
 FIELDS = Kind(_fields, _TEXTS)
 BOX = Kind(_box, "tuple[int, int, int, int] | str")
-ROTATION = Kind(_rotation, 'Literal[0, 90, 180, 270, "auto"]')
+ROTATION = Kind(_rotation, 'Literal[0, 90, 180, 270, "auto"]', ("90", "180", "270", "auto"))
 OBJECT = Kind(_object, "dict[str, Any] | str")

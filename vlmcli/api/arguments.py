@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 
 from PIL.Image import Image as PillowImage
 
-from vlmcli.config import layered, load_settings
+from vlmcli.config import layered, load_settings, with_recipe
 from vlmcli.errors import UsageError, VlmError
 from vlmcli.images import ImageSource, PageSelection, as_source, parse_pages
 from vlmcli.record import Record, failure_record
@@ -36,7 +36,7 @@ def for_one_question(session: Settings, keywords: Mapping[str, object]) -> Setti
     for key in keywords:
         if setting_name(key) in SETTING_NAMES and setting_name(key) not in QUESTION_SETTINGS:
             raise UsageError(f"{key} cannot change while a session is open. Give it to Session().")
-    return layered(session, keywords).checked()
+    return with_recipe(layered(session, keywords)).checked()
 
 
 @dataclass(frozen=True)
@@ -56,7 +56,11 @@ class Question:
             raise UsageError("task stands for a prompt, so it conflicts with one. Give either.")
         if pages is not None and not isinstance(pages, str):
             pages = ",".join(map(str, pages)) if isinstance(pages, Iterable) else str(pages)
-        return cls(task_prompt(task) if task else prompt, None if pages is None else parse_pages(pages), settings)
+        return cls(
+            task_prompt(task, settings.model) if task else prompt,
+            None if pages is None else parse_pages(pages),
+            settings,
+        )
 
     def request(self, images: Images, size: Size = None, *, copy: bool = False) -> Request:
         """The one request about these images together."""

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import datetime
 import json
 import re
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -26,7 +27,7 @@ class Mismatch:
 
 @dataclass(frozen=True)
 class Expectations:
-    """`choice` is what `expect` means beside `choices`, and `data` what it means beside `schema`."""
+    """`choice` is what `expect` means beside `choices`, and `data` what it means beside `schema` or `fields`."""
 
     contains: tuple[str, ...] = ()
     not_contains: tuple[str, ...] = ()
@@ -37,6 +38,10 @@ class Expectations:
     data: Any = None
     case_sensitive: bool = False
 
+    @property
+    def is_empty(self) -> bool:
+        return self == Expectations(case_sensitive=self.case_sensitive)
+
     def mismatches(self, record: Record) -> list[Mismatch]:
         if record.error:
             return [Mismatch("error", "an answer", record.error.message)]
@@ -45,6 +50,11 @@ class Expectations:
     def fold(self, text: str) -> str:
         """The form in which texts are compared."""
         return _plain(text if self.case_sensitive else text.casefold())
+
+    def choice_for(self, text: str, choices: Sequence[str]) -> str | None:
+        """The choice that `text` spells, by preference exactly."""
+        alike = [choice for choice in choices if self.fold(choice) == self.fold(text.strip())]
+        return text.strip() if text.strip() in alike else next(iter(alike), None)
 
     def _in_text(self, text: str) -> Iterator[Mismatch]:
         text = text.strip()
@@ -83,6 +93,8 @@ class Expectations:
             return all(self._holds(value, actual.get(key, _ABSENT)) for key, value in expected.items())
         if isinstance(expected, list) and isinstance(actual, list):
             return len(expected) == len(actual) and all(map(self._holds, expected, actual))
+        if isinstance(expected, datetime.date):  # TOML has dates, and JSON spells them.
+            return expected.isoformat() == actual
         if isinstance(expected, str) and isinstance(actual, str):
             return self.fold(expected.strip()) == self.fold(actual.strip())
         return expected == actual and isinstance(expected, bool) == isinstance(actual, bool)

@@ -126,10 +126,9 @@ def _expectations(table: Table, top: Table, settings: Settings) -> Expectations:
 
 def _expected_choice(table: Table, choices: tuple[str, ...], expectations: Expectations) -> str:
     expected = (table.text("expect") or "").strip()
-    alike = [choice for choice in choices if expectations.fold(choice) == expectations.fold(expected)]
-    if not alike:
-        raise table.error(f"expect is {expected!r}, which is not among the choices: {', '.join(choices)}.")
-    return expected if expected in alike else alike[0]
+    if choice := expectations.choice_for(expected, choices):
+        return choice
+    raise table.error(f"expect is {expected!r}, which is not among the choices: {', '.join(choices)}.")
 
 
 def _min_probability(table: Table) -> float | None:

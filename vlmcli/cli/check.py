@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from vlmcli.cli import output
+from vlmcli.cli import completion, output
 from vlmcli.cli.options import ENGINE, MODEL, JsonOpt, with_settings
 from vlmcli.errors import UsageError
 from vlmcli.settings import Settings
@@ -30,7 +30,13 @@ def check(
     settings: Settings,
     suite_file: Annotated[Path, typer.Argument(metavar="SUITE.toml", help="The cases.", readable=False)],
     model: Annotated[
-        str | None, typer.Option(*MODEL["model"].flags, metavar="MODEL", help="Use this model, not the suite's.")
+        str | None,
+        typer.Option(
+            *MODEL["model"].flags,
+            metavar="MODEL",
+            help="Use this model, not the suite's.",
+            autocompletion=completion.models,
+        ),
     ] = None,
     mmproj: Annotated[
         str | None, typer.Option(*MODEL["mmproj"].flags, metavar="FILE", help=MODEL["mmproj"].help)

@@ -15,6 +15,7 @@ from typing import Annotated, NoReturn
 import typer
 
 from vlmcli import __version__
+from vlmcli.cli.help import GroupedCommand
 from vlmcli.errors import EngineError, InputError, UsageError, VlmError
 
 # Each command's module and summary. A module is imported only when its command runs, which keeps start-up short.
@@ -58,7 +59,7 @@ def build_app(wanted: Callable[[str], bool] = lambda _: True) -> typer.Typer:
     app.callback()(_global_options)
     for name, (module, summary) in COMMANDS.items():
         command = getattr(importlib.import_module(f"vlmcli.cli.{module}"), name) if wanted(name) else _listed_only
-        app.command(name, short_help=summary)(command)
+        app.command(name, cls=GroupedCommand, short_help=summary)(command)
     return app
 
 

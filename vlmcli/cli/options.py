@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
+import sys
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Annotated, Any
@@ -11,23 +12,34 @@ from typing import Annotated, Any
 import typer
 
 from vlmcli import values
-from vlmcli.cli import output
+from vlmcli.cli import completion, output
 from vlmcli.config import load_settings
-from vlmcli.errors import InputError, UsageError
+from vlmcli.errors import ContextError, InputError, UsageError
 from vlmcli.settings import DECLARATIONS, Declaration
-from vlmcli.textfiles import read_text
+from vlmcli.textfiles import decode_text, read_text
+from vlmcli.units import MIB
 
 JsonOpt = Annotated[bool, typer.Option("--json", help="Print JSON instead of prose.")]
 PagesOpt = Annotated[str | None, typer.Option("--pages", metavar="LIST", help="Pages of a PDF or TIFF: 1-3,7,10-.")]
 PromptsOpt = Annotated[
     list[str] | None, typer.Option("-p", "--prompt", metavar="TEXT", help="The question. Repeat it to ask several.")
 ]
-PromptFilesOpt = Annotated[list[str] | None, typer.Option("-f", "--file", metavar="FILE", help="A file with a prompt.")]
+PromptFilesOpt = Annotated[
+    list[str] | None,
+    typer.Option("-f", "--file", metavar="FILE", help="A file with a prompt. - is piped text, as context for -p."),
+]
 TaskOpt = Annotated[
-    str | None, typer.Option("--task", metavar="NAME", help="A named prompt: caption, ocr, tags, alt-text or your own.")
+    list[str] | None,
+    typer.Option(
+        "--task",
+        metavar="NAME",
+        help="A named prompt, such as caption, ocr, tags or alt-text. May be repeated.",
+        autocompletion=completion.tasks,
+    ),
 ]
 
 Group = dict[str, Declaration]
+_MOST_PIPED_BYTES = 4 * MIB
 
 
 def _group(title: str) -> Group:
@@ -73,23 +85,50 @@ def _parameter(name: str, declared: Declaration) -> inspect.Parameter:
     flags, value = declared.flags, declared.value_name
     repeated = declared.kind in (values.TEXTS, values.PATHS)
     kind = bool | None if value is None else list[str] | None if repeated else str | None
+    words = declared.kind.words
+    offers = completion.models if name == "model" else completion.among(lambda: words) if words else None
     option = typer.Option(
-        *flags, metavar=value, help=declared.help, show_default=False, rich_help_panel=declared.group.title
+        *flags,
+        metavar=value,
+        help=declared.help,
+        show_default=False,
+        rich_help_panel=declared.group.title,
+        autocompletion=offers,
     )
     return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=Annotated[kind, option])
 
 
-def gather_prompts(prompts: Sequence[str] | None, files: Sequence[str] | None, task: str | None) -> list[str | None]:
+def gather_prompts(
+    prompts: Sequence[str] | None, files: Sequence[str] | None, tasks: Sequence[str] | None, model: str | None = None
+) -> list[str | None]:
     """The questions from -p, -f or --task. With none of them, one `None`, which describes the image."""
-    if task and (prompts or files):
+    named = [path for path in files or () if path != "-"]
+    if tasks and (prompts or named):
         raise UsageError("--task stands for a prompt, so it conflicts with -p and -f. Give one of them.")
-    if prompts and files:
-        raise UsageError("-p and -f both give the prompt. Give one of them.")
-    if task:
+    if prompts and named:
+        raise UsageError("-p and -f both give the prompt. Give one of them, or pipe the file to -f - as context.")
+    questions = [*(prompts or ()), *map(_prompt_in, named)]
+    if tasks:
         from vlmcli.tasks import task_prompt
 
-        return [task_prompt(task)]
-    return [*(prompts or ()), *map(_prompt_in, files or ())] or [None]
+        questions = [task_prompt(task, model) for task in dict.fromkeys(tasks)]
+    if "-" in (files or ()):
+        context = _piped_text()
+        questions = [f"{context}\n\n{question}" for question in questions] or [context]
+    return [*questions] or [None]
+
+
+def _piped_text() -> str:
+    if sys.stdin is None or sys.stdin.isatty():
+        raise UsageError("-f - reads text from stdin, but nothing is piped in. Try: cat notes.txt | vlmcli run -f -")
+    data = sys.stdin.buffer.read(_MOST_PIPED_BYTES + 1)
+    if len(data) > _MOST_PIPED_BYTES:
+        raise ContextError(
+            f"The piped text is over {_MOST_PIPED_BYTES // MIB} MiB, more than any context holds. Send less."
+        )
+    if text := decode_text(data, "the piped text").strip():
+        return text
+    raise InputError("The text piped to -f - is empty. Check the command before the pipe.")
 
 
 def _prompt_in(path: str) -> str:

@@ -35,7 +35,7 @@ def plan(
     ] = None,
     prompts: PromptsOpt = None,
     prompt_files: PromptFilesOpt = None,
-    task: TaskOpt = None,
+    tasks: TaskOpt = None,
     image: ImageOpt = None,
     pages: PagesOpt = None,
     as_json: JsonOpt = False,
@@ -54,7 +54,10 @@ def plan(
     from vlmcli.session.request import DEFAULT_PROMPT, question
     from vlmcli.session.runner import Runner
 
-    questions, selection = gather_prompts(prompts, prompt_files, task), parse_pages(pages) if pages else None
+    questions, selection = (
+        gather_prompts(prompts, prompt_files, tasks, settings.model),
+        parse_pages(pages) if pages else None,
+    )
     names = image_names(paths, image)
     if any(map(os.path.isdir, names)):
         if sizes:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Sequence
 from contextlib import closing
 from typing import TYPE_CHECKING, Annotated
@@ -9,6 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from vlmcli.cli import output
+from vlmcli.cli.expectation import ExpectOpt, MinProbabilityOpt, expecting
 from vlmcli.cli.images import ImageOpt, image_names, sources_of
 from vlmcli.cli.options import (
     EVERYTHING,
@@ -20,7 +22,7 @@ from vlmcli.cli.options import (
     gather_prompts,
     with_settings,
 )
-from vlmcli.errors import ERRORS, VlmError
+from vlmcli.errors import ERRORS, UsageError, VlmError
 from vlmcli.images import parse_pages
 from vlmcli.record import Record, failure_record
 from vlmcli.session.link import early_link
@@ -41,12 +43,14 @@ def run(
     ] = None,
     prompts: PromptsOpt = None,
     prompt_files: PromptFilesOpt = None,
-    task: TaskOpt = None,
+    tasks: TaskOpt = None,
     image: ImageOpt = None,
     pages: PagesOpt = None,
     as_json: JsonOpt = False,
-    jinja: Annotated[bool, typer.Option("--jinja", help=_ALWAYS_ON)] = False,
-    no_warmup: Annotated[bool, typer.Option("--no-warmup", help=_ALWAYS_ON)] = False,
+    expect: ExpectOpt = None,
+    min_probability: MinProbabilityOpt = None,
+    jinja: Annotated[bool, typer.Option("--jinja", help=_ALWAYS_ON, rich_help_panel="Model")] = False,
+    no_warmup: Annotated[bool, typer.Option("--no-warmup", help=_ALWAYS_ON, rich_help_panel="Model")] = False,
 ) -> None:
     """Answer a question about images. Without a prompt it describes them; without an image it answers from text.
 
@@ -55,9 +59,17 @@ def run(
       vlmcli run receipt.jpg -p "What is the total?"
       cat page.png | vlmcli run - --task ocr --ram 1G
       vlmcli run door.jpg -p "Is the door open?" --choices yes,no --json
+      if vlmcli run door.jpg -p "Is the door open?" --expect yes; then ...
     """
-    questions, selection = gather_prompts(prompts, prompt_files, task), parse_pages(pages) if pages else None
-    sources = sources_of(image_names(images, image))
+    names = image_names(images, image)
+    if "-" in names and "-" in (prompt_files or ()):
+        raise UsageError("Only one thing can come from stdin, the image or the text. Give the other as a file.")
+    expectations, settings = expecting(expect, min_probability, settings)
+    questions, selection = (
+        gather_prompts(prompts, prompt_files, tasks, settings.model),
+        parse_pages(pages) if pages else None,
+    )
+    sources = sources_of(names)
     with closing(early_link(settings)) as link, output.progress() as progress:
         # The child starts up while these are imported.
         from vlmcli.planning.admission import Workload
@@ -71,15 +83,17 @@ def run(
             workload = Workload.of(requests=len(requests), items=len(items), tiled=settings.fit == "tile")
             with Runner(settings, workload, owns_process=True, on_progress=progress, link=link) as runner:
                 if len(requests) == 1 and not as_json:
-                    _stream(runner, requests[0], progress)
+                    records = [_stream(runner, requests[0], progress)]
                 else:
-                    _answer_all(runner, requests, progress, as_json)
+                    records = _answer_all(runner, requests, progress, as_json)
         except VlmError as error:
             error.record = failure_record(error, [source.name for source in sources], questions[0])
             raise
+    if expectations and any(map(expectations.mismatches, records)):
+        raise typer.Exit(1)
 
 
-def _stream(runner: Runner, request: Request, progress: output.ProgressLine) -> None:
+def _stream(runner: Runner, request: Request, progress: output.ProgressLine) -> Record:
     from vlmcli.session.stream import Stream
 
     told: set[str] = set()
@@ -97,28 +111,38 @@ def _stream(runner: Runner, request: Request, progress: output.ProgressLine) -> 
     progress.clear(for_good=True)
     output.write("\n")
     _tell(stream.record.notices, told, progress)
+    return stream.record
 
 
-def _answer_all(runner: Runner, requests: Sequence[Request], progress: output.ProgressLine, as_json: bool) -> None:
+def _answer_all(
+    runner: Runner, requests: Sequence[Request], progress: output.ProgressLine, as_json: bool
+) -> list[Record]:
     """In the order asked. One failure does not cost the other answers, and decides the exit code."""
     told: set[str] = set()
-    failures = []
+    records = []
+    several_prompts = len({request.prompt for request in requests}) > 1
     for record in runner.run_in_order(requests):
+        records.append(record)
         progress.clear()
         _tell(record.notices, told, progress)
         if record.error:
-            failures.append(record.error.kind)
             output.error(record.error.message)
-        _show(record, as_json)
-    if failures:
-        raise typer.Exit(ERRORS[failures[0]].exit_code)
+        if as_json:
+            output.write(record.to_json() + "\n")
+        elif record.error is None:
+            label = _label(record, several_prompts) if sys.stdout.isatty() else ""
+            output.write(f"{label}{record.text}\n")
+    if failure := next((record.error for record in records if record.error), None):
+        raise typer.Exit(ERRORS[failure.kind].exit_code)
+    return records
 
 
-def _show(record: Record, as_json: bool) -> None:
-    if as_json:
-        output.write(record.to_json() + "\n")
-    elif record.error is None:
-        output.write(f"{record.text}\n")
+def _label(record: Record, with_prompt: bool) -> str:
+    """Only for a person: a pipe gets the answers alone."""
+    parts = [f"{image.source} page {image.page}" for image in record.images if image.page][:1]
+    if with_prompt and record.prompt:
+        parts.append(record.prompt.splitlines()[-1][:80])
+    return f"==> {': '.join(parts)} <==\n" if parts else ""
 
 
 def _tell(notices: Sequence[str], told: set[str], progress: output.ProgressLine) -> None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from typing import Any
 
+from vlmcli.config import with_recipe
 from vlmcli.errors import UsageError
 from vlmcli.server.documents import Json, one_of, present, typed, unread
 from vlmcli.server.failures import ApiError, invalid, unsupported
@@ -141,7 +142,7 @@ def _shaped(settings: Settings, given: Json, format_name: str, form: object) -> 
     if any(_stop_texts(given.get("stop", []))):
         raise invalid("stop", f"could cut the answer that {name} asks for. Drop one of them")
     unshaped = replace(settings, stop=(), ignore_eos=False, schema=None, choices=None, fields=None, grammar=None)
-    return _updated(unshaped, setting, value, name).checked()
+    return with_recipe(_updated(unshaped, setting, value, name)).checked()
 
 
 def _updated(settings: Settings, setting: str, value: object, name: str) -> Settings:
