@@ -7,6 +7,7 @@ import pytest
 from hypothesis import settings
 from PIL import Image
 
+from tests.browser import browser  # noqa: F401 - a fixture
 from tests.kit import Files, make_pair, scripted_model
 from vlmcli.models.store import pull
 from vlmcli.sample import draw_sample
@@ -38,6 +39,7 @@ def _session_home(tmp_path_factory):
         for name in [name for name in os.environ if name.startswith("VLMCLI_")]:
             patch.delenv(name)
         patch.setenv("VLMCLI_HOME", str(tmp_path_factory.mktemp("home")))
+        patch.setenv("VLMCLI_CLAIMS_DIR", str(tmp_path_factory.mktemp("claims")))
         patch.setenv("OMP_WAIT_POLICY", "passive")
         yield
 
@@ -46,6 +48,7 @@ def _session_home(tmp_path_factory):
 def home(tmp_path_factory, monkeypatch):
     folder = tmp_path_factory.mktemp("home")
     monkeypatch.setenv("VLMCLI_HOME", str(folder))
+    monkeypatch.setenv("VLMCLI_CLAIMS_DIR", str(tmp_path_factory.mktemp("claims")))
     return folder
 
 

@@ -52,7 +52,7 @@ def python(script, *arguments):
 
 
 def test_the_public_surface_is_exactly_this():
-    calls = {"ask", "plan", "Session", "Stream", "__version__"}
+    calls = {"ask", "plan", "Session", "Stream", "run_suite", "Verdict", "__version__"}
     errors = {"VlmError", "UsageError", "InputError", "ModelError", "DoesNotFitError", "ContextError", "EngineError"}
     records = {"Record", "ImageRecord", "ModelRecord", "MemoryRecord", "Usage", "Timings", "TokenLogprob", "Tile"}
     assert set(vlmcli.__all__) == set(dir(vlmcli)) == calls | errors | records | {"Failure", "Block"}

@@ -24,17 +24,19 @@ __all__ = [
     "TokenLogprob",
     "Usage",
     "UsageError",
+    "Verdict",
     "VlmError",
     "__version__",
     "ask",
     "plan",
+    "run_suite",
 ]
 
 # The program and the engine's child both import this file, so it loads nothing, not even `typing`.
 TYPE_CHECKING = False
 
 if TYPE_CHECKING:
-    from vlmcli.api import Session, Stream, ask, plan
+    from vlmcli.api import Session, Stream, Verdict, ask, plan, run_suite
     from vlmcli.errors import ContextError, DoesNotFitError, EngineError, InputError, ModelError, UsageError, VlmError
     from vlmcli.record import (
         Block,

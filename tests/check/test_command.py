@@ -12,8 +12,9 @@ import vlmcli as library
 from tests.program import engines, vlmcli
 from vlmcli.check.assertions import Mismatch
 from vlmcli.check.junit import write_junit
-from vlmcli.check.running import Verdict, run_suite, settings_for
+from vlmcli.check.running import run_suite, settings_for
 from vlmcli.check.suite import read_suite
+from vlmcli.check.verdict import Verdict
 from vlmcli.config import load_settings
 from vlmcli.paths import shipped_file
 from vlmcli.record import Record
@@ -116,9 +117,9 @@ def test_structured_cases_and_every_page(suite, tiny, tmp_path):
         'image = "a.png"\nchoices = ["a", "b"]\nexpect = "b"',
     )
     first, second, cut, a, b = verdicts_of(suite(tiny.model, *cases))
-    assert [(page.name, page.mismatches) for page in (first, second)] == [("c1 (page 1)", []), ("c1 (page 2)", [])]
-    assert "cut after 2 tokens" in cut.mismatches[0].actual
-    assert sorted(len(verdict.mismatches) for verdict in (a, b)) == [0, 1]
+    assert [(page.name, page.failures) for page in (first, second)] == [("c1 (page 1)", []), ("c1 (page 2)", [])]
+    assert "cut after 2 tokens" in cut.failures[0].actual
+    assert sorted(len(verdict.failures) for verdict in (a, b)) == [0, 1]
 
 
 def test_too_little_memory_fails_a_case_that_run_would_shrink(suite, tiny, picture, monkeypatch):
@@ -145,7 +146,7 @@ def test_a_retry_after_a_kill_keeps_the_detail(suite, says_open, picture):
 
     (verdict,) = verdicts_of(suite(says_open.model, 'image = "large.png"\ncontains = "open"'), kill_once)
     image = verdict.record.images[0]
-    assert (verdict.record.attempts, verdict.mismatches) == (2, [])
+    assert (verdict.record.attempts, verdict.failures) == (2, [])
     assert (image.used_width, image.downscaled, image.limited_by) == (560, False, None)
 
 
@@ -154,7 +155,10 @@ def test_a_retry_after_a_kill_keeps_the_detail(suite, says_open, picture):
 def test_junit_is_valid_whatever_the_text(tmp_path_factory, text):
     suite, path = read_suite(EXAMPLE), tmp_path_factory.getbasetemp() / "junit.xml"
     record = Record(text=text, notices=[text])
-    verdicts = [Verdict(case, text, record, [Mismatch("equals", text, text)], 0.5) for case in suite.cases]
+    verdicts = [
+        Verdict(case=case.name, name=text, record=record, failures=[Mismatch("equals", text, text)], seconds=0.5)
+        for case in suite.cases
+    ]
     write_junit(path, suite, text, verdicts)
     root = ElementTree.parse(path).getroot()
     assert (len(root.findall("testsuite/testcase/failure")), root.get("time")) == (2, "1.000")

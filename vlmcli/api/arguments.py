@@ -13,7 +13,7 @@ from vlmcli.config import layered, load_settings, with_recipe
 from vlmcli.errors import UsageError, VlmError
 from vlmcli.images import ImageSource, PageSelection, as_source, parse_pages
 from vlmcli.record import Record, failure_record
-from vlmcli.session.items import imagined, items_of
+from vlmcli.session.items import items_of, placeholder_image
 from vlmcli.session.request import Request, question
 from vlmcli.settings import QUESTION_SETTINGS, SETTING_NAMES, Settings, setting_name
 from vlmcli.tasks import task_prompt
@@ -64,15 +64,15 @@ class Question:
 
     def request(self, images: Images, size: Size = None, *, copy: bool = False) -> Request:
         """The one request about these images together."""
-        first, *others = items_of([_source(image, copy) for image in _listed(images)], self.pages)
+        first, *others = items_of([_source(image, copy) for image in _listed(images)], self.pages, self.settings)
         if others:
             name = next((info.source.name for info in first if info not in others[0]), first[0].source.name)
             raise UsageError(
                 f"{name} has several pages, and each gets an answer of its own. "
-                "Choose one with pages=1, or get them all from Session.batch()."
+                "Choose one with pages=1, join them with together=True, or get them all from Session.batch()."
             )
         if size is not None:
-            first.append(imagined("x".join(map(str, size)) if isinstance(size, tuple | list) else size))
+            first.append(placeholder_image("x".join(map(str, size)) if isinstance(size, tuple | list) else size))
         return question(first, self.prompt, self.settings)
 
     def requests(self, items: Image | Iterable[Images]) -> Iterator[Request | Record]:
@@ -80,7 +80,7 @@ class Question:
         for item in _listed(items):
             images = list(_listed(item))
             try:
-                pages = items_of([_source(image, copy=True) for image in images], self.pages)
+                pages = items_of([_source(image, copy=True) for image in images], self.pages, self.settings)
                 yield from [question(infos, self.prompt, self.settings) for infos in pages]
             except VlmError as error:
                 yield failure_record(error, [_name(image) for image in images], self.prompt)

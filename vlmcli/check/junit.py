@@ -8,8 +8,8 @@ from pathlib import Path
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element
 
-from vlmcli.check.running import Verdict
 from vlmcli.check.suite import Suite
+from vlmcli.check.verdict import Verdict
 from vlmcli.errors import UsageError
 from vlmcli.textfiles import printable
 
@@ -23,7 +23,7 @@ def write_junit(path: Path, suite: Suite, model: str, verdicts: Sequence[Verdict
     _add(_add(parent, "properties"), "property", name="model", value=model)
     for verdict in verdicts:
         _add_verdict(parent, suite, verdict)
-    judged = {verdict.case.name for verdict in verdicts}
+    judged = {verdict.case for verdict in verdicts}
     for case in suite.cases:
         if case.name not in judged:
             element = _add(parent, "testcase", name=case.name, classname=suite.path.stem, time="0")
@@ -45,9 +45,9 @@ def _add_verdict(parent: Element, suite: Suite, verdict: Verdict) -> None:
     element = _add(parent, "testcase", name=verdict.name, classname=suite.path.stem, time=f"{verdict.seconds:.3f}")
     if record.error:
         _add(element, "error", type=record.error.kind, message=record.error.message)
-    elif verdict.mismatches:
-        first = verdict.mismatches[0]
-        detail = "\n".join(f"expected: {one.expected}\nactual:   {one.actual}" for one in verdict.mismatches)
+    elif verdict.failures:
+        first = verdict.failures[0]
+        detail = "\n".join(f"expected: {one.expected}\nactual:   {one.actual}" for one in verdict.failures)
         _add(element, "failure", detail, type=first.assertion, message=f"Expected {first.expected}, got {first.actual}")
     if record.text:
         _add(element, "system-out", record.text)

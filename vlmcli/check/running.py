@@ -4,11 +4,15 @@ from __future__ import annotations
 
 import time
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass, replace
-from typing import Any
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from functools import cache
 
 from vlmcli.check.assertions import Mismatch
-from vlmcli.check.suite import SUITE_VERSION, Case, Suite
+from vlmcli.check.comparison import Comparison
+from vlmcli.check.suite import Case, Suite
+from vlmcli.check.verdict import Verdict
+from vlmcli.config import with_recipe
 from vlmcli.errors import DoesNotFitError, ModelError, VlmError
 from vlmcli.images import as_source
 from vlmcli.models.catalogue import DEFAULT_MODEL
@@ -20,28 +24,13 @@ from vlmcli.session.records import failed
 from vlmcli.session.request import Request, question
 from vlmcli.session.runner import Runner
 from vlmcli.settings import QUESTION_SETTINGS, SETTING_NAMES, Settings
+from vlmcli.tasks import task_prompt
 
 # Where and within what limits the model runs. These can end a case with an error, but never ask another question.
 MACHINE_SETTINGS = (
     *("offline", "ram", "vram", "backend", "max_buffer", "rpc", "threads", "n_gpu_layers", "no_mmproj_offload"),
-    *("kernels", "cpu_moe", "n_cpu_moe", "timeout", "verbose"),
+    *("kernels", "cpu_moe", "n_cpu_moe", "password", "timeout", "verbose"),
 )
-
-
-@dataclass(frozen=True)
-class Verdict:
-    """For one case, or for one page of it."""
-
-    case: Case
-    name: str
-    record: Record
-    mismatches: list[Mismatch]
-    seconds: float
-
-    def to_dict(self) -> dict[str, Any]:
-        failures = [asdict(mismatch) for mismatch in self.mismatches]
-        verdict = {"version": SUITE_VERSION, "name": self.name, "passed": not failures, "failures": failures}
-        return self.record.to_dict() | {"check": verdict}
 
 
 def settings_for(suite: Suite, user: Settings, model: str | None, mmproj: str | None) -> tuple[Settings, list[str]]:
@@ -58,32 +47,70 @@ def settings_for(suite: Suite, user: Settings, model: str | None, mmproj: str | 
     ignored = [
         name
         for name in SETTING_NAMES
-        if getattr(user, name) not in (getattr(defaults, name), getattr(settings, name)) and name != "cache_size"
+        if name in user.given
+        and getattr(user, name) not in (getattr(defaults, name), getattr(settings, name))
+        and name != "cache_size"
     ]
     if ignored:
         notices.append(f"A check ignores these settings of your config and VLMCLI_* variables: {', '.join(ignored)}.")
     return settings, notices
 
 
-def run_suite(suite: Suite, settings: Settings, on_progress: OnProgress | None = None) -> Iterator[Verdict]:
+def run_suite(
+    suite: Suite, settings: Settings, on_progress: OnProgress | None = None, *, owns_process: bool = True
+) -> Iterator[Verdict]:
     """One case at a time, in order. A case that gets no answer fails; only an unusable model ends the run."""
-    workload = Workload(lasting=len(suite.cases) > 1)
-    with Runner(settings, workload, owns_process=True, on_progress=on_progress) as runner:
-        for case in suite.cases:
-            asked = replace(settings, **{name: getattr(case.settings, name) for name in QUESTION_SETTINGS})
-            try:
-                items = items_of([as_source(path) for path in case.images], case.pages)
-                requests = [question(item, case.prompt, asked) for item in items]
-            except VlmError as error:
-                record = failure_record(error, [str(path) for path in case.images], case.prompt)
-                yield Verdict(case, case.name, record, case.expectations.mismatches(record), 0.0)
-                continue
-            for request in requests:
+    # Comparing comes first: the pictures then have the budget to themselves, and equal ones need no model at all.
+    steps = [list(_steps(case, settings, owns_process)) for case in suite.cases]
+    with ExitStack() as stack:
+
+        @cache
+        def runner() -> Runner:
+            workload = Workload(lasting=len(suite.cases) > 1)
+            return stack.enter_context(Runner(settings, workload, owns_process=owns_process, on_progress=on_progress))
+
+        for case, listed in zip(suite.cases, steps, strict=True):
+            for step in listed:
                 started = time.monotonic()
-                record = _answer(runner, request)
+                record = step.asked if isinstance(step.asked, Record) else _answer(runner(), step.asked)
+                record = replace(record, notices=[*step.notices, *record.notices])
                 pages = ", ".join(str(image.page) for image in record.images if image.page)
-                name = f"{case.name} (page {pages})" if len(requests) > 1 else case.name
-                yield Verdict(case, name, record, case.expectations.mismatches(record), time.monotonic() - started)
+                name = f"{case.name} (page {pages})" if len(listed) > 1 else case.name
+                failures = case.expectations.mismatches(record) if step.failures is None else step.failures
+                seconds = time.monotonic() - started
+                yield Verdict(case=case.name, name=name, record=record, failures=failures, seconds=seconds)
+
+
+@dataclass(frozen=True)
+class _Step:
+    """A question for the model, or the record that needs none. `failures` is set if the pixels have decided."""
+
+    asked: Request | Record
+    failures: list[Mismatch] | None = None
+    notices: tuple[str, ...] = ()
+
+
+def _steps(case: Case, engine: Settings, owns_process: bool) -> Iterator[_Step]:
+    own = {name: getattr(case.settings, name) for name in QUESTION_SETTINGS if name not in MACHINE_SETTINGS}
+    settings = with_recipe(replace(engine, **own, given=case.settings.given), greedy=True)
+    prompt = task_prompt(case.task, engine.model) if case.task else case.prompt
+    try:
+        if case.baseline:
+            yield _compared(case, Comparison.of(case, settings, None if owns_process else 0), prompt, settings)
+        else:
+            items = items_of([as_source(path) for path in case.images], case.pages, settings)
+            yield from [_Step(question(item, prompt, settings)) for item in items]
+    except VlmError as error:
+        yield _Step(failure_record(error, [str(path) for path in case.images], prompt))
+
+
+def _compared(case: Case, comparison: Comparison, prompt: str | None, settings: Settings) -> _Step:
+    changed, summary = bool(comparison.regions), comparison.summary
+    if changed and not (case.expectations.is_empty and settings.schema is None):
+        return _Step(comparison.request(prompt, settings), None, (summary,))
+    expected = "pictures that differ" if case.must_change else "the same pictures"
+    failures = [] if changed == case.must_change else [Mismatch("compare", expected, summary)]
+    return _Step(comparison.record(prompt), failures, (f"{summary} No model was asked.",))
 
 
 def _answer(runner: Runner, request: Request) -> Record:

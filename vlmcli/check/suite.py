@@ -17,18 +17,21 @@ from vlmcli.tasks import task_prompt
 
 SUITE_VERSION = 1
 
-_MODEL_SETTINGS = ("model", "mmproj", "chat_template", "ctx_size", "flash_attn")
+_MODEL_SETTINGS = ("model", "mmproj", "chat_template", "ctx_size", "flash_attn", "lora", "cache_type_k", "cache_type_v")
 _SHARED_SETTINGS = (
     *("system_prompt", "markers", "detail", "image_max_tokens", "image_min_tokens", "resize"),
-    *("max_tokens", "repeat_penalty", "stop"),
+    *("crop", "trim", "rotate", "frames", "together"),
+    *("max_tokens", "repeat_penalty", "presence_penalty", "frequency_penalty", "stop"),
+    *("reasoning", "reasoning_budget", "special", "chat_template_kwargs"),
 )
-_CASE_SETTINGS = (*_SHARED_SETTINGS, "schema", "choices")
+_CASE_SETTINGS = (*_SHARED_SETTINGS, "schema", "choices", "fields", "grammar", "grammar_file")
 _ASSERTIONS = ("contains", "not_contains", "equals", "matches", "schema", "expect")
 _SUITE_KEYS = ("case", *_MODEL_SETTINGS, *_SHARED_SETTINGS, "case_sensitive")
 _CASE_KEYS = (
-    *("name", "image", "pages", "prompt", "task"),
-    *(*_ASSERTIONS, "choices", "min_probability", "case_sensitive", *_SHARED_SETTINGS),
+    *("name", "image", "pages", "prompt", "task", "compare", "tolerance", "must_change"),
+    *dict.fromkeys((*_ASSERTIONS, "min_probability", "case_sensitive", *_CASE_SETTINGS)),
 )
+_ASSERTS_NOTHING = "it asserts nothing. Add contains, not_contains, equals, matches, schema or expect."
 # With `fit="error"` no plan has less detail than was asked for, not even that of a retry.
 _ALWAYS = Settings(temp=0.0, parallel=1, no_cache=True, fit="error")
 
@@ -41,6 +44,10 @@ class Case:
     prompt: str | None
     settings: Settings
     expectations: Expectations
+    task: str | None = None  # Its prompt depends on the model, which a flag may still change.
+    baseline: Path | None = None
+    tolerance: int = 0
+    must_change: bool = False
 
 
 @dataclass(frozen=True)
@@ -77,7 +84,24 @@ def _case(top: Table, below: Settings, number: int, entry: dict[str, Any]) -> Ca
     with table.blamed():
         prompt, selection = task_prompt(task) if task else prompt, parse_pages(pages) if pages else None
     name = (table.text("name") or "").strip() or f"case {number}"
-    return Case(name, images, selection, prompt or None, settings, _expectations(table, top, settings))
+    case = Case(name, images, selection, prompt or None, settings, _expectations(table, top, settings), task)
+    if "compare" in table.values:
+        return _comparing(table, case)
+    if stray := next((key for key in ("tolerance", "must_change") if key in table.values), None):
+        raise table.error(f"{stray} needs compare beside it.")
+    return case
+
+
+def _comparing(table: Table, case: Case) -> Case:
+    baselines, tolerance = table.texts("compare"), table.values.get("tolerance", 0)
+    if len(baselines) != 1 or len(case.images) != 1:
+        raise table.error("compare takes one earlier picture, beside one image.")
+    if isinstance(tolerance, bool) or not isinstance(tolerance, int) or not 0 <= tolerance < 255:
+        raise table.error(f"tolerance must be a whole number from 0 to 254, without quotes, not {tolerance!r}.")
+    if case.prompt and case.expectations.is_empty and case.settings.schema is None:
+        raise table.error(_ASSERTS_NOTHING)
+    baseline = path_in(table.folder, baselines[0])
+    return replace(case, baseline=baseline, tolerance=tolerance, must_change=table.switch("must_change"))
 
 
 def _settings(table: Table, below: Settings, names: tuple[str, ...]) -> Settings:
@@ -92,12 +116,9 @@ def _settings(table: Table, below: Settings, names: tuple[str, ...]) -> Settings
 
 
 def _expectations(table: Table, top: Table, settings: Settings) -> Expectations:
-    if not any(key in table.values for key in _ASSERTIONS):
-        raise table.error("it asserts nothing. Add contains, not_contains, equals, matches, schema or expect.")
-    owner = table if "case_sensitive" in table.values else top
-    case_sensitive = owner.values.get("case_sensitive", False)
-    if not isinstance(case_sensitive, bool):
-        raise owner.error(f"case_sensitive must be true or false, without quotes, not {case_sensitive!r}.")
+    if not any(key in table.values for key in (*_ASSERTIONS, "compare")):
+        raise table.error(_ASSERTS_NOTHING)
+    case_sensitive = (table if "case_sensitive" in table.values else top).switch("case_sensitive")
     for pattern in table.texts("matches"):
         if "\b" in pattern:
             raise table.error("in double quotes, \\b is a backspace. Put the pattern of matches in single quotes.")
@@ -117,10 +138,14 @@ def _expectations(table: Table, top: Table, settings: Settings) -> Expectations:
         return replace(expectations, choice=choice, min_probability=_min_probability(table))
     if "min_probability" in table.values:
         raise table.error("min_probability needs choices and expect beside it.")
-    if "expect" in table.values and settings.schema is None:
-        raise table.error("expect needs choices or schema beside it. For free text, use equals or contains.")
+    if "expect" in table.values and settings.schema is None and not settings.fields:
+        raise table.error("expect needs choices or schema beside it, or fields. For free text, use equals or contains.")
     if table.values.get("expect") == {}:
         raise table.error("expect is empty. Fill it in, or remove it.")
+    if settings.fields and "expect" in table.values:
+        names, expected = [field.name for field in settings.fields], table.values["expect"]
+        if not isinstance(expected, dict) or not set(names).issuperset(expected):
+            raise table.error(f"expect must be a table of some of the fields: {', '.join(names)}.")
     return replace(expectations, data=table.values.get("expect"))
 
 

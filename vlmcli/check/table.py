@@ -52,6 +52,12 @@ class Table:
             raise self.error(f"{key} is empty. Fill it in, or remove it.")
         return texts
 
+    def switch(self, key: str) -> bool:
+        value = self.values.get(key, False)
+        if not isinstance(value, bool):
+            raise self.error(f"{key} must be true or false, without quotes, not {value!r}.")
+        return value
+
     def _as_text(self, key: str, value: object) -> str:
         # Not a fraction: 12.40 would silently become 12.4.
         if isinstance(value, bool) or not isinstance(value, str | int):

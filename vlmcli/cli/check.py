@@ -15,7 +15,7 @@ from vlmcli.settings import Settings
 from vlmcli.textfiles import printable
 
 if TYPE_CHECKING:
-    from vlmcli.check.running import Verdict
+    from vlmcli.check.verdict import Verdict
 
 # These could change a verdict, so they are the suite's or fixed. -m and --mmproj come back as flags of their own,
 # since a flag overrides the suite and a variable does not.
@@ -79,8 +79,8 @@ def check(
     finally:
         if verdicts:
             save()
-    failed = sum(bool(verdict.mismatches) for verdict in verdicts)
-    backends = sorted({verdict.record.model.backend for verdict in verdicts if not verdict.record.error})
+    failed = sum(not verdict.passed for verdict in verdicts)
+    backends = sorted({verdict.record.model.backend for verdict in verdicts if verdict.record.model.path})
     summary = f"{len(verdicts) - failed} passed, {failed} failed ({', '.join([str(settings.model), *backends])})"
     if as_json:
         output.notice(summary)
@@ -95,9 +95,5 @@ def _show(verdict: Verdict, as_json: bool) -> None:
         output.notice(f"{verdict.name}: {notice}")
     if as_json:
         output.write_json(verdict.to_dict())
-        return
-    lines = [f"{'FAIL' if verdict.mismatches else 'PASS'}  {verdict.name}"]
-    for mismatch in verdict.mismatches:
-        lines += [f"      expected: {mismatch.expected}", f"      actual:   {mismatch.actual}"]
-    # CI logs are pipes, but they obey escape sequences, and commands at the start of a line.
-    output.write("".join(printable(line).replace("\n", "\\n") + "\n" for line in lines))
+    else:
+        output.write(f"{verdict}\n")

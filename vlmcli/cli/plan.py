@@ -50,7 +50,7 @@ def plan(
     """
     from vlmcli.cli.plan_view import show_plan
     from vlmcli.planning.admission import Workload
-    from vlmcli.session.items import imagined, items_of
+    from vlmcli.session.items import items_of, placeholder_image
     from vlmcli.session.request import DEFAULT_PROMPT, question
     from vlmcli.session.runner import Runner
 
@@ -66,7 +66,10 @@ def plan(
 
         plan_folder(settings, names, questions, selection, as_json)
         return
-    items = [[*item, *map(imagined, sizes or ())] for item in items_of(sources_of(names), selection)]
+    items = [
+        [*item, *map(placeholder_image, sizes or ())]
+        for item in items_of(sources_of(names, settings), selection, settings)
+    ]
     requests = [question(item, prompt or DEFAULT_PROMPT, settings) for item in items for prompt in questions]
     workload = Workload.of(requests=len(requests), items=len(items), tiled=settings.fit == "tile")
     with Runner(settings, workload, plan_only=True, owns_process=True) as runner:

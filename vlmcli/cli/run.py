@@ -11,7 +11,7 @@ import typer
 
 from vlmcli.cli import output
 from vlmcli.cli.expectation import ExpectOpt, MinProbabilityOpt, expecting
-from vlmcli.cli.images import ImageOpt, image_names, sources_of
+from vlmcli.cli.images import ImageOpt, image_names, sources_of, unread_pipe_notice
 from vlmcli.cli.options import (
     EVERYTHING,
     JsonOpt,
@@ -69,7 +69,9 @@ def run(
         gather_prompts(prompts, prompt_files, tasks, settings.model),
         parse_pages(pages) if pages else None,
     )
-    sources = sources_of(names)
+    if "-" not in (prompt_files or ()) and (unread := unread_pipe_notice(names)):
+        output.notice(unread)
+    sources = sources_of(names, settings)
     with closing(early_link(settings)) as link, output.progress() as progress:
         # The child starts up while these are imported.
         from vlmcli.planning.admission import Workload
@@ -78,7 +80,7 @@ def run(
         from vlmcli.session.runner import Runner
 
         try:
-            items = items_of(sources, selection)
+            items = items_of(sources, selection, settings)
             requests = [question(item, prompt, settings) for item in items for prompt in questions]
             workload = Workload.of(requests=len(requests), items=len(items), tiled=settings.fit == "tile")
             with Runner(settings, workload, owns_process=True, on_progress=progress, link=link) as runner:

@@ -9,7 +9,8 @@ from contextlib import closing
 from typing import TypeVar
 
 from vlmcli.errors import InputError
-from vlmcli.images import ImageInfo, as_source, probe, release_memory
+from vlmcli.images import ImageInfo, as_source, release_memory
+from vlmcli.images.download import TooLargeError
 from vlmcli.planning.search import Picture
 from vlmcli.server.body import Body
 from vlmcli.server.failures import ApiError, as_api_error, unsupported
@@ -17,6 +18,7 @@ from vlmcli.server.limits import Limits, Room
 from vlmcli.server.messages import ImagePart
 from vlmcli.server.parameters import Call
 from vlmcli.server.remote import ImageHosts
+from vlmcli.session.items import selected_pages
 from vlmcli.session.request import Message, Request
 from vlmcli.session.runner import Runner
 from vlmcli.settings import DEFAULT_MAX_TOKENS, Settings
@@ -53,9 +55,11 @@ class Intake:
             if image not in contents:
                 self._room.hold(guest, self._limits.body_bytes)
                 room = self._limits.body_bytes - size
-                contents[image] = await asyncio.to_thread(self._hosts.fetch, image.url, image.name, room)
+                try:
+                    contents[image] = await asyncio.to_thread(self._hosts.fetch, image.url, image.name, room)
+                except TooLargeError:
+                    raise self._limits.too_large() from None
                 size += len(contents[image])
-                self._limits.check_body(size)
         held = sum(map(len, contents.values())) + _TEXT_COPIES * body.text_size
         self._room.hold(guest, held + self._logprob_bytes(call))
         return call, await self._in_turn(lambda: self._request(call, contents))
@@ -97,7 +101,7 @@ class Intake:
 
     def _pages(self, name: str, content: bytes) -> list[ImageInfo]:
         try:
-            pages = probe(as_source(content, name))
+            pages = selected_pages(as_source(content, name), None, self._runner.settings)
         except InputError as error:
             failure = as_api_error(error)
             failure.param = name
@@ -105,7 +109,7 @@ class Intake:
         finally:
             release_memory()
         for info in pages:
-            self._limits.check_pixels(name, info.width, info.height)
+            self._limits.check_pixels(name, *info.original.size)
         return pages
 
 

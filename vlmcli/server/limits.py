@@ -59,12 +59,15 @@ class Limits:
 
     def check_body(self, size: int) -> None:
         if size > self.body_bytes:
-            raise ApiError(
-                413,
-                "request_too_large",
-                f"The request is over this server's limit of {format_bytes(self.body_bytes)}. "
-                "Send smaller images, or start the server with a higher --max-body.",
-            )
+            raise self.too_large()
+
+    def too_large(self) -> ApiError:
+        return ApiError(
+            413,
+            "request_too_large",
+            f"The request is over this server's limit of {format_bytes(self.body_bytes)}. "
+            "Send smaller images, or start the server with a higher --max-body.",
+        )
 
     def check_images(self, count: int) -> None:
         if count > self.images:

@@ -20,7 +20,7 @@ from vlmcli.server.guard import Access
 from vlmcli.server.limits import Limits
 from vlmcli.server.remote import ImageHosts
 from vlmcli.session.dispatcher import OnProgress
-from vlmcli.session.items import imagined
+from vlmcli.session.items import placeholder_image
 from vlmcli.session.request import question
 from vlmcli.session.runner import Runner
 from vlmcli.session.stream import Stream
@@ -102,7 +102,7 @@ def _warm_up(runner: Runner) -> list[str]:
     """A model that does not load, or has no room for an image, fails here and not at the first request."""
     settings, notices = runner.settings, []
     if runner.pair.projector:
-        runner.plan(question([imagined("64x64")], None, replace(settings, fit="shrink")))
+        runner.plan(question([placeholder_image("64x64")], None, replace(settings, fit="shrink")))
     else:
         notices.append(f"Requests with images will be refused. {runner.pair.fault}")
     # With the usual room for an answer, so that the engine is laid out as requests will need it.

@@ -2,22 +2,18 @@
 
 from __future__ import annotations
 
-import http.client
-import io
-import time
 from collections.abc import Iterable
-from contextlib import closing
-from urllib.parse import quote, urljoin, urlsplit
+from urllib.parse import urlsplit
 
-from vlmcli import __version__
+import httpx2
+
 from vlmcli.errors import UsageError
+from vlmcli.images.download import FetchError, TooLargeError, fetch
 from vlmcli.server.failures import ApiError
 
 _PORTS = {"http": 80, "https": 443}
-_REDIRECTS = (301, 302, 303, 307, 308)
-_MOST_REQUESTS = 4
-_SILENCE_SECONDS, _TOTAL_SECONDS = 10, 30
-_CHUNK_BYTES = 1 << 16
+_SECONDS = 30
+_LOCAL = "is not a data URL, and this server never reads local paths"
 
 
 class ImageHosts:
@@ -27,34 +23,22 @@ class ImageHosts:
         self._allowed = {address for host in hosts for address in _addresses(host)}
 
     def fetch(self, url: str, name: str, most_bytes: int) -> bytes:
-        """Reads just past `most_bytes`, so that the caller can tell that there was more."""
-        deadline = time.monotonic() + _TOTAL_SECONDS
-        try:
-            for _ in range(_MOST_REQUESTS):
-                with closing(self._connection(url, name)) as connection:
-                    parts = urlsplit(url)
-                    target = (parts.path or "/") + (f"?{parts.query}" if parts.query else "")
-                    headers = {"User-Agent": f"vlmcli/{__version__}"}
-                    connection.request("GET", quote(target, safe="%/?:@!$&'()*+,;=[]"), headers=headers)
-                    with connection.getresponse() as response:
-                        if response.status == 200:
-                            return _content(response, most_bytes, deadline)
-                        if response.status not in _REDIRECTS:
-                            raise _failed(name, f"its host answered with status {response.status}")
-                        url = urljoin(url, response.getheader("Location", ""))
-        except (OSError, ValueError, http.client.HTTPException) as error:
-            raise _failed(name, getattr(error, "strerror", None) or str(error) or type(error).__name__) from None
-        raise _failed(name, "it redirects too often")
+        def check(hop: httpx2.URL) -> None:
+            if hop.scheme not in _PORTS:
+                raise _refused(name, _LOCAL)
+            host, port = hop.host, hop.port or _PORTS[hop.scheme]
+            if (host, port) not in self._allowed:
+                raise _refused(name, f"leads to {host}:{port}, which the server's --allow-image-host does not name")
 
-    def _connection(self, url: str, name: str) -> http.client.HTTPConnection:
-        parts = urlsplit(url)
-        if parts.scheme not in _PORTS:
-            raise _refused(name, "is not a data URL, and this server never reads local paths")
-        host, port = parts.hostname or "", parts.port or _PORTS[parts.scheme]
-        if (host, port) not in self._allowed:
-            raise _refused(name, f"leads to {host}:{port}, which the server's --allow-image-host does not name")
-        kind = http.client.HTTPSConnection if parts.scheme == "https" else http.client.HTTPConnection
-        return kind(host, port, timeout=_SILENCE_SECONDS)
+        if url.partition("://")[0].lower() not in _PORTS:
+            raise _refused(name, _LOCAL)
+        try:
+            return fetch(url, most_bytes, seconds=_SECONDS, check=check, proxies=False)
+        except TooLargeError:
+            raise
+        except FetchError as error:
+            message = f"Cannot fetch {name}: {error.reason}. Check the URL, or send a data URL."
+            raise ApiError(400, "invalid_image", message, name) from None
 
 
 def _addresses(host: str) -> list[tuple[str, int]]:
@@ -67,18 +51,5 @@ def _addresses(host: str) -> list[tuple[str, int]]:
     raise UsageError(f"--allow-image-host takes one HOST or HOST:PORT, with no scheme or wildcard, not {host!r}.")
 
 
-def _content(response: http.client.HTTPResponse, most_bytes: int, deadline: float) -> bytes:
-    content = io.BytesIO()
-    while content.tell() <= most_bytes and (chunk := response.read1(_CHUNK_BYTES)):
-        if time.monotonic() > deadline:
-            raise TimeoutError(f"it took over {_TOTAL_SECONDS} s")
-        content.write(chunk)
-    return content.getvalue()
-
-
 def _refused(name: str, reason: str) -> ApiError:
     return ApiError(400, "image_url_not_allowed", f"{name} {reason}. Send the image as a base64 data URL.", name)
-
-
-def _failed(name: str, reason: str) -> ApiError:
-    return ApiError(400, "invalid_image", f"Cannot fetch {name}: {reason}. Check the URL, or send a data URL.", name)
