@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import io
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 
 from PIL.Image import Image as PillowImage
@@ -75,12 +76,15 @@ class Question:
             first.append(placeholder_image("x".join(map(str, size)) if isinstance(size, tuple | list) else size))
         return question(first, self.prompt, self.settings)
 
-    def requests(self, items: Image | Iterable[Images]) -> Iterator[Request | Record]:
+    def requests(
+        self, items: Image | Iterable[Images], watched: Callable[[], AbstractContextManager[None]]
+    ) -> Iterator[Request | Record]:
         """One for each item or page, read as late as possible. What cannot be read is a failure record in its place."""
         for item in _listed(items):
             images = list(_listed(item))
             try:
-                pages = items_of([_source(image, copy=True) for image in images], self.pages, self.settings)
+                with watched():
+                    pages = items_of([_source(image, copy=True) for image in images], self.pages, self.settings)
                 yield from [question(infos, self.prompt, self.settings) for infos in pages]
             except VlmError as error:
                 yield failure_record(error, [_name(image) for image in images], self.prompt)

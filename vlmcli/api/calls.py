@@ -11,11 +11,11 @@ from typing import TYPE_CHECKING
 
 from vlmcli.api.arguments import Image, Images, Pages, Question, Size, for_one_question, settings_from
 from vlmcli.errors import UsageError
-from vlmcli.planning.admission import Workload
 from vlmcli.record import Record
 from vlmcli.session import stream
+from vlmcli.session.budget import watch_for
 from vlmcli.session.request import DEFAULT_PROMPT, Request
-from vlmcli.session.runner import Runner
+from vlmcli.session.runner import Runner, Workload
 from vlmcli.settings import MAX_PARALLEL
 
 if TYPE_CHECKING:
@@ -36,7 +36,9 @@ def ask(
 
     Without a prompt the images are described; without images the prompt is answered from text.
     """
-    request = Question.of(prompt, task, pages, settings_from(settings)).request(images)
+    question = Question.of(prompt, task, pages, settings_from(settings))
+    with watch_for(question.settings, owns_process=False).applied():
+        request = question.request(images)
     with Runner(request.settings, _workload_of(request)) as runner:
         return runner.run(request)
 
@@ -55,7 +57,8 @@ def plan(
     It loads no weights and downloads nothing, and `ram` and `vram` may describe another machine.
     """
     question = Question.of(prompt or (None if task else DEFAULT_PROMPT), task, pages, settings_from(settings))
-    request = question.request(images, size)
+    with watch_for(question.settings, owns_process=False).applied():
+        request = question.request(images, size)
     with Runner(request.settings, _workload_of(request), plan_only=True) as runner:
         return runner.plan(request)
 
@@ -95,7 +98,8 @@ class Session:
         **settings: Unpack[QuestionKeywords],
     ) -> Record:
         """Answer one question about these images."""
-        request = self._question(prompt, task, pages, settings).request(images)
+        with self._runner.decoding():
+            request = self._question(prompt, task, pages, settings).request(images)
         with _until_closed():
             return self._runner.run(request)
 
@@ -109,7 +113,8 @@ class Session:
         **settings: Unpack[QuestionKeywords],
     ) -> Stream:
         """Start an answer, and return at once."""
-        return Stream(self, self._question(prompt, task, pages, settings).request(images, copy=True))
+        with self._runner.decoding():
+            return Stream(self, self._question(prompt, task, pages, settings).request(images, copy=True))
 
     def plan(
         self,
@@ -123,7 +128,8 @@ class Session:
     ) -> Record:
         """What `ask` would do and cost within this session's budget."""
         question = self._question(prompt or (None if task else DEFAULT_PROMPT), task, pages, settings)
-        return self._runner.plan(question.request(images, size))
+        with self._runner.decoding():
+            return self._runner.plan(question.request(images, size))
 
     def batch(
         self,
@@ -138,7 +144,7 @@ class Session:
 
         `images` is read only a little ahead, so it may be endless. The images of a list inside it are seen together.
         """
-        return self._records(self._question(prompt, task, pages, settings).requests(images))
+        return self._records(self._question(prompt, task, pages, settings).requests(images, self._runner.decoding))
 
     def _records(self, items: Iterable[Request | Record]) -> Generator[Record, None, None]:
         with _until_closed():

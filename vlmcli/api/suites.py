@@ -11,6 +11,7 @@ from vlmcli.check import running
 from vlmcli.check.suite import read_suite
 from vlmcli.check.verdict import Verdict
 from vlmcli.errors import UsageError
+from vlmcli.session.budget import watch_for
 from vlmcli.settings import setting_name
 
 if TYPE_CHECKING:
@@ -31,4 +32,5 @@ def run_suite(suite: str | os.PathLike[str], **settings: Unpack[Keywords]) -> li
     cases = read_suite(Path(suite))
     model, mmproj = (getattr(user, name) if name in named else None for name in ("model", "mmproj"))
     engine, _ = running.settings_for(cases, user, model, mmproj)
-    return list(running.run_suite(cases, engine, owns_process=False))
+    with watch_for(engine, owns_process=False).applied():
+        return list(running.run_suite(cases, engine, owns_process=False))

@@ -16,13 +16,11 @@ from vlmcli.config import with_recipe
 from vlmcli.errors import DoesNotFitError, ModelError, VlmError
 from vlmcli.images import as_source
 from vlmcli.models.catalogue import DEFAULT_MODEL
-from vlmcli.planning.admission import Workload
 from vlmcli.record import Record, failure_record
-from vlmcli.session.dispatcher import OnProgress
 from vlmcli.session.items import items_of
 from vlmcli.session.records import failed
 from vlmcli.session.request import Request, question
-from vlmcli.session.runner import Runner
+from vlmcli.session.runner import OnProgress, Runner, Workload
 from vlmcli.settings import QUESTION_SETTINGS, SETTING_NAMES, Settings
 from vlmcli.tasks import task_prompt
 

@@ -6,6 +6,7 @@ import errno
 import gc
 import importlib
 import os
+import re
 import signal
 import sys
 from collections.abc import Callable
@@ -14,9 +15,9 @@ from typing import Annotated, NoReturn
 
 import typer
 
-from vlmcli import __version__
+from vlmcli import __version__, heap
 from vlmcli.cli.help import GroupedCommand
-from vlmcli.errors import EngineError, InputError, UsageError, VlmError
+from vlmcli.errors import DoesNotFitError, EngineError, InputError, UsageError, VlmError
 
 # Each command's module and summary. A module is imported only when its command runs, which keeps start-up short.
 COMMANDS = {
@@ -150,6 +151,10 @@ def _as_known(error: Exception, arguments: list[str]) -> VlmError:
             return UsageError(f"{message}. To ask about this file, use `vlmcli run {arguments[0]}`.")
         command = f"{arguments[0]} " if arguments[0] in COMMANDS else ""
         return UsageError(f"{message}{'' if message[-1] in '?)' else '.'} See `vlmcli {command}--help`.")
+    # Under a limit on address space, a thread or a library that finds no room does not raise MemoryError.
+    no_room = heap.address_limit_advice() and re.search("start new thread|map segment|allocate memory", str(error))
+    if isinstance(error, MemoryError) or no_room:
+        return DoesNotFitError(f"Memory ran out. {heap.allocation_advice()}")
     if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
         return InputError(f"Cannot write {error.filename or 'the output'}: {error.strerror}. Free some space.")
     if isinstance(error, OSError):

@@ -64,7 +64,12 @@ def with_settings(*groups: Group, without: Sequence[str] = ()) -> Callable[[Call
             given = {name: value for name, value in given.items() if value or value is False}
             output.show_logged_notices()
             output.set_quiet(bool(given.pop("quiet", False)))
-            command(settings=load_settings(given, lambda name: _long_flag(table[name])), **arguments)
+            settings = load_settings(given, lambda name: _long_flag(table[name]))
+            from vlmcli.session.budget import watch_for
+
+            # Files are probed before there is a plan, and the budget holds then too.
+            with watch_for(settings, owns_process=True).as_default():
+                command(settings=settings, **arguments)
 
         own = inspect.signature(command, eval_str=True).parameters
         parameters = [parameter for name, parameter in own.items() if name != "settings"]

@@ -49,10 +49,9 @@ def plan(
       vlmcli plan photos/
     """
     from vlmcli.cli.plan_view import show_plan
-    from vlmcli.planning.admission import Workload
     from vlmcli.session.items import items_of, placeholder_image
     from vlmcli.session.request import DEFAULT_PROMPT, question
-    from vlmcli.session.runner import Runner
+    from vlmcli.session.runner import Runner, Workload
 
     questions, selection = (
         gather_prompts(prompts, prompt_files, tasks, settings.model),

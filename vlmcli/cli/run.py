@@ -74,10 +74,9 @@ def run(
     sources = sources_of(names, settings)
     with closing(early_link(settings)) as link, output.progress() as progress:
         # The child starts up while these are imported.
-        from vlmcli.planning.admission import Workload
         from vlmcli.session.items import items_of
         from vlmcli.session.request import question
-        from vlmcli.session.runner import Runner
+        from vlmcli.session.runner import Runner, Workload
 
         try:
             items = items_of(sources, selection, settings)

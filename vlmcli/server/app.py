@@ -40,7 +40,9 @@ def build_app(runner: Runner, limits: Limits, access: Access, image_hosts: Image
     model = {"id": name, "object": "model", "created": int(time.time()), "owned_by": "vlmcli"}
 
     async def health(_: Request) -> Response:
-        return _json({"status": "ok", "requests": room.requests, "limits": asdict(limits)})
+        # The cause is left out: it can hold a path, and this route needs no key.
+        status, code = ("unavailable", 503) if runner.health() else ("ok", 200)
+        return _json({"status": status, "requests": room.requests, "limits": asdict(limits)}, code)
 
     async def models(_: Request) -> Response:
         return _json({"object": "list", "data": [model]})
@@ -64,8 +66,8 @@ def build_app(runner: Runner, limits: Limits, access: Access, image_hosts: Image
     return app
 
 
-def _json(document: object) -> Response:
-    return Response(encode(document), media_type="application/json")
+def _json(document: object, status: int = 200) -> Response:
+    return Response(encode(document), status, media_type="application/json")
 
 
 async def _no_such_route(request: Request, error: Exception) -> Response:

@@ -30,12 +30,12 @@ class ChatReply(Reply):
         shape = "response_format", given.pop("response_format", {})
         return read_call(given, messages, shape, "max_completion_tokens", ignored, defaults)
 
-    def whole(self, record: Record) -> Json:
+    def whole(self, record: Record) -> bytes:
         thought = {"reasoning_content": record.reasoning} if record.reasoning else {}
         message = {"role": "assistant", "content": record.text, "refusal": None, **thought}
         choice = _choice({"message": message}, record.logprobs, _finish_reason(record))
         body = {"object": "chat.completion", "choices": [choice], "usage": _usage(record)}
-        return self._head | body | self.own_facts(record)
+        return encode(self._head | body | self.own_facts(record))
 
     def opening(self) -> Iterator[bytes]:
         yield self._chunk([_choice({"delta": {"role": "assistant", "content": ""}})])

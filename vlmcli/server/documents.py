@@ -37,13 +37,16 @@ def unread(given: Json, known: Collection[str], prefix: str = "") -> list[str]:
     return [f"{prefix}{key:.40}" for key, value in given.items() if key not in known and value not in ("", [], {})]
 
 
-def encode(document: object) -> bytes:
-    """ASCII, which also holds a lone surrogate that a client has sent. Log probabilities are spelled one by one."""
-    return json.dumps(document, separators=(",", ":"), default=_logprob).encode()
+def encode(document: object, no_bytes: tuple[()] | None = None) -> bytes:
+    """ASCII, which also holds a lone surrogate that a client has sent. Log probabilities are spelled one by one.
 
+    `no_bytes` stands for a token that completes no character.
+    """
 
-def _logprob(entry: TokenLogprob) -> Json:
-    def spelled(one: TokenLogprob) -> Json:
-        return {"token": one.token, "logprob": one.logprob, "bytes": list(one.token.encode()) or None}
+    def token(one: TokenLogprob) -> Json:
+        return {"token": one.token, "logprob": one.logprob, "bytes": list(one.token.encode()) or no_bytes}
 
-    return spelled(entry) | {"top_logprobs": [spelled(other) for other in entry.top]}
+    def logprob(entry: TokenLogprob) -> Json:
+        return token(entry) | {"top_logprobs": [token(other) for other in entry.top]}
+
+    return json.dumps(document, separators=(",", ":"), default=logprob).encode()

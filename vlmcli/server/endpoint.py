@@ -14,7 +14,6 @@ from starlette.types import Receive, Scope, Send
 
 from vlmcli.errors import UsageError
 from vlmcli.record import Record
-from vlmcli.server.documents import encode
 from vlmcli.server.failures import ApiError, as_api_error
 from vlmcli.server.guard import error_response
 from vlmcli.server.intake import PATIENCE_SECONDS, Intake
@@ -60,7 +59,7 @@ class Endpoint:
             if call.stream:
                 await _stream(reply, answer, first, send)
             elif record:
-                response = Response(encode(reply.whole(record)), media_type="application/json")
+                response = Response(reply.whole(record), media_type="application/json")
                 await response(http.scope, http.receive, send)
         finally:
             watcher.cancel()

@@ -11,7 +11,6 @@ from typing import TypeVar
 from vlmcli.errors import InputError
 from vlmcli.images import ImageInfo, as_source, release_memory
 from vlmcli.images.download import TooLargeError
-from vlmcli.planning.search import Picture
 from vlmcli.server.body import Body
 from vlmcli.server.failures import ApiError, as_api_error, unsupported
 from vlmcli.server.limits import Limits, Room
@@ -19,7 +18,7 @@ from vlmcli.server.messages import ImagePart
 from vlmcli.server.parameters import Call
 from vlmcli.server.remote import ImageHosts
 from vlmcli.session.items import selected_pages
-from vlmcli.session.request import Message, Request
+from vlmcli.session.request import Message, Picture, Request
 from vlmcli.session.runner import Runner
 from vlmcli.settings import DEFAULT_MAX_TOKENS, Settings
 
@@ -82,7 +81,7 @@ class Intake:
         settings = call.settings
         if not settings.logprobs and not settings.top_logprobs:
             return 0
-        context = settings.ctx_size or self._runner.pair.text.trained_context
+        context = self._runner.context_tokens
         asked = DEFAULT_MAX_TOKENS if settings.max_tokens is None else settings.max_tokens
         return (asked if 0 <= asked < context else context) * (1 + settings.top_logprobs) * _LOGPROB_BYTES
 

@@ -14,15 +14,13 @@ from dataclasses import replace
 import uvicorn
 
 from vlmcli.errors import DoesNotFitError, UsageError
-from vlmcli.planning.admission import Workload
 from vlmcli.server.app import build_app, model_id
 from vlmcli.server.guard import Access
 from vlmcli.server.limits import Limits
 from vlmcli.server.remote import ImageHosts
-from vlmcli.session.dispatcher import OnProgress
 from vlmcli.session.items import placeholder_image
 from vlmcli.session.request import question
-from vlmcli.session.runner import Runner
+from vlmcli.session.runner import OnProgress, Runner, Workload
 from vlmcli.session.stream import Stream
 from vlmcli.settings import Settings
 

@@ -69,11 +69,11 @@ class ResponsesReply(Reply):
         shape = "text.format", text.get("format", {})
         return read_call(given, messages, shape, "max_output_tokens", ignored, defaults)
 
-    def whole(self, record: Record) -> Json:
+    def whole(self, record: Record) -> bytes:
         if record.reasoning:
             self._new_item(is_reasoning=True).add(record.reasoning)
         self._new_item(is_reasoning=False).add(record.text or "", record.logprobs or ())
-        return self._finished(record)
+        return encode(self._finished(record), no_bytes=())
 
     def opening(self) -> Iterator[bytes]:
         for kind in ("created", "in_progress"):
@@ -118,7 +118,7 @@ class ResponsesReply(Reply):
 
     def _event(self, kind: str, **content: object) -> bytes:
         event = {"type": f"response.{kind}", "sequence_number": next(self._numbers), **content}
-        return b"event: response.%s\ndata: %s\n\n" % (kind.encode(), encode(event))
+        return b"event: response.%s\ndata: %s\n\n" % (kind.encode(), encode(event, no_bytes=()))
 
     def _finished(self, record: Record) -> Json:
         status, usage = _status(record), record.usage
