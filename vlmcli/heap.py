@@ -7,6 +7,7 @@ from collections.abc import Callable
 from functools import cache
 
 _M_MMAP_THRESHOLD, _LARGE_BLOCK_BYTES = -3, 256 * 1024
+_M_ARENA_MAX = -8
 
 
 def trim_heap() -> None:
@@ -19,6 +20,7 @@ def return_large_blocks() -> None:
     """For the whole process. Left alone, glibc comes to keep up to 64 MiB in each thread's heap, trimmed or not."""
     if set_option := _from_libc("mallopt"):
         set_option(_M_MMAP_THRESHOLD, _LARGE_BLOCK_BYTES)
+        set_option(_M_ARENA_MAX, 1)  # Each further heap also reserves 64 MiB of what `ulimit -v` allows.
 
 
 @cache

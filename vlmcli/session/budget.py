@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import os
-import platform
 import sys
 from collections.abc import Sequence
 from dataclasses import replace
 
 from vlmcli.engine.install import gpu_backends
-from vlmcli.machine import cpu_flags, free_ram_bytes, resident_bytes, total_ram_bytes
+from vlmcli.heap import return_large_blocks
+from vlmcli.machine import free_ram_bytes, resident_bytes, total_ram_bytes
 from vlmcli.machine.sharing import Share
 from vlmcli.planning.backends import driver_ram_bytes, usable_devices
 from vlmcli.planning.terms import Budget, Device
@@ -33,6 +33,8 @@ def wants_devices(settings: Settings) -> bool:
 
 def watch_for(settings: Settings, *, owns_process: bool) -> Watch:
     """Holds from the first header that is read. A program that embeds vlmcli counts as an idle command would."""
+    if owns_process:
+        return_large_blocks()
     free = free_ram_bytes() + HOST_BYTES
     limit = settings.ram.of(free) if settings.ram else free
     return Watch(limit, settings.timeout, None if owns_process else HOST_BYTES - _HOST_GROWTH)
@@ -80,7 +82,7 @@ def compute_budget(
 
     driver = driver_ram_bytes(devices)
     host = max(HOST_BYTES, own + _HOST_GROWTH) if owns_process else HOST_BYTES
-    return Budget(ram, host + reserved_bytes, ENGINE_BYTES + driver, tuple(devices), _repacked_types()), notices
+    return Budget(ram, host + reserved_bytes, ENGINE_BYTES + driver, tuple(devices)), notices
 
 
 def device_key(device: Device) -> str:
@@ -103,16 +105,3 @@ def _share_vram(devices: list[Device], settings: Settings, hypothetical: bool) -
         for device in devices
     ]
     return sorted(shares, key=lambda device: device.free)
-
-
-def _repacked_types() -> frozenset[str]:
-    """The weight types that ggml's CPU backend rearranges for this kind of processor."""
-    types = {"Q4_0", "Q4_K", "IQ4_NL", "MXFP4"}
-    if platform.machine().lower() in ("arm64", "aarch64"):
-        types |= {"Q5_K", "Q6_K", "Q8_0", "Q1_0"}
-    flags = cpu_flags()
-    if "avx512f" in flags:
-        types |= {"Q2_K"}
-    if "amx_int8" in flags:
-        types |= {"Q4_1", "Q5_K", "Q6_K", "Q8_0", "IQ4_XS"}
-    return frozenset(types)

@@ -10,8 +10,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, TypeVar
 
 from vlmcli.engine.deaths import Cause
-from vlmcli.errors import DoesNotFitError, VlmError
-from vlmcli.heap import return_large_blocks
+from vlmcli.errors import VlmError
 from vlmcli.machine.sharing import Share
 from vlmcli.models.locate import locate
 from vlmcli.planning.admission import Admission, Workload
@@ -34,6 +33,7 @@ from vlmcli.session.records import failed
 from vlmcli.session.recovery import final_error
 from vlmcli.session.request import Request
 from vlmcli.settings import Settings
+from vlmcli.units import GIB
 from vlmcli.watch import process_watch
 
 if TYPE_CHECKING:
@@ -43,7 +43,6 @@ __all__ = ["OnNotice", "OnProgress", "OnReasoning", "OnText", "Runner", "Workloa
 
 Key = TypeVar("Key")
 _ONE_QUESTION = Workload()
-_SHORT_TEXT_TOKENS = 256  # A bound this low costs a plan less than starting the engine would.
 
 
 class Runner:
@@ -66,8 +65,6 @@ class Runner:
         link: Link | None = None,
     ) -> None:
         self.settings, self.workload = settings, workload
-        if owns_process:
-            return_large_blocks()
         self._link = link or Link(settings)
         with ExitStack() as cleanup:
             self._watch = process_watch()
@@ -88,8 +85,11 @@ class Runner:
             self.budget, notices = compute_budget(
                 settings, devices, share, owns_process=owns_process, reserved_bytes=reserved_bytes
             )
-            self._watch.limit_bytes, self._notices = self.budget.ram, faults + notices
+            self._notices = faults + notices
+            # A refusal needs the profile too, to name a budget that works. It takes less than any run of the pair.
+            self._watch.limit_bytes = max(self.budget.ram, GIB)
             self.pair = profiled(located, settings, self._link, devices)
+            self._watch.limit_bytes = self.budget.ram
             self._planner = Planner(self.pair, settings)
             self._count = TokenCounter(self._link, self.context_tokens)
             self._admission = Admission(self.pair, self.budget, settings, workload)
@@ -237,12 +237,7 @@ class Runner:
         return job.future
 
     def _plan(self, request: Request, count: bool = True) -> Planned:
-        """The engine is asked for the text's tokens only if their bound has refused the job or cost it detail."""
         request = fields.longest_question(request) if request.settings.fields else request
-        with suppress(DoesNotFitError):
-            planned = self._planner.plan(request, self.budget)
-            if not (count and planned.plan.constrained and planned.text_tokens > _SHORT_TEXT_TOKENS):
-                return planned
         if count:
             with suppress(EngineDiedError):  # The bound will do for a plan.
                 return self._planner.plan(request, self.budget, self._count)
