@@ -40,6 +40,7 @@ def _session_home(tmp_path_factory):
             patch.delenv(name)
         patch.setenv("VLMCLI_HOME", str(tmp_path_factory.mktemp("home")))
         patch.setenv("VLMCLI_CLAIMS_DIR", str(tmp_path_factory.mktemp("claims")))
+        patch.setenv("VLMCLI_PROFILE_DIR", str(tmp_path_factory.mktemp("profiles")))
         patch.setenv("OMP_WAIT_POLICY", "passive")
         yield
 

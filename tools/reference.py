@@ -13,6 +13,7 @@ from typing import Any
 import typer
 
 from vlmcli.cli.main import COMMANDS, build_app
+from vlmcli.settings import DECLARATIONS, Declaration
 
 _HEAD = """# Command reference
 
@@ -22,12 +23,21 @@ Every command also takes `-h` or `--help`. Most options can be set by a variable
 [Configuration](configuration.md)."""
 
 
+_GROUPS: dict[str, dict[str, Declaration]] = {}
+for _name, _declared in DECLARATIONS.items():
+    if _declared.group.title != "Output":
+        _GROUPS.setdefault(_declared.group.title, {})[_name] = _declared
+
+
 def render() -> str:
     program: Any = typer.main.get_command(build_app())
     index = [f"| [`{name}`](#vlmcli-{name}) | {_prose(summary)} |" for name, (_, summary) in COMMANDS.items()]
     blocks = [_HEAD, "\n".join(["| command | does |", "|---|---|", *index]), *_section("vlmcli", program)]
     for name in COMMANDS:
         blocks += _section(f"vlmcli {name}", program.commands[name])
+    for title, members in _GROUPS.items():
+        rows = [(" ".join(filter(None, [", ".join(one.flags), one.value_name])), one.help) for one in members.values()]
+        blocks += f"## {title} options", _table(rows)
     return "\n\n".join(blocks) + "\n"
 
 
@@ -43,9 +53,22 @@ def _section(title: str, command: Any) -> list[str]:
             blocks.append(f"```sh\n{verbatim}\n```")
         else:
             blocks.append(_prose(paragraph))
-    rows = [f"| `{_spelling(parameter)}` | {_prose(parameter.help or '')} |" for parameter in parameters]
-    cells = [re.sub(r"(?<=\S)\|(?=\S)", r"\\|", row) for row in rows]
-    return [*blocks, "\n".join(["| option | meaning |", "|---|---|", *cells])] if rows else blocks
+    shared = {one.name for one in parameters if one.name in DECLARATIONS and one.help == DECLARATIONS[one.name].help}
+    links = []
+    for title, members in _GROUPS.items():
+        left_out = [f"`{one.long_flag}`" for name, one in members.items() if name not in shared]
+        if len(left_out) < len(members) / 2:
+            links.append(
+                f"[{title}](#{title.lower()}-options)" + (f" (without {', '.join(left_out)})" if left_out else "")
+            )
+            parameters = [one for one in parameters if one.name not in shared or one.name not in members]
+    blocks += [_table([(_spelling(one), one.help or "") for one in parameters])] if parameters else []
+    return [*blocks, f"It also takes these groups of options: {', '.join(links)}."] if links else blocks
+
+
+def _table(rows: list[tuple[str, str]]) -> str:
+    cells = [re.sub(r"(?<=\S)\|(?=\S)", r"\\|", f"| `{option}` | {_prose(meaning)} |") for option, meaning in rows]
+    return "\n".join(["| option | meaning |", "|---|---|", *cells])
 
 
 def _spelling(parameter: Any) -> str:

@@ -68,6 +68,10 @@ class Declaration:
         return [word for word in self.usage.split() if word.startswith("-")]
 
     @property
+    def long_flag(self) -> str:
+        return next(flag for flag in self.flags if flag.startswith("--"))
+
+    @property
     def value_name(self) -> str | None:
         return next((word for word in self.usage.split() if not word.startswith("-")), None)
 

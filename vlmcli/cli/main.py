@@ -22,8 +22,9 @@ from vlmcli.errors import DoesNotFitError, EngineError, InputError, UsageError, 
 # Each command's module and summary. A module is imported only when its command runs, which keeps start-up short.
 COMMANDS = {
     "run": ("run", "Answer a question about images."),
-    "plan": ("plan", "Show what a run would do and cost, from headers alone."),
     "batch": ("batch", "Answer for every image in folders, globs or lists; resumable."),
+    "find": ("find", "List the images for which the answer to a question is yes."),
+    "plan": ("plan", "Show what a run would do and cost, before anything loads."),
     "merge": ("merge", "Join the outputs of a sharded batch."),
     "report": ("report", "Make an HTML gallery of a batch's results."),
     "check": ("check", "Run a suite of assertions on answers, for CI."),
@@ -41,6 +42,7 @@ _HELP = """Ask a local vision-language model about images, with the most detail 
 \b
 Examples:
   vlmcli run receipt.jpg -p "What is the total?"
+  vlmcli find photos/ -p "Is there a truck?"
   vlmcli plan scan.png --ram 1G
   vlmcli batch photos/ --task caption -o captions.jsonl
   vlmcli -m model.gguf --mmproj mmproj.gguf --image a.png -p "What is this?"

@@ -64,7 +64,7 @@ def with_settings(*groups: Group, without: Sequence[str] = ()) -> Callable[[Call
             given = {name: value for name, value in given.items() if value or value is False}
             output.show_logged_notices()
             output.set_quiet(bool(given.pop("quiet", False)))
-            settings = load_settings(given, lambda name: _long_flag(table[name]))
+            settings = load_settings(given, lambda name: table[name].long_flag)
             from vlmcli.session.budget import watch_for
 
             # Files are probed before there is a plan, and the budget holds then too.
@@ -79,10 +79,6 @@ def with_settings(*groups: Group, without: Sequence[str] = ()) -> Callable[[Call
         return wrapper
 
     return decorate
-
-
-def _long_flag(declared: Declaration) -> str:
-    return next(flag for flag in declared.flags if flag.startswith("--"))
 
 
 def _parameter(name: str, declared: Declaration) -> inspect.Parameter:
