@@ -4,6 +4,7 @@ import hashlib
 import os
 import pickle
 import random
+import re
 import struct
 import subprocess
 import sys
@@ -14,6 +15,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from PIL import Image, features
+from PIL.TiffImagePlugin import IFDRational
 
 from vlmcli import images
 from vlmcli.errors import InputError, UsageError
@@ -107,7 +109,62 @@ def test_a_cut_tiff_never_loses_pages_silently(compression, encode):
             infos = images.probe(images.as_source(data[:length]))
         except InputError:
             continue
-        assert len(infos) == 3, length
+        assert len(infos) == 3 or "later pages are lost" in images.notices_of(infos)[-1], length
+
+
+@pytest.mark.parametrize("bad", [0, 1, 2])
+@pytest.mark.parametrize("compression", ["raw", "tiff_lzw"])
+def test_a_bad_tiff_page_costs_only_itself(bad, compression, encode):
+    first, options = pages()
+    data = bytearray(encode(first, "TIFF", compression=compression, **options))
+    photometric = [found.end() for found in re.finditer(re.escape(struct.pack("<HHI", 262, 3, 1)), data)]
+    data[photometric[bad]] = 99
+    for index, info in enumerate(images.probe(images.as_source(data, "fax.tif"))):
+        if index == bad:
+            with pytest.raises(InputError, match=f"fax.tif page {bad + 1}"):
+                images.render(info, (1, 1))
+        else:
+            assert images.render(info, (1, 1)).getpixel((0, 0)) == COLOURS[index]
+    assert index == 2
+
+
+@pytest.mark.parametrize(("orientation", "size"), [(1, (96, 128)), (6, (128, 96))])
+def test_a_fax_gets_square_pixels(orientation, size, quadrants, encode, shown):
+    data = encode(quadrants, "TIFF", dpi=(200, 100), tiffinfo={274: orientation})
+    upright = quadrants.resize((96, 128)).rotate(-90 * (orientation == 6), expand=True)
+    assert shown(data).size == size
+    assert shown(data, (1, 1), (70, 70, 90, 90)).getpixel((0, 0)) == upright.getpixel((80, 80))
+
+
+@pytest.mark.parametrize("resolution", [IFDRational(300), IFDRational(0), IFDRational(1, 0)])
+def test_a_cameras_resolution_changes_nothing(resolution, quadrants, encode, shown):
+    exif = Image.Exif()
+    exif.update({282: resolution, 283: resolution, 296: 2})
+    assert shown(encode(quadrants, "JPEG", exif=exif)).size == quadrants.size
+
+
+def test_a_stretched_png_gets_a_notice(quadrants, encode):
+    (info,) = images.probe(images.as_source(encode(quadrants, "PNG", dpi=(100, 200))))
+    assert info.size == (192, 64)
+    assert "not square" in info.notices[0]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs RLIMIT_AS")
+def test_too_little_address_space_is_not_blamed_on_the_file(encode, tmp_path):
+    (tmp_path / "good.jpg").write_bytes(encode(Image.new("RGB", (3000, 2000)), "JPEG", progressive=True))
+    code = """
+import resource, psutil
+from vlmcli import errors, images
+(info,) = images.probe(images.as_source("good.jpg"))
+for room in (2, 8, 14):
+    resource.setrlimit(resource.RLIMIT_AS, (psutil.Process().memory_info().vms + (room << 20), -1))
+    try:
+        images.render(info, (300, 200))
+    except errors.DoesNotFitError as error:
+        print(error)
+"""
+    said = subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path, text=True)
+    assert said.count("good.jpg. `ulimit -v`") == 3
 
 
 @pytest.mark.parametrize("format_name", ["GIF", "WEBP", "PNG", "MPO"])

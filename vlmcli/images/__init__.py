@@ -8,7 +8,7 @@ from vlmcli.images.cost import render_peak_bytes
 from vlmcli.images.info import ImageInfo
 from vlmcli.images.layout import is_blank, rotated, trimmed
 from vlmcli.images.pages import PageSelection, parse_pages
-from vlmcli.images.reader import as_source, probe, release_memory, render, text_layer
+from vlmcli.images.reader import as_source, frame_at, probe, release_memory, render, text_layer
 from vlmcli.images.records import image_record, notices_of
 from vlmcli.images.source import ImageSource
 
@@ -18,6 +18,7 @@ __all__ = [
     "PageSelection",
     "as_source",
     "cropped",
+    "frame_at",
     "image_record",
     "is_blank",
     "notices_of",

@@ -6,11 +6,13 @@ import io
 import math
 import os
 import re
-from typing import TYPE_CHECKING, BinaryIO, cast
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, BinaryIO, cast
 
 from PIL import Image
 
 from vlmcli.images import png
+from vlmcli.images.colour import needs_conversion
 from vlmcli.images.info import DecodeCost
 from vlmcli.units import MIB
 
@@ -37,7 +39,7 @@ def strip_pixel_bytes(image: Image.Image) -> int:
 
 
 def in_memory_cost(image: Image.Image) -> DecodeCost:
-    return DecodeCost(pixel_bytes=0, strip_pixel_bytes=strip_pixel_bytes(image))
+    return DecodeCost(0, 0, colour_bytes(image.info, image.mode), strip_pixel_bytes(image))
 
 
 def decode_cost(image: Image.Image, stream: BinaryIO) -> DecodeCost:
@@ -67,9 +69,14 @@ def decode_cost(image: Image.Image, stream: BinaryIO) -> DecodeCost:
         passing = 6 * channels * pixels + 2 * file_bytes
     elif image.format == "PSD" or not _reads_straight_in(image):
         passing = 3 * channels * pixels + file_bytes
-    if image.mode == "LAB" or (image.mode == "CMYK" and "icc_profile" in image.info):
-        kept += 6 * MIB  # The colour management library and its tables.
-    return DecodeCost(held, passing, kept, strip_pixel_bytes(image))
+    return DecodeCost(held, passing, kept + colour_bytes(image.info, image.mode), strip_pixel_bytes(image))
+
+
+def colour_bytes(tags: Mapping[Any, Any], mode: str = "RGB") -> int:
+    """The colour management library, and the tables of a conversion."""
+    if mode == "LAB" or (mode == "CMYK" and "icc_profile" in tags):
+        return 6 * MIB
+    return 4 * MIB if needs_conversion(tags) else 0
 
 
 def yuv_bytes(pixels: int, chroma: int, bit_depth: int, alpha: bool) -> int:

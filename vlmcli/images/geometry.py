@@ -11,12 +11,13 @@ Region = tuple[float, float, float, float]
 
 STRIP_PIXELS = 1 << 18
 LANCZOS_LOBES = 3
-# The JPEG decoder's own reduction is coarser than Lanczos, so it leaves this much of the way to Lanczos.
+_REDUCTIONS = {"JPEG": (8, 4, 2), "RAW": (2,)}
+# A decoder's own reduction is coarser than Lanczos, so it leaves this much of the way to Lanczos.
 _DRAFT_HEADROOM = 1.25
 
 
 @dataclass(frozen=True)
-class View:
+class Resizing:
     """A request in the frame of the stored pixels: `region` of them, resized to `size`, then turned upright."""
 
     region: Region
@@ -41,7 +42,7 @@ class View:
         return min(self.size[1], max(1, int(STRIP_PIXELS / self.size[0] / max(1.0, self.row_scale))))
 
 
-def view_of(info: ImageInfo, size: Size, box: Box | None) -> View:
+def resizing_of(info: ImageInfo, size: Size, box: Box | None) -> Resizing:
     """`info` is an original, without a crop or a turn."""
     upright = info.stored or info.size
     left, top, right, bottom = (
@@ -49,12 +50,10 @@ def view_of(info: ImageInfo, size: Size, box: Box | None) -> View:
     )
     left, top, right, bottom = _stored_box((left, top, right, bottom), upright, info.orientation)
     width, height = turned(size, info.orientation)
-    reduction = 1
-    if info.format == "JPEG":
-        room = min((right - left) / width, (bottom - top) / height) / _DRAFT_HEADROOM
-        reduction = next((factor for factor in (8, 4, 2) if factor <= room), 1)
+    room = min((right - left) / width, (bottom - top) / height) / _DRAFT_HEADROOM
+    reduction = next((factor for factor in _REDUCTIONS.get(info.format, ()) if factor <= room), 1)
     stored_width, stored_height = turned(upright, info.orientation)
-    return View(
+    return Resizing(
         region=(left / reduction, top / reduction, right / reduction, bottom / reduction),
         size=(width, height),
         orientation=info.orientation,

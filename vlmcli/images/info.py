@@ -11,6 +11,7 @@ Size = tuple[int, int]
 Box = tuple[int, int, int, int]
 
 MAX_MEGAPIXELS = 500
+_LETTER_PAGE = (1700, 2200)
 
 
 class DamagedError(InputError):
@@ -50,12 +51,13 @@ class ImageInfo:
     width: int
     height: int
     format: str
-    frame: int = 0  # The decoder's own position: an index that also counts thumbnails, or a video's timestamp.
+    frame: int = 0  # The decoder's own position: an index, an offset or a timestamp.
     orientation: int = 1  # The EXIF orientation that is left to apply after decoding.
     cost: DecodeCost = DecodeCost()
     pages: int = 0  # In the whole document.
     time_s: float | None = None  # A frame's time in its clip.
     duration_s: float = 0.0  # Of the whole clip.
+    is_animated: bool = False  # This is the first frame of several.
     stored: Size | None = None  # The upright size in the file's own pixels, when those are not square.
     adjustment: Adjustment | None = None
     failure: tuple[str, str] | None = None  # The kind and message of the error that this page alone has.
@@ -93,6 +95,11 @@ class ImageInfo:
         if self.failure:
             kind, message = self.failure
             raise ERRORS[kind](message)
+
+
+def bad_page(source: ImageSource, number: int, count: int, format_name: str, error: VlmError) -> ImageInfo:
+    """For a page of which not even the size is known."""
+    return ImageInfo(source, number, *_LETTER_PAGE, format_name, pages=count).failing(error)
 
 
 def check_size(source: ImageSource, size: Size) -> None:

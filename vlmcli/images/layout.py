@@ -6,37 +6,45 @@ import math
 from typing import TYPE_CHECKING
 
 from vlmcli.images.adjust import cropped, rotation_of, turned_by
-from vlmcli.images.info import ImageInfo
+from vlmcli.images.cost import render_peak_bytes
+from vlmcli.images.info import Box, ImageInfo
 from vlmcli.images.reader import ask_helper, render
+from vlmcli.units import MIB
 
 if TYPE_CHECKING:
     from PIL.Image import Image
 
 _PREVIEW_PIXELS = 1_000_000  # A page at about 100 dpi, where small print still has letters.
+_READING_PIXELS = 2_000_000  # At about 150 dpi, most letters stand apart.
+_UNWATCHED_BYTES = 24 * MIB  # No plan has made room for a preview, so a dear one is made in the helper.
 _MARGIN = 0.015  # Of the content's longer side. Letters that touch the edge are read badly.
 
 
 def is_blank(info: ImageInfo) -> bool:
-    """Paper tone, noise and specks are blank. A line of small print is not."""
-    from vlmcli.images.ink import content_box
+    """Paper tone, shading, noise, specks and a scanner's edges are blank. A word of small print is not."""
+    from vlmcli.images import ink
 
-    return content_box(_preview(info)) is None
+    return ink.is_blank(_preview(info))
 
 
-def trimmed(info: ImageInfo) -> ImageInfo:
-    """Without its blank margins. A picture that has none, or has nothing else, stays as it is."""
-    from vlmcli.images.ink import content_box
+def content_box(info: ImageInfo) -> Box | None:
+    """Around all but the blank margins. None if there is nothing else."""
+    from vlmcli.images import ink
 
     preview = _preview(info)
-    box = content_box(preview)
+    box = ink.content_box(preview)
     if box is None:
-        return info
+        return None
     across, down = info.width / preview.width, info.height / preview.height
     left, top, right, bottom = box[0] * across, box[1] * down, box[2] * across, box[3] * down
     margin = max(_MARGIN * max(right - left, bottom - top), 2 * across)
     start = max(0, math.floor(left - margin)), max(0, math.floor(top - margin))
-    end = min(info.width, math.ceil(right + margin)), min(info.height, math.ceil(bottom + margin))
-    return cropped(info, (*start, *end))
+    return *start, min(info.width, math.ceil(right + margin)), min(info.height, math.ceil(bottom + margin))
+
+
+def trimmed(info: ImageInfo) -> ImageInfo:
+    box = content_box(info)
+    return cropped(info, box) if box else info
 
 
 def rotated(info: ImageInfo, degrees: int | str) -> ImageInfo:
@@ -52,9 +60,12 @@ def _upright_turn(info: ImageInfo) -> int:
     info.raise_failure()
     if info.format == "PDF" and (turn := ask_helper(info.name, "PDF", "text_turn", info.original)[0]) is not None:
         return int(turn - rotation_of(info)) % 360
-    return 0
+    from vlmcli.images.upright import upright_turn
+
+    return upright_turn(_preview(info, _READING_PIXELS).convert("L"))
 
 
 def _preview(info: ImageInfo, pixels: int = _PREVIEW_PIXELS) -> Image:
     scale = min(1.0, math.sqrt(pixels / (info.width * info.height)))
-    return render(info, (max(1, round(info.width * scale)), max(1, round(info.height * scale))))
+    size = max(1, round(info.width * scale)), max(1, round(info.height * scale))
+    return render(info, size, watched=render_peak_bytes(info, size) > _UNWATCHED_BYTES)

@@ -41,6 +41,13 @@ def late_exif(stream: BinaryIO) -> bytes | None:
     return None
 
 
+def colour_codes(stream: BinaryIO) -> bytes:
+    """The primaries and the transfer curve, if the file names them before its pixels."""
+    for _ in _chunks(stream, b"cICP", until=b"IDAT"):
+        return stream.read(2)
+    return b""
+
+
 def fix_colour_key(image: Image.Image, layout: PngLayout) -> None:
     """Pillow scales samples to 8 bits but not the colour that stands for transparent."""
     key = image.info.get("transparency")
@@ -103,7 +110,7 @@ def _pixel_data(stream: BinaryIO) -> Iterator[bytes]:
             yield stream.read(min(_READ_BYTES, length - offset))
 
 
-def _chunks(stream: BinaryIO, wanted: bytes) -> Iterator[int]:
+def _chunks(stream: BinaryIO, wanted: bytes, until: bytes = b"IEND") -> Iterator[int]:
     """The length of each chunk of one type, with the stream at its data."""
     position = _SIGNATURE_BYTES
     while True:
@@ -112,7 +119,7 @@ def _chunks(stream: BinaryIO, wanted: bytes) -> Iterator[int]:
         if len(head) < _CHUNK_HEAD.size:
             return
         length, kind = _CHUNK_HEAD.unpack(head)
-        if kind == b"IEND" or not kind.isalpha():
+        if kind in (until, b"IEND") or not kind.isalpha():
             return
         if kind == wanted:
             yield length

@@ -2,20 +2,20 @@
 
 from __future__ import annotations
 
-import io
+import re
 import struct
 from collections.abc import Iterator
-from contextlib import closing, contextmanager
-from functools import partial
+from contextlib import closing, contextmanager, suppress
 from typing import TYPE_CHECKING, BinaryIO, cast
 
 from PIL import Image, UnidentifiedImageError
 
 from vlmcli.heap import trim_heap
 from vlmcli.images import formats, png
+from vlmcli.images.colour import colour_notices, needs_conversion, to_srgb
 from vlmcli.images.decoder_memory import decode_cost, in_memory_cost
-from vlmcli.images.geometry import View, turned, view_of
-from vlmcli.images.info import Box, ImageInfo, Size, check_size
+from vlmcli.images.geometry import Resizing, resizing_of, turned
+from vlmcli.images.info import Box, DamagedError, ImageInfo, Size, check_size, with_square_pixels
 from vlmcli.images.pillow_guard import DAMAGE, decoding, pillow_settings
 from vlmcli.images.resample import cut_strips, resample
 from vlmcli.images.source import ImageSource
@@ -28,11 +28,13 @@ if TYPE_CHECKING:
 _ORIENTATION_TAG = 274
 # The optional parts of a Pillow build, by the format that needs each.
 _PILLOW_FEATURES = {"WEBP": "webp", "AVIF": "avif", "JPEG2000": "jpg_2000"}
+_ANIMATED = ("GIF", "PNG", "WEBP", "AVIF")
+_STATE_THEIR_DENSITY = ("JPEG", "PNG", "BMP")  # Not every viewer heeds it, so stretching these gets a notice.
 _WORTH_TRIMMING_BYTES = 1 << 20
 
 
 def from_image(image: Image.Image, name: str) -> ImageSource:
-    source = ImageSource(name, image=image, content=partial(_content_chunks, image))
+    source = ImageSource(name, image=image, content=_content_chunks)
     with decoding(source):
         image.load()  # Its file may be closed later, and a first load from two threads is not safe.
     return source
@@ -42,62 +44,66 @@ def probe(source: ImageSource, stream: BinaryIO) -> list[ImageInfo]:
     if source.image is not None:
         check_size(source, source.image.size)
         with pillow_settings:
-            orientation = _orientation(source.image)
+            orientation = orientation_of(source.image)
         size = turned(source.image.size, orientation)
-        return [ImageInfo(source, None, *size, "PIXELS", orientation=orientation, cost=in_memory_cost(source.image))]
-    with _opened(source, stream) as image, decoding(source):
-        if image.format != "TIFF":
-            return [_describe(source, stream, image)]
-        from vlmcli.images import tiff
-
-        return tiff.describe_pages(source, cast("TiffImageFile", image), stream.seek(0, io.SEEK_END))
+        info = ImageInfo(source, None, *size, "PIXELS", orientation=orientation, cost=in_memory_cost(source.image))
+        return [info.noting(*colour_notices(source.name, source.image.info))]
+    with opened(source, stream) as image, decoding(source):
+        return [_describe(source, stream, image)]
 
 
 def render(info: ImageInfo, size: Size, box: Box | None) -> Image.Image:
-    source, view = info.source, view_of(info, size, box)
+    source, resizing = info.source, resizing_of(info, size, box)
     if source.image is not None:
-        return render_loaded(source.image, view)
-    with source.open() as stream, _opened(source, stream) as image:
+        return render_loaded(source.image, resizing)
+    with source.open() as stream, opened(source, stream, info.frame if info.format == "TIFF" else None) as image:
         with decoding(source):
-            if info.frame:
-                image.seek(info.frame)
             if image.size != turned(info.stored or info.size, info.orientation):
                 raise source.unreadable("it changed while vlmcli was working. Try again")
             layout = png.read_layout(stream, image) if image.format == "PNG" else None
         if layout is not None:
             png.fix_colour_key(image, layout)
             if layout.in_strips:
-                return _render_png_strips(source, stream, image, layout, view)
+                return _render_png_strips(source, stream, image, layout, resizing)
         levels = None
         with decoding(source):
             if image.format == "TIFF":
                 from vlmcli.images import tiff
 
                 levels = tiff.load_page(cast("TiffImageFile", image))
-            elif view.reduction > 1:
-                image.draft(None, (image.width // view.reduction, image.height // view.reduction))
+            elif resizing.reduction > 1:
+                image.draft(None, (image.width // resizing.reduction, image.height // resizing.reduction))
             image.load()
         if info.cost.passing_bytes > _WORTH_TRIMMING_BYTES:
             trim_heap()
-        return render_loaded(image, view, levels)
+        return render_loaded(image, resizing, levels)
 
 
-def render_loaded(image: Image.Image, view: View, levels: tuple[float, float] | None = None) -> Image.Image:
+def render_loaded(image: Image.Image, resizing: Resizing, levels: tuple[float, float] | None = None) -> Image.Image:
     with pillow_settings:
-        return resample(cut_strips(image), Flattener(image, lambda: cut_strips(image), levels), view)
+        flatten = Flattener(image, lambda: cut_strips(image), levels)
+        return to_srgb(resample(cut_strips(image), flatten, resizing), image.info)
 
 
 def _content_chunks(image: Image.Image) -> Iterator[bytes]:
     """All that decides how a Pillow image looks, for hashing."""
     with pillow_settings:
-        looks = (image.mode, image.size, image.getpalette("RGBA"), image.info.get("transparency"), _orientation(image))
+        looks = (
+            image.mode,
+            image.size,
+            image.getpalette("RGBA"),
+            image.info.get("transparency"),
+            orientation_of(image),
+        )
         yield repr(looks).encode()
+        if needs_conversion(image.info):
+            yield repr([image.info.get(key) for key in ("icc_profile", "cicp")]).encode()
         if image.width:
             yield from (strip.tobytes() for strip in cut_strips(image))
 
 
 def _render_png_strips(
-    source: ImageSource, stream: BinaryIO, image: Image.Image, layout: png.PngLayout, view: View
+    source: ImageSource, stream: BinaryIO, image: Image.Image, layout: png.PngLayout, resizing: Resizing
 ) -> Image.Image:
     def strips() -> Iterator[Image.Image]:
         reader = png.decode_strips(stream, image, layout)
@@ -108,24 +114,44 @@ def _render_png_strips(
                 return
             yield strip
 
-    return resample(strips(), Flattener(image, strips), view)
+    return to_srgb(resample(strips(), Flattener(image, strips), resizing), image.info)
 
 
 @contextmanager
-def _opened(source: ImageSource, stream: BinaryIO) -> Iterator[Image.Image]:
+def opened(source: ImageSource, stream: BinaryIO, tiff_offset: int | None = None) -> Iterator[Image.Image]:
     with pillow_settings:
         with decoding(source):
-            head = stream.read(formats.HEAD_BYTES)
-            name = formats.sniff(head)
-            _require_decoder(source, name)
-            if name == "GIF":  # Pillow may fill a whole canvas as it opens one.
-                check_size(source, struct.unpack_from("<HH", head, len("GIF89a")))
-            try:
-                image = Image.open(stream, formats=formats.PILLOW_FORMATS)
-            except UnidentifiedImageError:
-                raise source.unreadable(formats.why_unknown(head)) from None
+            if tiff_offset is None:
+                image = _open(source, stream)
+            else:
+                from vlmcli.images import tiff
+
+                image = tiff.open_page(stream, tiff_offset)
         with closing(image):
             yield image
+
+
+def _open(source: ImageSource, stream: BinaryIO) -> Image.Image:
+    stream.seek(0)
+    head = stream.read(formats.HEAD_BYTES)
+    name = formats.sniff(head)
+    _require_decoder(source, name)
+    if name == "GIF":  # Pillow may fill a whole canvas as it opens one.
+        check_size(source, struct.unpack_from("<HH", head, len("GIF89a")))
+    codes = png.colour_codes(stream) if name == "PNG" else _avif_colour_codes(head) if name == "AVIF" else b""
+    try:
+        image = Image.open(stream, formats=formats.PILLOW_FORMATS)
+    except UnidentifiedImageError:
+        error = source.unreadable(formats.why_unknown(head))
+        raise DamagedError(*error.args) if name else error from None
+    if len(codes) == 2:  # Pillow does not tell them.
+        image.info["cicp"] = tuple(codes)
+    return image
+
+
+def _avif_colour_codes(head: bytes) -> bytes:
+    match = re.search(rb"colrnclx\0(.)\0(.)", head, re.DOTALL)
+    return match[1] + match[2] if match else b""
 
 
 def _require_decoder(source: ImageSource, name: str | None) -> None:
@@ -146,11 +172,31 @@ def _describe(source: ImageSource, stream: BinaryIO, image: Image.Image) -> Imag
     cost = decode_cost(image, stream)
     if name == "PNG" and "exif" not in image.info and (exif := png.late_exif(stream)):
         image.info["exif"] = exif
-    orientation = _orientation(image)
-    return ImageInfo(source, None, *turned(image.size, orientation), name, orientation=orientation, cost=cost)
+    orientation = orientation_of(image)
+    size, notices = turned(image.size, orientation), colour_notices(source.name, image.info)
+    info = ImageInfo(source, None, *size, name, orientation=orientation, cost=cost, is_animated=_is_animated(image))
+    if name in _STATE_THEIR_DENSITY and (info := with_square_pixels(info, _pixel_aspect(image, orientation))).stored:
+        notices.append(
+            f"{source.name} says that its pixels are not square, so it is seen as {info.width}x{info.height}."
+        )
+    return info.noting(*notices)
 
 
-def _orientation(image: Image.Image) -> int:
+def _pixel_aspect(image: Image.Image, orientation: int) -> float:
+    with suppress(TypeError, ValueError, ZeroDivisionError):
+        across, down = turned(image.info.get("dpi") or image.info.get("aspect") or (1, 1), orientation)
+        return float(down) / float(across)
+    return 1
+
+
+def _is_animated(image: Image.Image) -> bool:
+    try:
+        return image.format in _ANIMATED and bool(getattr(image, "is_animated", False))
+    except (*DAMAGE, LookupError):  # The first frame may be whole all the same.
+        return False
+
+
+def orientation_of(image: Image.Image) -> int:
     try:
         value = Image.Image.getexif(image).get(_ORIENTATION_TAG)  # The PNG class's own method decodes the pixels.
     except (*DAMAGE, TypeError):

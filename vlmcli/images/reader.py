@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, BinaryIO
 
 from vlmcli.errors import DoesNotFitError, InputError, UsageError
 from vlmcli.heap import trim_heap
@@ -15,7 +15,7 @@ from vlmcli.images import formats
 from vlmcli.images.adjust import original_box, rotation_of, unturned
 from vlmcli.images.cost import render_peak_bytes
 from vlmcli.images.decoders import DECODERS
-from vlmcli.images.info import Box, ImageInfo, Size
+from vlmcli.images.info import Box, ImageInfo, Size, bad_page
 from vlmcli.images.limits import naming_the_limit
 from vlmcli.images.pages import PageSelection
 from vlmcli.images.source import ImageSource, from_path
@@ -24,7 +24,6 @@ if TYPE_CHECKING:
     from PIL.Image import Image
 
 _PAGES_PER_REQUEST = 32  # Each request has a limit on its time.
-_LETTER_PAGE = (1700, 2200)  # Stands for a page whose size cannot be read.
 
 
 def as_source(value: str | os.PathLike[str] | bytes | Image | ImageSource, name: str | None = None) -> ImageSource:
@@ -45,28 +44,50 @@ def as_source(value: str | os.PathLike[str] | bytes | Image | ImageSource, name:
     return from_image(value, name or "<image>")
 
 
-def probe(source: ImageSource, pages: PageSelection | None = None) -> list[ImageInfo]:
-    """One entry for each selected page. A picture is always selected, and an animation counts as its first frame."""
+def probe(source: ImageSource, pages: PageSelection | None = None, frames: int | None = None) -> list[ImageInfo]:
+    """One entry for each selected page, or for up to `frames` frames. Without that, an animation is its first frame."""
     with source.open() as stream, naming_the_limit(source.name):
-        name = formats.sniff(stream.read(formats.HEAD_BYTES))
+        name = _format_of(stream)
+        if name == "TIFF":
+            from vlmcli.images import tiff
+
+            return tiff.describe_pages(source, stream, pages)
         if name not in DECODERS:
             from vlmcli.images import raster
 
-            stream.seek(0)
-            found = raster.probe(source, stream)
-            return [info for info in found if pages is None or info.page is None or info.page in pages]
-    found = _pdf_pages(source, pages) if name == "PDF" else ask_helper(source.name, name, "probe", source)
+            (first,) = raster.probe(source, stream)
+            if not (first.is_animated and frames):
+                return [first]
+    if name == "PDF":
+        found = _pdf_pages(source, pages)
+    elif name == "VIDEO":
+        (found,) = ask_helper(source.name, name, "frames", source, frames)
+    elif name in DECODERS:
+        found = ask_helper(source.name, name, "probe", source)
+    else:
+        (found,) = ask_helper(source.name, "ANIMATION", "frames", first, frames)
     return [_adopted(info, source) for info in found]
+
+
+def frame_at(source: ImageSource, time_s: float) -> ImageInfo:
+    """The frame that a record's `time_s` names."""
+    with source.open() as stream:
+        is_video = _format_of(stream) == "VIDEO"
+    name, subject = ("VIDEO", source) if is_video else ("ANIMATION", probe(source)[0])
+    return _adopted(ask_helper(source.name, name, "frame_at", subject, time_s)[0], source)
 
 
 def page_count(source: ImageSource) -> int:
     with source.open() as stream:
-        is_pdf = formats.sniff(stream.read(formats.HEAD_BYTES)) == "PDF"
+        is_pdf = _format_of(stream) == "PDF"
     return int(ask_helper(source.name, "PDF", "page_count", source)[0]) if is_pdf else len(probe(source))
 
 
-def render(info: ImageInfo, size: Size, box: Box | None = None) -> Image:
-    """8-bit sRGB at exactly `size`, of the whole picture to be seen or of `box` in its pixels."""
+def render(info: ImageInfo, size: Size, box: Box | None = None, *, watched: bool = False) -> Image:
+    """8-bit sRGB at exactly `size`, of the whole picture to be seen or of `box` in its pixels.
+
+    With `watched`, any file is decoded in the helper, which is ended if it goes over the budget.
+    """
     info.raise_failure()
     if min(size) < 1:
         raise UsageError(f"Cannot make a {size[0]}×{size[1]} image: each side needs at least one pixel.")
@@ -75,7 +96,7 @@ def render(info: ImageInfo, size: Size, box: Box | None = None) -> Image:
     with naming_the_limit(info.name, render_peak_bytes(info, size, box)):
         from vlmcli.images import raster
 
-        decode = _render_in_helper if info.format in DECODERS else raster.render
+        decode = _render_in_helper if info.format in DECODERS or (watched and not info.source.image) else raster.render
         image = decode(info.original, unturned(info, size), original_box(info, box))
         return image.rotate(-rotation_of(info), expand=True) if rotation_of(info) else image
 
@@ -98,6 +119,16 @@ def release_memory() -> None:
 
     HELPER.stop_if_idle()
     trim_heap()
+
+
+def _format_of(stream: BinaryIO) -> str:
+    head = stream.read(formats.HEAD_BYTES)
+    name = formats.sniff(head) or ("VIDEO" if formats.is_clip(head) else "")
+    if name == "TIFF":
+        from vlmcli.images.tiff import is_raw
+
+        return "RAW" if is_raw(stream) else name
+    return name
 
 
 def _request(name: str, format_name: str, action: str, *arguments: object) -> AbstractContextManager[Iterator[Any]]:
@@ -126,15 +157,15 @@ def _pdf_pages(source: ImageSource, selection: PageSelection | None) -> list[Ima
             if len(found) == len(numbers):
                 break
             number = numbers[len(found)]
-            page = ImageInfo(source, number, *_LETTER_PAGE, "PDF", number - 1, pages=count)
-            found.append(page.failing(type(error)(str(error).replace(source.name, page.name, 1))))
+            named = type(error)(str(error).replace(source.name, f"{source.name} page {number}", 1))
+            found.append(bad_page(source, number, count, "PDF", named))
     return found
 
 
 def _render_in_helper(info: ImageInfo, size: Size, box: Box) -> Image:
     from PIL import Image
 
-    with _request(info.name, info.format, "render", info, size, box) as strips:
+    with _request(info.name, info.format if info.format in DECODERS else "RASTER", "render", info, size, box) as strips:
         result, top = None, 0
         for strip in strips:
             result = result or Image.new("RGB", size)  # Only now, so that it does not add to the decoder's peak.

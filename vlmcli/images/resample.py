@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 
 from PIL import Image
 
-from vlmcli.images.geometry import View, filter_reach, filtered_columns, strip_rows, turned, upright_corner
+from vlmcli.images.geometry import Resizing, filter_reach, filtered_columns, strip_rows, turned, upright_corner
 
 _TO_UPRIGHT = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
@@ -28,16 +28,16 @@ def cut_strips(image: Image.Image) -> Iterator[Image.Image]:
         yield image.crop((0, top, image.width, min(image.height, top + rows)))
 
 
-def resample(strips: Iterator[Image.Image], flatten: Flatten, view: View) -> Image.Image:
-    """The upright RGB picture for `view`. `strips` run from the top; `flatten` makes one of them L or RGB."""
-    width, height = view.size
-    result = Image.new("RGB", turned(view.size, view.orientation))
-    narrowed = _narrowed_strips(strips, flatten, view)
+def resample(strips: Iterator[Image.Image], flatten: Flatten, resizing: Resizing) -> Image.Image:
+    """The upright RGB picture for `resizing`. `strips` run from the top; `flatten` makes one of them L or RGB."""
+    width, height = resizing.size
+    result = Image.new("RGB", turned(resizing.size, resizing.orientation))
+    narrowed = _narrowed_strips(strips, flatten, resizing)
     held: list[tuple[int, Image.Image]] = []
-    for top in range(0, height, view.band_rows):
-        bottom = min(height, top + view.band_rows)
-        start, end = (view.region[1] + row * view.row_scale for row in (top, bottom))
-        first, last = _with_reach(start, end, view.row_reach, view.decoded_size[1])
+    for top in range(0, height, resizing.band_rows):
+        bottom = min(height, top + resizing.band_rows)
+        start, end = (resizing.region[1] + row * resizing.row_scale for row in (top, bottom))
+        first, last = _with_reach(start, end, resizing.row_reach, resizing.decoded_size[1])
         held = [(row, strip) for row, strip in held if row + strip.height > first]
         while not held or held[-1][0] + held[-1][1].height < last:
             held.append(next(narrowed))
@@ -47,18 +47,20 @@ def resample(strips: Iterator[Image.Image], flatten: Flatten, view: View) -> Ima
         rows = (0, start - first, width, min(end, last) - first)
         band = window.resize((width, bottom - top), Image.Resampling.LANCZOS, rows)
         del window
-        if view.orientation in _TO_UPRIGHT:
-            band = band.transpose(_TO_UPRIGHT[view.orientation])
-        result.paste(band, upright_corner(top, bottom, height, view.orientation))
+        if resizing.orientation in _TO_UPRIGHT:
+            band = band.transpose(_TO_UPRIGHT[resizing.orientation])
+        result.paste(band, upright_corner(top, bottom, height, resizing.orientation))
     return result
 
 
-def _narrowed_strips(strips: Iterator[Image.Image], flatten: Flatten, view: View) -> Iterator[tuple[int, Image.Image]]:
-    """The rows that the view needs, at its width, each piece with the number of its first row."""
-    left, top, right, bottom = view.region
-    width = view.size[0]
-    first_column, last_column = _with_reach(left, right, filter_reach((right - left) / width), view.decoded_size[0])
-    first_row, last_row = _with_reach(top, bottom, view.row_reach, view.decoded_size[1])
+def _narrowed_strips(
+    strips: Iterator[Image.Image], flatten: Flatten, resizing: Resizing
+) -> Iterator[tuple[int, Image.Image]]:
+    """The rows that the resizing needs, at its width, each piece with the number of its first row."""
+    left, top, right, bottom = resizing.region
+    width = resizing.size[0]
+    first_column, last_column = _with_reach(left, right, filter_reach((right - left) / width), resizing.decoded_size[0])
+    first_row, last_row = _with_reach(top, bottom, resizing.row_reach, resizing.decoded_size[1])
     most_rows = strip_rows(width)  # Widening makes a strip larger, so it may need cutting again.
     gap = max(1.0, filtered_columns(width) / width)
     strip_top = 0

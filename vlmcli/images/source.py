@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO
 
 from vlmcli.errors import InputError
+from vlmcli.images.formats import HEAD_BYTES, is_clip
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
 # These name an open file of this process, so they mean something else in another process or at a second read.
 _DESCRIPTOR_PATHS = ("/dev/stdin", "/dev/fd/", "/proc/self/fd/")
 _HASH_CHUNK_BYTES = 1 << 18
+_HASHED_CLIP_BYTES = 1 << 26
 
 
 @dataclass(frozen=True)
@@ -32,20 +34,26 @@ class ImageSource:
     image: Image | None = field(default=None, repr=False, hash=False)
     password: str | None = field(default=None, repr=False)
     # For `image`: gives all that decides how it looks, in pieces.
-    content: Callable[[], Iterator[bytes]] | None = field(default=None, repr=False, compare=False)
+    content: Callable[[Image], Iterator[bytes]] | None = field(default=None, repr=False, compare=False)
 
-    def sha256(self) -> str:
-        """The hash of the file's bytes, or of a Pillow image's pixels and what says how to show them."""
+    def sha256(self) -> str | None:
+        """The hash of the file's bytes, or of a Pillow image's pixels and what says how to show them.
+
+        A large video has none: only a few places in it are ever read.
+        """
         return self._sha256
 
     @cached_property
-    def _sha256(self) -> str:
+    def _sha256(self) -> str | None:
         digest = hashlib.sha256()
-        if self.content is not None:
-            for chunk in self.content():
+        if self.image is not None and self.content:
+            for chunk in self.content(self.image):
                 digest.update(chunk)
         else:
             with self.open() as stream:
+                if is_clip(stream.read(HEAD_BYTES)) and stream.seek(0, io.SEEK_END) > _HASHED_CLIP_BYTES:
+                    return None
+                stream.seek(0)
                 while chunk := stream.read(_HASH_CHUNK_BYTES):
                     digest.update(chunk)
         return digest.hexdigest()

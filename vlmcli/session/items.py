@@ -8,7 +8,9 @@ from dataclasses import replace
 from vlmcli import images
 from vlmcli.errors import DoesNotFitError, InputError, UsageError
 from vlmcli.images import ImageInfo, ImageSource, PageSelection, as_source, cropped, probe, rotated, trimmed
+from vlmcli.images.adjust import rotation_of
 from vlmcli.images.info import check_size
+from vlmcli.images.layout import content_box
 from vlmcli.images.reader import page_count
 from vlmcli.settings import Settings
 from vlmcli.units import parse_dimensions
@@ -21,7 +23,9 @@ def items_of(
 ) -> list[Item]:
     """Single pictures go into one item together. Each page of a document is an item, with those pictures beside it."""
     settings = settings or Settings()
-    probed = [list(_grouped(selected_pages(source, pages, settings), settings)) for source in sources]
+    selected = [_selected(source, pages, settings) for source in sources]
+    unused = _unused_options([infos[0] for infos in selected], pages, settings)
+    probed = [list(_grouped((info.noting(*unused) for info in infos), settings)) for infos in selected]
     documents = [index for index, items in enumerate(probed) if len(items) > 1]
     if not documents:
         return [[info for items in probed for info in items[0]]]
@@ -47,13 +51,9 @@ def selected_pages(
 ) -> list[ImageInfo]:
     """A file's pictures as they are to be seen: its selected pages, its frames, or itself."""
     settings = settings or Settings()
-    selected = list(_prepared(source, pages, settings))
-    if not selected:
-        count = page_count(replace(source, password=settings.password or source.password))
-        raise InputError(f"{source.name} has {count} page{'s' * (count > 1)}, and --pages selects none of them.")
-    if all(info.failure for info in selected):
-        selected[0].raise_failure()
-    return selected
+    selected = _selected(source, pages, settings)
+    unused = _unused_options(selected[:1], pages, settings)
+    return [info.noting(*unused) for info in selected]
 
 
 def placeholder_image(size: str) -> ImageInfo:
@@ -71,6 +71,29 @@ imagined = placeholder_image
 image_record = images.image_record
 
 
+def _unused_options(firsts: Sequence[ImageInfo], pages: PageSelection | None, settings: Settings) -> list[str]:
+    """Notices for the options that none of the files has a use for. `firsts` has one picture from each."""
+    has_pages = any(info.page for info in firsts)
+    has_frames = any(info.time_s is not None or info.is_animated for info in firsts)
+    lacking = {
+        "--pages": "pages" if pages and not has_pages and not has_frames else None,
+        "--together": "pages" if settings.together and not has_pages and not has_frames and len(firsts) == 1 else None,
+        "--frames": "frames" if settings.frames and not has_frames else None,
+    }
+    names = ", ".join(info.source.name for info in firsts) + (" has" if len(firsts) == 1 else " have")
+    return [f"{names} no {what}, so {option} does not apply." for option, what in lacking.items() if what]
+
+
+def _selected(source: ImageSource, pages: PageSelection | None, settings: Settings) -> list[ImageInfo]:
+    selected = list(_prepared(source, pages, settings))
+    if not selected:
+        count = page_count(_unlocked(source, settings))
+        raise InputError(f"{source.name} has {count} page{'s' * (count > 1)}, and --pages selects none of them.")
+    if all(info.failure for info in selected):
+        selected[0].raise_failure()
+    return selected
+
+
 def _grouped(infos: Iterable[ImageInfo], settings: Settings) -> Iterator[Item]:
     rest = iter(infos)
     for first in rest:
@@ -85,14 +108,34 @@ def _grouped(infos: Iterable[ImageInfo], settings: Settings) -> Iterator[Item]:
 
 def _prepared(source: ImageSource, pages: PageSelection | None, settings: Settings) -> Iterator[ImageInfo]:
     """The file is probed at once. A page's pixels are looked at, if they must be, only when it is taken."""
-    if settings.password:
-        source = replace(source, password=settings.password)
-    found = probe(source, pages)
-    if found and pages and found[0].page is None:
-        found[0] = found[0].noting(f"{source.name} has no pages, so --pages does not apply to it.")
-    if found and found[0].page is None:
-        return iter([_adjusted(info, settings) for info in found])
-    return (_adjusted(info, settings) for info in found)
+    found = probe(_unlocked(source, settings), pages, settings.frames)
+    if not found or found[0].page:
+        return (_adjusted(info, settings) for info in found)
+    first = found[0]
+    if pages and (first.is_animated or first.time_s is not None):
+        found = [
+            info.noting(f"{source.name} has frames and no pages, so --pages does not apply to it.") for info in found
+        ]
+    if first.time_s is not None:
+        return iter(_adjusted_alike(found, settings))
+    animated = [f"{source.name} is an animation, and only its first frame is seen. --frames 8 shows more."]
+    return iter([_adjusted(found[0], settings).noting(*animated * first.is_animated)])
+
+
+def _unlocked(source: ImageSource, settings: Settings) -> ImageSource:
+    return replace(source, password=settings.password) if settings.password else source
+
+
+def _adjusted_alike(frames: list[ImageInfo], settings: Settings) -> list[ImageInfo]:
+    """With a window of its own for each frame, whatever moves would seem to stand still."""
+    frames = [cropped(info, settings.crop) if settings.crop else info for info in frames]
+    if settings.trim and (boxes := list(filter(None, map(content_box, frames)))):
+        lefts, tops, rights, bottoms = zip(*boxes, strict=True)
+        frames = [cropped(info, (min(lefts), min(tops), max(rights), max(bottoms))) for info in frames]
+    if not settings.rotate:
+        return frames
+    middle = rotated(frames[len(frames) // 2], settings.rotate)
+    return [rotated(info, rotation_of(middle)).noting(*middle.notices) for info in frames]
 
 
 def _adjusted(info: ImageInfo, settings: Settings) -> ImageInfo:

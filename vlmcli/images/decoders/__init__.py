@@ -20,4 +20,10 @@ class Decoder(NamedTuple):
 DECODERS = {
     "PDF": Decoder("pypdfium2", "pypdfium2", "pdf", 33 * MIB),
     "HEIF": Decoder("pillow_heif", "pillow-heif", None, 31 * MIB),
+    "SVG": Decoder("resvg_py", "resvg-py", "svg", 34 * MIB),
+    "JXL": Decoder("pillow_jxl", "pillow-jxl-plugin", "jxl", 34 * MIB),
+    "RAW": Decoder("rawpy", "rawpy", "raw", 44 * MIB),
+    "VIDEO": Decoder("av", "av", "video", 56 * MIB),
+    "ANIMATION": Decoder("PIL", "pillow", None, 27 * MIB),
+    "RASTER": Decoder("PIL", "pillow", None, 27 * MIB),
 }

@@ -1,4 +1,4 @@
-"""HEIC and HEIF through pillow-heif. Only the helper process imports this."""
+"""HEIC and HEIF through pillow-heif."""
 
 from __future__ import annotations
 
@@ -9,8 +9,9 @@ import pillow_heif
 from PIL import Image
 
 from vlmcli.heap import trim_heap
-from vlmcli.images.decoder_memory import strip_pixel_bytes, yuv_bytes
-from vlmcli.images.geometry import view_of
+from vlmcli.images.colour import colour_notices
+from vlmcli.images.decoder_memory import colour_bytes, strip_pixel_bytes, yuv_bytes
+from vlmcli.images.geometry import resizing_of
 from vlmcli.images.info import Box, DecodeCost, ImageInfo, Size, check_size
 from vlmcli.images.pillow_guard import decoding
 from vlmcli.images.raster import render_loaded
@@ -29,8 +30,9 @@ def probe(source: ImageSource) -> ImageInfo:
     peak = 2 * planes + pixels * 3 // 2 + rgb * (3 if bit_depth > 8 else 1)
     passing = max(rgb, peak - 4 * pixels)  # Pillow's image is made when only the RGB is left.
     looks = Image.new(picture.mode, (1, 1))
-    cost = DecodeCost(4, passing, 2 * file_bytes, strip_pixel_bytes(looks))
-    return ImageInfo(source, None, picture.size[0], picture.size[1], "HEIF", cost=cost)
+    cost = DecodeCost(4, passing, 2 * file_bytes + colour_bytes(_colour(picture)), strip_pixel_bytes(looks))
+    info = ImageInfo(ImageSource(source.name), None, picture.size[0], picture.size[1], "HEIF", cost=cost)
+    return info.noting(*colour_notices(source.name, _colour(picture)))
 
 
 def render(info: ImageInfo, size: Size, box: Box | None) -> Image.Image:
@@ -39,11 +41,18 @@ def render(info: ImageInfo, size: Size, box: Box | None) -> Image.Image:
         picture.load()
         trim_heap()
         image = Image.frombytes(picture.mode, picture.size, picture.data, "raw", picture.mode, picture.stride)
+    image.info.update(_colour(picture))
     del picture
     trim_heap()
     if image.size != (info.width, info.height):
         raise info.source.unreadable("its pixels do not have the size that its header gave")
-    return render_loaded(image, view_of(info, size, box))
+    return render_loaded(image, resizing_of(info, size, box))
+
+
+def _colour(picture: Any) -> dict[str, Any]:
+    codes = picture.info.get("nclx_profile") or {}
+    cicp = codes.get("color_primaries", 1), codes.get("transfer_characteristics", 1)
+    return {"icc_profile": picture.info.get("icc_profile"), "cicp": cicp}
 
 
 def _open(source: ImageSource) -> tuple[Any, int]:
