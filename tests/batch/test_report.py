@@ -170,3 +170,50 @@ def test_wrong_files_are_refused_and_nothing_is_overwritten(results, tmp_path):
     with pytest.raises(InputError, match="Cannot write"):
         report(path, page=os.path.join(path, "page.html"))
     assert os.listdir(tmp_path) == ["out.jsonl"]
+
+
+def with_fields(source, **values):
+    data, confidence = ({name: pair[index] for name, pair in values.items()} for index in (0, 1))
+    return replace(answer(source), data=data, confidence=confidence)
+
+
+def test_fields_sort_by_confidence_beside_a_readable_picture(browser, show, results, picture):
+    for name, colour in (("a.png", "red"), ("b.png", "green"), ("c.png", "blue")):
+        picture(name, (1500, 2000), colour)
+    browser.set_window_size(1400, 900)
+    show(
+        results(
+            with_fields("a.png", shop=(MARKUP, 0.9), total=(12.5, 0.7)),
+            with_fields("b.png", shop=("Baker", 0.2), total=(None, 0.95)),
+            with_fields("c.png", shop=("Corner", 0.6), total=(3, 0.4)),
+            replace(answer("d.png", None), error=Failure(kind="input", message="It is cut off.")),
+        )
+    )
+
+    def viewed():
+        picture = browser.find_element("css selector", "#viewer img")
+        browser.execute_script("return arguments[0].decode()", picture)
+        assert picture.rect["width"] >= 500
+        assert picture.rect["x"] >= browser.find_element("tag name", "table").rect["width"]
+        return thumbnails(browser)[-1]
+
+    assert texts(browser, ".name") == ["d.png", "b.png", "c.png", "a.png"]
+    assert texts(browser, ".answer") == ["Baker", "—", "Corner", "3", MARKUP, "12.5"]
+    assert [text.strip() for text in texts(browser, ".confidence")[:3]] == ["20%", "95%", "20%"]
+    total = browser.find_elements("tag name", "th")[2]
+    total.click()
+    assert texts(browser, ".name") == ["d.png", "c.png", "a.png", "b.png"]
+    total.click()
+    assert (texts(browser, ".name"), viewed()) == (["b.png", "a.png", "c.png", "d.png"], ((1200, 1600), "g"))
+    browser.find_elements("css selector", ".item")[2].click()
+    assert viewed()[1] == "b"
+    browser.switch_to.active_element.send_keys("\ue013")  # The up arrow.
+    assert viewed()[1] == "r"
+    browser.find_element("id", "search").send_keys("corner")
+    assert (texts(browser, ".name"), viewed()[1]) == (["c.png"], "b")
+    assert (browser.title, browser.get_log("browser")) == ("out.jsonl · vlmcli report", [])
+
+
+def test_the_picture_is_the_part_that_was_seen(browser, show, results, picture):
+    show(results(answer(picture("a.png", (300, 200)), box=(0, 0, 100, 40), rotation=90)))
+    assert thumbnails(browser) == [((40, 100), "r")]

@@ -23,7 +23,14 @@ _TOKENS = 128
 _LETTER = r"[A-Za-z\u00C0-\u00D6\u00D8-\u00F6\u00F8-\u1FFF\u3040-\uD7A3]"
 _FREE_KEYWORD = f"word ([ '-] word){{0,2}}\nword ::= {_LETTER}{{1,24}}"
 _NO_KEYWORDS = frozenset(("a", "an", "the", "and", "or", "etc", "image", "keywords", "objects", "main objects"))
-_UNSHAPED = {"schema": None, "choices": None, "fields": None, "grammar": None, "stop": (), "ignore_eos": False}
+_UNSHAPED: dict[str, Any] = {
+    "schema": None,
+    "choices": None,
+    "fields": None,
+    "grammar": None,
+    "stop": (),
+    "ignore_eos": False,
+}
 
 
 @dataclass(frozen=True)
@@ -112,7 +119,7 @@ def _grammar(vocabulary: Sequence[str]) -> str:
 
 def _asking(request: Request, prompt: str, **shape: Any) -> Request:
     settings = request.settings
-    greedy = {} if "temp" in settings.given else {"temp": 0.0}  # Whatever a recipe advises for free text.
+    greedy: dict[str, Any] = {} if "temp" in settings.given else {"temp": 0.0}  # Whatever the recipe advises.
     images = [picture.info for picture in request.pictures]
     return question(images, prompt, replace(settings, **_UNSHAPED | greedy | shape))
 

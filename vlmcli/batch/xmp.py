@@ -82,11 +82,12 @@ class Packet:
     def __init__(self, path: str) -> None:
         self._path = path
         try:
-            self._document: Any = minidom.parseString(_content_of(path) or _EMPTY)
+            document = minidom.parseString(_content_of(path) or _EMPTY)
         except OSError as error:
             raise self._refusal((error.strerror or str(error)).lower()) from None
         except (ExpatError, LookupError, ValueError) as error:
             raise self._refusal(f"it is not valid XML ({error})") from None
+        self._document: Any = document
         try:
             roots = self._document.getElementsByTagNameNS(_RDF, "RDF")
         except RecursionError:

@@ -18,31 +18,40 @@ def report(
         str | None, typer.Option("-o", "--output", metavar="FILE.html", help="Default: OUT.html, beside the results.")
     ] = None,
     max_thumbnails: Annotated[
-        int,
+        int | None,
         typer.Option(
-            "--max-thumbnails", metavar="N", min=0, show_default=False, help="Later items get none. Default: 5000."
+            "--max-thumbnails",
+            metavar="N",
+            min=0,
+            show_default=False,
+            help="Later items get none. Default: 5000, or 1000 with fields.",
         ),
-    ] = 5000,
+    ] = None,
+    password: Annotated[
+        str | None,
+        typer.Option("--password", metavar="TEXT", envvar="VLMCLI_PASSWORD", show_envvar=False, help="For PDFs."),
+    ] = None,
     quiet: Annotated[bool, typer.Option(*OUTPUT["quiet"].flags, help=OUTPUT["quiet"].help)] = False,
     verbose: Annotated[bool, typer.Option(*OUTPUT["verbose"].flags, help="Show tracebacks.")] = False,
 ) -> None:
-    """Make one self-contained HTML page of thumbnails and answers, and print its path.
+    """Make one self-contained HTML page of pictures and answers, and print its path.
 
     \b
     Examples:
       vlmcli report captions.jsonl
-      vlmcli report captions.jsonl -o site/index.html
+      vlmcli report receipts.xlsx -o site/index.html
     """
     from vlmcli.batch.report.cards import read_cards
     from vlmcli.batch.report.page import write_page
-    from vlmcli.batch.report.thumbnails import Thumbnails
+    from vlmcli.batch.report.thumbnails import READABLE, SMALL, Thumbnails
 
     output.set_quiet(quiet)
     cards, skipped = read_cards(results)
     page = page or os.path.splitext(results)[0] + ".html"
     if not page.lower().endswith((".html", ".htm")) or (os.path.exists(page) and os.path.samefile(page, results)):
         raise UsageError(f"The page needs a file of its own that ends in .html, not {page}. Give one with -o.")
-    thumbnails = Thumbnails(max_thumbnails)
+    limit, size = (1000, READABLE) if any(card.values for card in cards) else (5000, SMALL)
+    thumbnails = Thumbnails(limit if max_thumbnails is None else max_thumbnails, size, password)
     with output.progress() as progress:
         write_page(page, os.path.basename(results), cards, thumbnails, progress)
     if skipped:

@@ -10,7 +10,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, fields
 from typing import Any
 
-from vlmcli.batch.rows import FORMAT_VERSION, Fields, format_of, key_of
+from vlmcli.batch.columns import flattened
+from vlmcli.batch.results import is_workbook, read_results
+from vlmcli.batch.rows import FORMAT_VERSION, Fields, NotResultsError, format_of, key_of
 from vlmcli.errors import InputError
 from vlmcli.record import RECORD_VERSION, ImageRecord, Tile
 from vlmcli.textfiles import decode_text
@@ -19,7 +21,7 @@ _IMAGE_FIELDS = [field.name for field in fields(ImageRecord)]
 
 
 @dataclass(frozen=True, slots=True)
-class Picture:
+class Figure:
     """`places` are the paths at which its file may be, likeliest first."""
 
     image: ImageRecord
@@ -27,8 +29,14 @@ class Picture:
 
 
 @dataclass(frozen=True, slots=True)
+class Value:
+    text: str | None
+    confidence: float | None
+
+
+@dataclass(frozen=True, slots=True)
 class Card:
-    pictures: list[Picture]
+    figures: list[Figure]
     prompt: str | None
     text: str | None
     error: str | None
@@ -36,10 +44,16 @@ class Card:
     probabilities: list[tuple[str, float]]
     tiles: list[Tile]
     model: str | None
+    values: dict[str, Value]  # Of `--fields` or `--columns`.
+
+    @property
+    def confidence(self) -> float | None:
+        """That of its least sure value."""
+        return min((value.confidence for value in self.values.values() if value.confidence is not None), default=None)
 
     @property
     def downscaled(self) -> bool:
-        return any(picture.image.downscaled for picture in self.pictures)
+        return any(figure.image.downscaled for figure in self.figures)
 
 
 def read_cards(name: str) -> tuple[list[Card], list[int]]:
@@ -61,15 +75,18 @@ def read_cards(name: str) -> tuple[list[Card], list[int]]:
     return list(cards.values()), skipped
 
 
-def _lines(name: str) -> Iterator[tuple[int, bytes]]:
-    layout = format_of(name)
+def _lines(name: str) -> Iterator[tuple[int, str | bytes]]:
+    if is_workbook(name):
+        try:
+            yield from enumerate((json.dumps(fields) for _, fields in read_results(name) if fields), 2)
+        except NotResultsError as error:
+            raise InputError(f"{error} Give the output of `vlmcli batch -o`.") from None
+        return
     try:
         with open(name, "rb") as file:
             wide = file.peek(2).startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))  # As PowerShell's > writes.
-            rows = layout.split(io.BytesIO(decode_text(file.read(), name).encode()) if wide else file)
-            for number, row in enumerate(rows, 1):
-                if row.strip() and row != layout.header:
-                    yield number, layout.json_of(row)
+            rows = format_of(name).split(io.BytesIO(decode_text(file.read(), name).encode()) if wide else file)
+            yield from ((number, text) for number, row, text in rows if row.strip())
     except OSError as error:
         raise InputError(f"Cannot read {name}: {(error.strerror or str(error)).lower()}. Check the path.") from None
 
@@ -83,7 +100,7 @@ def _refuse_newer(record: Fields, place: str) -> None:
 def _card(record: Fields, folder: str) -> Card:
     stored = record["batch"]["path"] if "batch" in record else None
     return Card(
-        pictures=[_picture(image, None if index else stored, folder) for index, image in enumerate(record["images"])],
+        figures=[_figure(image, stored, folder) for image in record["images"]],
         prompt=_text(record["prompt"]),
         text=_text(record.get("text")),
         error=str(record["error"]["message"]) if record["error"] else None,
@@ -91,14 +108,25 @@ def _card(record: Fields, folder: str) -> Card:
         probabilities=[(choice, float(share)) for choice, share in record.get("probabilities", {}).items()],
         tiles=[Tile(box=tuple(tile["box"]), text=_text(tile.get("text"))) for tile in record.get("tiles", ())],
         model=_text(record.get("model", {}).get("path")),
+        values=_values(record),
     )
 
 
-def _picture(entry: dict[str, Any], stored: str | None, folder: str) -> Picture:
+def _values(record: Fields) -> dict[str, Value]:
+    confidence, data = record.get("confidence") or {}, record.get("data")
+    values = {}
+    for name in (record.get("batch", {}).get("columns") or confidence) if isinstance(data, dict) else ():
+        value = flattened(record["data"].get(name))
+        text = value if value is None or isinstance(value, str) else json.dumps(value)
+        values[name] = Value(text, float(confidence[name]) if name in confidence else None)
+    return values
+
+
+def _figure(entry: dict[str, Any], stored: str | None, folder: str) -> Figure:
     image = ImageRecord(**{name: entry[name] for name in _IMAGE_FIELDS if name in entry})
     # The last place serves results that were moved together with their images.
     places = (stored or image.source, os.path.join(folder, image.source))
-    return Picture(image, tuple(map(os.fspath, places)))
+    return Figure(image, tuple(map(os.fspath, places)))
 
 
 def _text(value: object) -> str | None:

@@ -5,13 +5,12 @@ from __future__ import annotations
 import os
 import secrets
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
 
 import jinja2
 
 from vlmcli.batch.report.cards import Card
 from vlmcli.batch.report.thumbnails import Thumbnails
-from vlmcli.batch.writing import explain_write_errors
+from vlmcli.batch.writing import explain_write_errors, replacing
 from vlmcli.textfiles import printable
 
 
@@ -34,7 +33,9 @@ def write_page(
         undefined=jinja2.StrictUndefined,
     )
     prompts = {card.prompt for card in cards} - {None}
-    pieces = environment.get_template("page.html").generate(
+    names = list(dict.fromkeys(name for card in cards for name in card.values))
+    pieces = environment.get_template("table.html" if names else "gallery.html").generate(
+        names=names,
         title=title,
         cards=counted(),
         total=len(cards),
@@ -45,14 +46,7 @@ def write_page(
         thumbnails=thumbnails,
         nonce=secrets.token_hex(16),
     )
-    path = os.path.realpath(name)
-    draft = f"{path}.{os.getpid()}.tmp"
-    try:
-        with explain_write_errors(name):
-            os.makedirs(os.path.dirname(path), exist_ok=True)
-            with open(draft, "w", encoding="utf-8", errors="backslashreplace") as file:
-                file.writelines(pieces)
-            os.replace(draft, path)
-    finally:
-        with suppress(OSError):
-            os.remove(draft)
+    with explain_write_errors(name):
+        os.makedirs(os.path.dirname(os.path.realpath(name)), exist_ok=True)
+    with replacing(name) as file:
+        file.writelines(piece.encode(errors="backslashreplace") for piece in pieces)

@@ -1,4 +1,4 @@
-"""Small pictures to embed in the page."""
+"""Pictures to embed in the page."""
 
 from __future__ import annotations
 
@@ -6,13 +6,16 @@ import base64
 import functools
 import io
 import os
+from dataclasses import replace
 from typing import NamedTuple
 
-from vlmcli.batch.report.cards import Picture
+from vlmcli.batch.report.cards import Figure
 from vlmcli.errors import VlmError
-from vlmcli.images import ImageInfo, as_source, probe, render
+from vlmcli.images import ImageInfo, PageSelection, as_source, cropped, probe, render, rotated
+from vlmcli.record import ImageRecord
 
-_LONGEST_SIDE = 320
+SMALL = (320, 320)
+READABLE = (1200, 2400)  # A page's print can be read at this size, and a till roll's.
 
 
 class Thumbnail(NamedTuple):
@@ -23,16 +26,16 @@ class Thumbnail(NamedTuple):
 
 
 class Thumbnails:
-    """Makes up to `limit`, and counts what it does not make."""
+    """Makes up to `limit`, and counts what it does not make. Each shows the part that the model saw."""
 
-    def __init__(self, limit: int) -> None:
-        self._left = limit
+    def __init__(self, limit: int, largest: tuple[int, int] = SMALL, password: str | None = None) -> None:
+        self._left, self._largest, self._password = limit, largest, password
         self.missing = self.over_limit = 0
         # A document's pages, and several questions about one image, come close together.
-        self._pages = functools.lru_cache(maxsize=16)(_pages)
+        self._source = functools.lru_cache(maxsize=16)(as_source)
 
-    def of(self, picture: Picture) -> Thumbnail:
-        path = next(filter(os.path.isfile, picture.places), None)  # Never a pipe or a device, which could block.
+    def of(self, figure: Figure) -> Thumbnail:
+        path = next(filter(os.path.isfile, figure.places), None)  # Never a pipe or a device, which could block.
         if path is None:
             self.missing += 1
             return Thumbnail(note="Image not found")
@@ -40,23 +43,26 @@ class Thumbnails:
             self.over_limit += 1
             return Thumbnail(note="No thumbnail")
         try:
-            info = next((info for info in self._pages(path) if info.page == picture.image.page), None)
+            changed = figure.image.sha256 not in (None, self._source(path).sha256())
+            info = self._seen(path, figure.image, changed)
             if info is None:
                 return Thumbnail(note="Page not found")
-            changed = picture.image.sha256 not in (None, info.source.sha256())
-            url = _data_url(info)
-        except VlmError:
+            url = self._data_url(info)
+        except (VlmError, TypeError, ValueError):  # The record's own numbers may be anything.
             return Thumbnail(note="Image not readable")
         self._left -= 1
         return Thumbnail(url, "The file has changed since this answer" if changed else "")
 
+    def _seen(self, path: str, image: ImageRecord, changed: bool) -> ImageInfo | None:
+        source = replace(self._source(path), password=self._password)
+        infos = probe(source, PageSelection(((image.page or 1, image.page or 1),)))
+        if not infos or changed:
+            return next(iter(infos), None)
+        info = cropped(infos[0], image.box) if image.box else infos[0]
+        return rotated(info, image.rotation) if image.rotation else info
 
-def _pages(path: str) -> list[ImageInfo]:
-    return probe(as_source(path))
-
-
-def _data_url(info: ImageInfo) -> str:
-    scale = min(1.0, _LONGEST_SIDE / max(info.width, info.height))
-    jpeg = io.BytesIO()
-    render(info, (max(1, round(info.width * scale)), max(1, round(info.height * scale)))).save(jpeg, "JPEG")
-    return "data:image/jpeg;base64," + base64.b64encode(jpeg.getvalue()).decode()
+    def _data_url(self, info: ImageInfo) -> str:
+        scale = min(1.0, self._largest[0] / info.width, self._largest[1] / info.height)
+        jpeg = io.BytesIO()
+        render(info, (max(1, round(info.width * scale)), max(1, round(info.height * scale)))).save(jpeg, "JPEG")
+        return "data:image/jpeg;base64," + base64.b64encode(jpeg.getvalue()).decode()
