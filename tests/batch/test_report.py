@@ -17,30 +17,6 @@ from vlmcli.errors import InputError, UsageError
 from vlmcli.record import Failure, ImageRecord, Record, Tile
 
 MARKUP = "</p></script><script>document.title='ran'</script><img src=x onerror=\"document.title='ran'\"> {{ 7*7 }} &lt;"
-QUIET_BROWSER = (
-    "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking "
-    "--disable-component-update --disable-sync"
-)
-
-
-@pytest.fixture(scope="module")
-def browser(tmp_path_factory):
-    binary, driver = shutil.which("chromium") or shutil.which("google-chrome"), shutil.which("chromedriver")
-    if not binary or not driver:
-        pytest.skip("needs chromium and chromedriver on the PATH")
-    from selenium import webdriver
-
-    options = webdriver.ChromeOptions()
-    options.binary_location = binary
-    as_root = ["--no-sandbox"] if hasattr(os, "geteuid") and os.geteuid() == 0 else []
-    for flag in (*QUIET_BROWSER.split(), *as_root, f"--user-data-dir={tmp_path_factory.mktemp('profile')}"):
-        options.add_argument(flag)
-    options.set_capability("goog:loggingPrefs", {"browser": "ALL"})
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("SE_OFFLINE", "true")
-        patch.setenv("SE_AVOID_STATS", "true")
-        with webdriver.Chrome(options, webdriver.ChromeService(driver)) as chrome:
-            yield chrome
 
 
 @pytest.fixture
@@ -197,15 +173,16 @@ def test_fields_sort_by_confidence_beside_a_readable_picture(browser, show, resu
         assert picture.rect["x"] >= browser.find_element("tag name", "table").rect["width"]
         return thumbnails(browser)[-1]
 
-    assert texts(browser, ".name") == ["d.png", "b.png", "c.png", "a.png"]
+    assert texts(browser, ".name") == ["b.png", "c.png", "a.png", "d.png"]
     assert texts(browser, ".answer") == ["Baker", "—", "Corner", "3", MARKUP, "12.5"]
     assert [text.strip() for text in texts(browser, ".confidence")[:3]] == ["20%", "95%", "20%"]
     total = browser.find_elements("tag name", "th")[2]
     total.click()
-    assert texts(browser, ".name") == ["d.png", "c.png", "a.png", "b.png"]
+    assert texts(browser, ".name") == ["c.png", "a.png", "b.png", "d.png"]
+    assert viewed() == ((1200, 1600), "b")
     total.click()
-    assert (texts(browser, ".name"), viewed()) == (["b.png", "a.png", "c.png", "d.png"], ((1200, 1600), "g"))
-    browser.find_elements("css selector", ".item")[2].click()
+    assert texts(browser, ".name") == ["d.png", "b.png", "a.png", "c.png"]
+    browser.find_elements("css selector", ".item")[3].click()
     assert viewed()[1] == "b"
     browser.switch_to.active_element.send_keys("\ue013")  # The up arrow.
     assert viewed()[1] == "r"

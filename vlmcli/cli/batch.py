@@ -25,7 +25,7 @@ from vlmcli.cli.batch_options import (
     listing_for,
     option,
 )
-from vlmcli.cli.options import EVERYTHING, PagesOpt, PromptFilesOpt, PromptsOpt, gather_prompts, with_settings
+from vlmcli.cli.options import EVERYTHING, PagesOpt, PromptFilesOpt, PromptsOpt, TaskOpt, gather_prompts, with_settings
 from vlmcli.errors import UsageError
 from vlmcli.images import parse_pages
 from vlmcli.settings import SHAPING, Settings
@@ -42,7 +42,7 @@ def batch(
     paths: PathsArg = None,
     prompts: PromptsOpt = None,
     prompt_files: PromptFilesOpt = None,
-    task: Annotated[list[str] | None, option("--task", value="NAME", help="A named prompt.")] = None,
+    task: TaskOpt = None,
     out: Annotated[
         str | None,
         option("-o", "--output", value="FILE", help="Results: .jsonl, .csv, or with columns .xlsx. Default: stdout."),
@@ -115,7 +115,7 @@ def batch(
     # The prompts that are the same for every model. What a model's recipe makes of them is noted apart.
     listing = listing_for(
         settings,
-        [*map(task_prompt, tasks)] or gather_prompts(prompts, prompt_files, None),
+        gather_prompts(prompts, prompt_files, tasks),
         include,
         exclude,
         videos,
