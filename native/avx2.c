@@ -1,0 +1,75 @@
+// AVX2 with FMA and F16C: Intel since Haswell, AMD since Zen.
+#include <immintrin.h>
+
+#include "kernels.h"
+
+// A tile of 6 rows by 2 vectors, its three operands and one product take all 16 registers.
+// There is no 8-bit tile: without VNNI it needs as many instructions as the 16-bit one.
+#define LANES 8
+#define TILE_VECTORS 2
+#include "simd/types.h"
+
+typedef Ints WordSums;
+
+INLINE __m128i narrowed(Ints x) {
+    return _mm_packs_epi32(_mm256_castsi256_si128((__m256i)x), _mm256_extracti128_si256((__m256i)x, 1));
+}
+
+INLINE Floats load_f16(const void *from) { return _mm256_cvtph_ps(_mm_loadu_si128(from)); }
+INLINE Ints load_u16(const void *from) { return (Ints)_mm256_cvtepu16_epi32(_mm_loadu_si128(from)); }
+INLINE Ints load_i8(const void *from) { return (Ints)_mm256_cvtepi8_epi32(_mm_loadl_epi64(from)); }
+INLINE void store_i16(void *to, Ints x) { _mm_storeu_si128(to, narrowed(x)); }
+INLINE float f16_to_float(uint16_t x) { return _cvtsh_ss(x); }
+INLINE Floats larger(Floats a, Floats b) { return _mm256_max_ps(a, b); }
+INLINE Floats smaller(Floats a, Floats b) { return _mm256_min_ps(a, b); }
+INLINE Ints nearest(Floats x) { return (Ints)_mm256_cvtps_epi32(x); }
+INLINE uint64_t lanes_unlike(Ints x, int32_t y) { return (unsigned)_mm256_movemask_ps((__m256)(x != y)); }
+INLINE Ints word_totals(WordSums sums) { return sums; }
+
+INLINE float sum_lanes(Floats x) {
+    __m128 half = _mm256_castps256_ps128(x) + _mm256_extractf128_ps(x, 1);
+    half += _mm_movehl_ps(half, half);
+    return half[0] + half[1];
+}
+
+INLINE float max_lane(Floats x) {
+    __m128 half = _mm_max_ps(_mm256_castps256_ps128(x), _mm256_extractf128_ps(x, 1));
+    half = _mm_max_ps(half, _mm_movehl_ps(half, half));
+    return half[0] > half[1] ? half[0] : half[1];
+}
+
+// As one statement, or the compiler gathers the products first and runs out of registers.
+INLINE WordSums dot_words(WordSums sums, Ints a, Ints b) {
+    Ints products;
+    __asm__("vpmaddwd %3, %2, %1\n\tvpaddd %1, %0, %0" : "+x"(sums), "=&x"(products) : "x"(a), "x"(b));
+    return sums;
+}
+
+INLINE Floats add_pairs(Floats a, Floats b) {
+    return (Floats)_mm256_permute4x64_pd((__m256d)_mm256_hadd_ps(a, b), 0xd8);
+}
+
+INLINE void load_columns(Ints columns[8], const char *from, size_t stride) {
+    UNROLL(half, 2) {
+        __m256i x[4];
+        UNROLL(row, 4) {
+            const char *low = from + row * stride + 16 * half;
+            __m256i first = _mm256_castsi128_si256(_mm_loadu_si128((const void *)low));
+            x[row] = _mm256_inserti128_si256(first, _mm_loadu_si128((const void *)(low + 4 * stride)), 1);
+        }
+        __m256i a = _mm256_unpacklo_epi32(x[0], x[1]), b = _mm256_unpackhi_epi32(x[0], x[1]);
+        __m256i c = _mm256_unpacklo_epi32(x[2], x[3]), d = _mm256_unpackhi_epi32(x[2], x[3]);
+        columns[4 * half] = (Ints)_mm256_unpacklo_epi64(a, c);
+        columns[4 * half + 1] = (Ints)_mm256_unpackhi_epi64(a, c);
+        columns[4 * half + 2] = (Ints)_mm256_unpacklo_epi64(b, d);
+        columns[4 * half + 3] = (Ints)_mm256_unpackhi_epi64(b, d);
+    }
+}
+
+#include "simd/all.h"
+
+static bool is_faster(const Product *product) {
+    return product->rows >= (product->weights.format == FORMAT_OTHER ? 128 : 32);
+}
+
+const Kernels avx2_kernels = {"avx2", is_faster, multiply, can_attend, attend, spin};

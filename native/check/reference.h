@@ -1,0 +1,15 @@
+// What the kernels must compute, in plain loops and double precision.
+#pragma once
+
+#include "../kernels.h"
+
+// A result, and the size of the numbers that went into it, which its rounding errors are a fraction of.
+typedef struct {
+    double value, magnitude;
+} Expected;
+
+float half_to_float(uint16_t half);
+
+// One for each output, in the order of `out`.
+void reference_product(const Product *product, Expected *expected);
+void reference_attention(const Attention *attention, Expected *expected);

@@ -1,0 +1,36 @@
+// Which instruction sets this CPU has. This file is compiled for the plainest CPU of its architecture.
+#include "kernels.h"
+
+#if defined(__aarch64__) && defined(__linux__)
+#include <sys/auxv.h>
+#endif
+
+const Kernels *supported_kernels(int index) {
+    const Kernels *found[2] = {NULL, NULL};
+    int count = 0;
+#if defined(__x86_64__)
+    // Every CPU with AVX2 and FMA also has F16C, which older compilers cannot ask about.
+    bool avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
+    if (avx2 && __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq") &&
+        __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512vnni"))
+        found[count++] = &avx512_kernels;
+    if (avx2)
+        found[count++] = &avx2_kernels;
+#elif defined(__aarch64__) && defined(__APPLE__)
+    found[count++] = &neon_kernels;
+#elif defined(__aarch64__) && defined(__linux__)
+    if (getauxval(AT_HWCAP) & HWCAP_ASIMDDP)
+        found[count++] = &neon_kernels;
+#endif
+    return index >= 0 && index < count ? found[index] : NULL;
+}
+
+EXPORT const char *kernels_name(int index) {
+    const Kernels *kernels = supported_kernels(index);
+    return kernels ? kernels->name : NULL;
+}
+
+EXPORT double kernels_spin(int index, Arithmetic arithmetic, int64_t rounds) {
+    const Kernels *kernels = supported_kernels(index);
+    return kernels ? kernels->spin(arithmetic, rounds) : 0;
+}

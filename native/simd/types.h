@@ -1,0 +1,35 @@
+// Vectors of LANES 32-bit numbers, in the vector extension of GCC and Clang.
+#pragma once
+
+#include <math.h>
+#include <stdint.h>
+#include <string.h>
+
+#define INLINE static inline __attribute__((always_inline))
+#define NOINLINE static __attribute__((noinline))
+
+// A loop with a constant count that must be unrolled, so that the arrays which it indexes live in registers.
+#define UNROLL(index, count) _Pragma("GCC unroll 16") for (int index = 0; index < (count); index++)
+
+typedef float Floats __attribute__((vector_size(4 * LANES)));
+typedef int32_t Ints __attribute__((vector_size(4 * LANES)));
+typedef uint32_t Bits __attribute__((vector_size(4 * LANES)));
+
+INLINE Floats floats(float x) { return x - (Floats){0}; }
+INLINE Ints ints(int32_t x) { return x + (Ints){0}; }
+INLINE Floats to_floats(Ints x) { return __builtin_convertvector(x, Floats); }
+INLINE void store_floats(void *to, Floats x) { memcpy(to, &x, sizeof x); }
+
+INLINE Floats load_floats(const void *from) {
+    Floats x;
+    memcpy(&x, from, sizeof x);
+    return x;
+}
+
+INLINE Ints load_ints(const void *from) { return (Ints)load_floats(from); }
+
+INLINE int32_t load_i32(const void *from) {
+    int32_t x;
+    memcpy(&x, from, sizeof x);
+    return x;
+}
