@@ -73,7 +73,7 @@ INLINE void load_columns(Ints columns[8], const char *from, size_t stride) {
 static bool is_faster(const Product *product) {
     switch (product->weights.format) {
     case FORMAT_Q8_0:
-        return true;
+        return product->rows >= 6;
     case FORMAT_OTHER:
         return product->rows >= 64;
     default:

@@ -95,7 +95,7 @@ static void attend_query(const Attention *attention, Cells cells, int64_t token,
     double sum = attention->sinks ? exp(sink - largest) : 0;
     memset(out, 0, attention->value_size * sizeof *out);
     for (int64_t cell = 0; cell < attention->cells; cell++) {
-        if (mask_at(attention, token, cell) == -INFINITY)
+        if (cells.scores[cell] == -INFINITY)
             continue;
         double weight = exp(cells.scores[cell] - largest);
         sum += weight;
@@ -104,8 +104,8 @@ static void attend_query(const Attention *attention, Cells cells, int64_t token,
     }
     // An error in a score is a relative error in its weight.
     double score_magnitude = attention->scale * sqrt(dot(query, query, size)) * longest_key;
-    for (int64_t at = 0; sum != 0 && at < attention->value_size; at++)
-        out[at] = (Expected){out[at].value / sum, 1 + score_magnitude / 10};
+    for (int64_t at = 0; at < attention->value_size; at++)
+        out[at] = (Expected){sum != 0 ? out[at].value / sum : 0, 1 + score_magnitude / 10};
 }
 
 // The largest value in a column of the cells that any token sees.

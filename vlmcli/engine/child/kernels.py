@@ -9,6 +9,7 @@ from typing import Any
 from vlmcli import kernels
 from vlmcli.engine.child.faults import FatalError
 from vlmcli.engine.child.native import _ggml_libraries, ggml
+from vlmcli.engine.store import file_identity
 
 # `Engine` in native/engine.h: these functions, and then the accelerators.
 _FUNCTIONS = (
@@ -26,6 +27,11 @@ def select(name: str) -> None:
     """Names the kernels for whatever this process loads from now on."""
     global _name
     _name = name
+
+
+def identity() -> object:
+    """For the cache's keys: each set of kernels rounds in its own way, and so may each build."""
+    return _name if _name == kernels.ENGINE else (_name, file_identity(str(kernels.LIBRARY)))
 
 
 def attach(params: Any) -> None:
