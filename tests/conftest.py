@@ -19,14 +19,23 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session")
-def smolvlm():
-    """The real SmolVLM-256M, from the user's own store; the first run downloads it."""
-    with pytest.MonkeyPatch.context() as patch:
-        patch.delenv("VLMCLI_HOME", raising=False)
-        if _USERS_HOME:
-            patch.setenv("VLMCLI_HOME", _USERS_HOME)
-        files = pull("smolvlm-256m")
-    return Files(files.model, files.mmproj)
+def real_model():
+    """`real_model(name)` has real weights from the user's own store; the first run downloads them."""
+
+    def get(name):
+        with pytest.MonkeyPatch.context() as patch:
+            patch.delenv("VLMCLI_HOME", raising=False)
+            if _USERS_HOME:
+                patch.setenv("VLMCLI_HOME", _USERS_HOME)
+            files = pull(name)
+        return Files(files.model, files.mmproj)
+
+    return get
+
+
+@pytest.fixture(scope="session")
+def smolvlm(real_model):
+    return real_model("smolvlm-256m")
 
 
 _USERS_HOME = os.environ.get("VLMCLI_HOME")

@@ -1,4 +1,4 @@
-"""The manual is true: its examples run, its links lead somewhere, and its reference is the program's."""
+"""The manual is true: its examples print what it shows, its links work, and its reference is the program's."""
 
 import os
 import re
@@ -10,15 +10,15 @@ from urllib.parse import unquote
 
 import pytest
 from markdown_it import MarkdownIt
-from PIL import Image
 
 from tests.kit import make_pair, scripted_model
 from tools.generate import GENERATED
-from vlmcli.sample import draw_sample
+from vlmcli.sample import draw_samples
 from vlmcli.settings import SETTING_NAMES
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+posix = pytest.mark.skipif(not shutil.which("bash"), reason="the examples are written for a POSIX shell")
 
 
 def tokens_of(page):
@@ -26,22 +26,29 @@ def tokens_of(page):
 
 
 def commands_in(block):
-    """Each `$ ` line with its continuation lines. Other lines are output."""
-    return re.findall(r"(?m)^\$ ((?:.*(?:\\|\||&&)\n)*.*)", block)
+    """Each `$ ` line with its continuation lines, and the output that is shown below it."""
+    return re.findall(r"(?m)^\$ ((?:.*(?:\\|\||&&)\n)*.*)\n((?:(?!\$ ).*\n)*)", block)
 
 
 def examples_of(page):
-    """A block whose first line is a comment such as `# suite.toml` is that file, for the examples after it."""
-    for token in tokens_of(page):
+    """A block that starts with a comment such as `# suite.toml` is that file. A `text` block after Python is output."""
+    tokens = tokens_of(page)
+    for token, following in zip(tokens, [*tokens[1:], None], strict=True):
         if token.type != "fence":
             continue
         language, place = token.info.strip(), f"{page.name}:{token.map[0] + 1}"
         if language == "console":
-            yield from ((place, "shell", command) for command in commands_in(token.content))
+            yield from ((place, "shell", *example) for example in commands_in(token.content))
+        elif named := re.match(r"# ([\w.-]+\.(?:toml|py))\n", token.content):
+            yield place, named[1], token.content, ""
         elif language == "python":
-            yield place, "python", token.content
-        elif language == "toml" and (named := re.match(r"# ([\w.-]+\.toml)\n", token.content)):
-            yield place, named[1], token.content
+            yield place, "python", token.content, following.content if following and following.info == "text" else ""
+
+
+def fits(shown, printed):
+    """`...` stands for anything, and white space for any white space."""
+    parts = (r"\s+".join(map(re.escape, part.split())) for part in shown.split("..."))
+    return bool(re.fullmatch(r"\s*" + ".*".join(parts) + r"\s*", printed, re.DOTALL))
 
 
 def anchors_of(page):
@@ -56,41 +63,54 @@ def model(tmp_path_factory):
     return make_pair(tmp_path_factory.mktemp("docs"), language=scripted_model("OPEN"))
 
 
-@pytest.fixture
-def folder(tmp_path):
-    sign = draw_sample()
-    sign.save(tmp_path / "sign.png")
-    sign.resize((128, 96)).save(tmp_path / "page.pdf", resolution=150)
-    (tmp_path / "photos").mkdir()
-    for name, colour in (("a.jpg", "red"), ("b.jpg", "green"), ("c.png", "blue")):
-        Image.new("RGB", (160, 120), colour).save(tmp_path / "photos" / name)
-    return tmp_path
-
-
-@pytest.mark.skipif(not shutil.which("bash"), reason="the examples are written for a POSIX shell")
-@pytest.mark.parametrize("page", [page for page in PAGES if any(examples_of(page))], ids=lambda page: page.name)
-def test_the_examples_run(page, folder, model):
-    """In order and in one folder, as a reader would try them. Nothing may be downloaded."""
+def run_examples(page, folder, settings):
+    """In order and in one folder, as a reader would try them. What a page does not show may only be a notice."""
     path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
-    settings = {"VLMCLI_MODEL": str(model.model), "VLMCLI_OFFLINE": "1", "VLMCLI_THREADS": "1"}
     interpreters = {"shell": [shutil.which("bash"), "-o", "pipefail", "-c"], "python": [sys.executable, "-c"]}
-    for place, kind, text in examples_of(page):
+    for place, kind, text, shown in examples_of(page):
         if kind not in interpreters:
             (folder / kind).write_text(text, encoding="utf-8")
             continue
         done = subprocess.run(
             [*interpreters[kind], text],
-            input=b"",
+            stdin=subprocess.DEVNULL,
             capture_output=True,
+            encoding="utf-8",
             cwd=folder,
-            env=os.environ | settings | {"PATH": path},
+            env=os.environ | settings | {"PATH": path, "VLMCLI_OFFLINE": "1"},
             timeout=600,
         )
-        assert done.returncode == 0, f"{place}: {text}\n{(done.stdout + done.stderr).decode(errors='replace')}"
+        printed = done.stderr + done.stdout if shown.startswith("vlmcli:") else done.stdout
+        assert (done.returncode, fits(shown, printed)) == (0, True), f"{place}: {text}\n{done.stdout}{done.stderr}"
+
+
+@posix
+@pytest.mark.parametrize("page", [page for page in PAGES[1:] if any(examples_of(page))], ids=lambda page: page.name)
+def test_the_manuals_examples_print_what_it_shows(page, tmp_path, model):
+    draw_samples(tmp_path)
+    run_examples(page, tmp_path, {"VLMCLI_MODEL": str(model.model), "VLMCLI_THREADS": "1"})
+
+
+@posix
+def test_the_readmes_examples_print_what_it_shows_on_real_weights(tmp_path, home, real_model):
+    (home / "models").mkdir()
+    for name in ("smolvlm-500m", "granite-docling-258m"):
+        (home / "models" / name).symlink_to(real_model(name).model.parent)
+    draw_samples(tmp_path)
+    run_examples(PAGES[0], tmp_path, {})
 
 
 def test_commands_are_told_from_their_output():
-    assert commands_in("$ a \\\n  b\nout\n$ c |\n  d\ncosts $ 5\n") == ["a \\\n  b", "c |\n  d"]
+    assert commands_in("$ a \\\n  b\nout\n$ c |\n  d\ncosts $ 5\n$ e\n") == [
+        ("a \\\n  b", "out\n"),
+        ("c |\n  d", "costs $ 5\n"),
+        ("e", ""),
+    ]
+
+
+def test_output_that_differs_is_noticed():
+    assert fits("a ... d\n", "a b\nc d\n")
+    assert not any(fits(shown, "a b\n") for shown in ("", "a", "a c...", "...a"))
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -10,7 +10,8 @@ import pytest
 from openai.types.responses import Response, ResponseStreamEvent
 from PIL import Image
 
-from tests.server.serving import ROUTE, SCRIPT, encoded, image, user
+from tests.real_vocabularies import needs_real_vocabularies, scripted_pair
+from tests.server.serving import ROUTE, SCRIPT, Server, encoded, image, user
 from vlmcli.server.chat import ChatReply
 from vlmcli.settings import Settings
 
@@ -115,6 +116,26 @@ def test_langchain(parrot, server, responses, monkeypatch):
     assert answer.text == SCRIPT
     assert "".join(chunk.text for chunk in model_at(parrot).stream([*asked, answer, HumanMessage("Sure?")])) == SCRIPT
     assert isinstance(model_at(server).with_structured_output(Door).invoke(asked), Door)
+
+
+@needs_real_vocabularies
+def test_a_thought_comes_apart_from_the_answer_on_both_routes(tmp_path):
+    follows = {"Ċ": "No", "No": "wait", "wait": "</think>", "ĊĊ": "Yes", "Yes": "<|im_end|>"}
+    with Server(*scripted_pair(tmp_path, "qwen35", "Qwen3.5-4B", follows, ("<think>", "</think>")).flags) as thinker:
+        assert thinker.ask("Hi").choices[0].message.to_dict() == {
+            "role": "assistant",
+            "content": "Yes",
+            "refusal": None,
+        }
+        message = thinker.ask("Hi", reasoning_effort="low", max_completion_tokens=20).choices[0].message
+        assert (message.reasoning_content, message.content) == ("Nowait", "Yes")
+        switch = {"chat_template_kwargs": {"enable_thinking": True}}
+        chunks = thinker.ask("Hi", stream=True, extra_body=switch, max_completion_tokens=20)
+        deltas = [chunk.choices[0].delta.to_dict() for chunk in chunks][1:-1]
+        assert deltas == [{"reasoning_content": "No"}, {"reasoning_content": "wait"}, {"content": "Yes"}]
+        with thinker.client.responses.stream(model="any", input="Hi", reasoning={"effort": "high"}) as stream:
+            thought, answer = stream.get_final_response().output
+        assert (thought.type, thought.content[0].text, answer.content[0].text) == ("reasoning", "Nowait", "Yes")
 
 
 SIDE = {"enum": ["left", "right"]}

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shutil
 import signal
 import socket
 import subprocess
@@ -12,7 +13,7 @@ from contextlib import ExitStack
 import openai
 import pytest
 
-from tests.kit import make_pair
+from tests.kit import Files, make_pair
 from tests.program import engines, is_gone, vlmcli, wait_for
 from tests.server.serving import ROUTE, Server, encoded, image, user
 from vlmcli.server.failures import ApiError
@@ -85,6 +86,22 @@ def test_an_engine_that_keeps_dying_fails_its_request_and_no_later_one(busy):
         with pytest.raises(openai.APIError):
             list(stream)
     assert busy.ask(image(encoded()), "Hi").usage.completion_tokens == 8
+
+
+def test_health_is_503_while_the_models_file_is_away_and_the_server_recovers(tiny, tmp_path):
+    shutil.copytree(tiny.model.parent, tmp_path, dirs_exist_ok=True)
+    files = Files(tmp_path / tiny.model.name, tmp_path / tiny.mmproj.name)
+    with Server(*files.flags) as server:
+        away = files.model.rename(tmp_path / "away")
+        for child in engines(server.process.pid):
+            child.kill()
+        with pytest.raises(openai.InternalServerError):
+            server.ask("Hi")
+        status, _, body = server.http("GET", "/health")
+        assert (status, body["status"]) == (503, "unavailable")
+        away.rename(files.model)
+        wait_for(lambda: server.http("GET", "/health")[0] == 200)
+        assert server.ask(image(encoded()), "Hi").usage.completion_tokens
 
 
 def test_the_room_bounds_the_bytes_of_all_requests_together():
