@@ -30,7 +30,7 @@ def show_plan(record: Record) -> None:
     if memory.budget_vram_bytes:
         lines += ["", *bar_with_parts("VRAM", memory.estimated_vram_bytes, memory.budget_vram_bytes, memory.vram_parts)]
     if not memory.exact:
-        lines += ["", "This model has no measured formula, so the plan is a cautious guess."]
+        lines += ["", "This build of the engine measures only small images, so the encoder's buffer is extrapolated."]
     output.write(printable("\n".join(lines)) + "\n")
 
 

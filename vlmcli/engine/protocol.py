@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from vlmcli.engine.job_protocol import Cancel, Count, Counted, Delta, Failed, Finished, Job
+from vlmcli.families.profile import Profile
 from vlmcli.planning.terms import Device, Layout
 
 
@@ -21,6 +22,7 @@ class Open:
     shards: tuple[str, ...]
     projector: str | None
     threads: int
+    adapters: tuple[str, ...]
     input_width: int
     image_limits: tuple[int, int]
     bare_pieces: bool  # The prompt carries its own separators, so only a bitmap's last piece is kept.
@@ -34,8 +36,22 @@ DeviceInfo = Device
 
 
 @dataclass(frozen=True)
+class Measure:
+    """Asks for the profile of these files, which are opened without their weights."""
+
+    model: str
+    architecture: str
+    projector: str | None
+    tile: tuple[int, int] | None  # Where vlmcli cuts the tiles: the side and the tokens of one.
+    flash: bool
+    cache_types: tuple[str, str]
+    device: str | None  # A GPU to measure the buffers on.
+
+
+@dataclass(frozen=True)
 class Profiled:
-    pass
+    profile: Profile
+    fault: str  # Why the engine refuses the projector, if it does.
 
 
 @dataclass(frozen=True)
@@ -60,6 +76,6 @@ class Fatal:
     message: str
 
 
-Command = Probe | Open | Layout | Count | Job | Cancel
+Command = Probe | Measure | Open | Layout | Count | Job | Cancel
 Reply = Probed | Counted | Profiled
 Event = Reply | Progress | Delta | Finished | Failed | Fatal

@@ -1,1 +1,1 @@
-"""Header types, and what each projector family is. Nothing here reads a file."""
+"""What a model is: its headers, the checks on them, and the profile that the engine gives."""

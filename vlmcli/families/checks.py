@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from vlmcli.families.header import Array, Header, Tensor, ValueType
-from vlmcli.families.vit import Vit
 
 FLOATS = ("F32", "F16", "BF16")
 _NOT_MULTIPLIED = ("I8", "I16", "I32", "I64", "F64", "Q8_1", "Q8_K")
@@ -41,7 +40,39 @@ _ITEM_TYPES = {
 }
 
 
-def check_keys(header: Header) -> None:
+class Vit:
+    """The shape of the vision transformer."""
+
+    def __init__(self, header: Header) -> None:
+        _check_keys(header)
+        self.header = header
+        self.width = header.integer("clip.vision.embedding_length")
+        self.heads = header.integer("clip.vision.attention.head_count")
+        self.layers = header.integer("clip.vision.block_count")
+        self.patch = header.integer("clip.vision.patch_size")
+        self.image_size = header.integer("clip.vision.image_size")
+        self.head_length = header.integer("clip.vision.attention.head_dim", 0) or self.width // max(1, self.heads)
+        if not self.width or not 0 < self.patch < 65536 or self.image_size > 8192:
+            raise header.refusal(
+                f"its width ({self.width}), patch size ({self.patch}) or image size ({self.image_size}) is out of range"
+            )
+
+    def feed_forward_names(self, layer: int) -> tuple[str, str]:
+        """The stems of the up and the down projection. Older converters wrote each under the other's name."""
+        up, down = f"v.blk.{layer}.ffn_up", f"v.blk.{layer}.ffn_down"
+        return (down, up) if self.header.tensor(f"{down}.weight").length(0) == self.width else (up, down)
+
+    def patches_per_side(self, merge: int = 1) -> int:
+        """For an encoder with a fixed input size, which `merge` patches a side must divide."""
+        side = self.image_size // self.patch
+        if not side or side % merge:
+            raise self.header.refusal(
+                f"its image size of {self.image_size} gives {side} patches a side, which do not merge by {merge}"
+            )
+        return side
+
+
+def _check_keys(header: Header) -> None:
     for key in _REQUIRED_KEYS:
         if key not in header.values:
             raise header.refusal(f"its key {key} is missing")
@@ -111,6 +142,11 @@ def positions(vit: Vit, rows: int, why: str, looked_up: bool = False) -> None:
     found = expect(vit.header, name, vit.width, None, types=None if looked_up else ("F32",)).length(1)
     if found < rows or (found > rows and not looked_up):
         raise vit.header.refusal(f"its tensor {name} has {found} rows, but {why} needs {rows}")
+
+
+def rotary(vit: Vit) -> None:
+    if vit.heads and vit.head_length % 4:
+        raise vit.header.refusal(f"its heads are {vit.head_length} wide, but rotary positions need a multiple of 4")
 
 
 def transformer(vit: Vit, *, biases: bool = False, fused: bool | None = None, swappable: bool = True) -> None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-import struct
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -40,8 +40,11 @@ class View:
     used: Size  # The size at which the encoder sees the whole image.
     tokens: int
     piece: Size  # The largest input of one pass through the encoder.
-    passes: int = 1
-    marker_tokens: int = 2  # At most this many text tokens go around and between the pieces.
+    piece_tokens: int  # The longest run of embeddings.
+    passes: int
+    marker_tokens: int  # At most this many text tokens go around and between the pieces.
+    handed_area: int  # The pixels of all the bitmaps that the engine is handed.
+    prepared_area: int  # The pixels that it holds as floats at one time.
     slack: int = 0  # Pixels that a side may lose to the patch grid without counting as a downscale.
 
     def shrinks(self, size: Size) -> bool:
@@ -50,17 +53,33 @@ class View:
 
 @dataclass(frozen=True)
 class Cut:
-    """A part of the rendered image that is scaled to `size` and encoded by itself."""
+    """A part of the rendered image that is scaled to `size` and encoded by itself. It is black beyond the image."""
 
     box: tuple[int, int, int, int]
     size: Size
 
 
-def single(value: float) -> float:
-    """Rounded to single precision. The engine sizes images in `float`, and its ties have to fall the same way here."""
-    result: float = struct.unpack("f", struct.pack("f", value))[0]
-    return result
+class Geometry(ABC):
+    """The views of an image that a projector can take."""
 
+    @abstractmethod
+    def view(self, size: Size) -> View:
+        """The view of an image at about this size, even beyond the model's usual limit."""
 
-def round_half_up(value: float) -> int:
-    return math.floor(value + 0.5)
+    @abstractmethod
+    def low_view(self, size: Size) -> View: ...
+
+    def auto_view(self, size: Size) -> View:
+        """The image's own detail, up to the model's usual limit."""
+        return self.view(size)
+
+    def high_view(self, size: Size) -> View:
+        """What the model's reference preprocessing gives."""
+        return self.auto_view(size)
+
+    def smallest_view(self, size: Size) -> View:
+        return self.low_view(size)
+
+    def cuts(self, view: View) -> list[str | Cut]:
+        """What goes into the prompt for an image: its pieces, and any text between them."""
+        return [Cut((0, 0, *view.pixels), view.pixels)]

@@ -6,6 +6,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import IntEnum
+from functools import cached_property
 from pathlib import Path
 
 from vlmcli.errors import ModelError
@@ -70,9 +71,13 @@ class Header:
     tensors: Mapping[str, Tensor]
     shards: tuple[Path, ...]
 
-    @property
+    @cached_property
     def weight_bytes(self) -> int:
         return sum(tensor.size for tensor in self.tensors.values())
+
+    @cached_property
+    def largest_tensor_bytes(self) -> int:
+        return max((tensor.size for tensor in self.tensors.values()), default=0)
 
     def integer(self, key: str, default: int | None = None) -> int:
         value = self.values.get(key, default)

@@ -7,44 +7,27 @@ image gets its own grid, and each tile its own cache entry.
 from __future__ import annotations
 
 import math
+from dataclasses import dataclass
 
-from vlmcli.families import checks
-from vlmcli.families.base import Family
-from vlmcli.families.geometry import Cut, Size, View
-from vlmcli.families.graph import Graph, Node
+from vlmcli.families.geometry import Cut, Geometry, Size, View
 
-_FENCE, _OVERVIEW = "<fake_token_around_image>", "<global-img>"
+FENCE, _OVERVIEW = "<fake_token_around_image>", "<global-img>"
 _TOKENS_PER_LABEL = 12  # Some vocabularies spell `<row_1_col_1>` out.
+_MOST_STRETCH = 3  # The model was trained on images stretched to their grid, but not on strips.
 
 
-class Idefics3(Family):
-    name = "SmolVLM"
-    fallback_format = "smolvlm"
-    template_marker = "<image>"
-    cuts_itself = True
-    required_tokens = (_FENCE,)
-
-    def inspect(self) -> None:
-        header, vit = self.header, self.vit
-        merge = checks.unsigned(header, "clip.vision.projector.scale_factor", 1, least=2)
-        side = self.patches_per_side(merge)
-        self.tile = Size(vit.image_size, vit.image_size)
-        self.tile_tokens = (side // merge) ** 2
-        self.longest = checks.unsigned(header, "clip.vision.preproc_image_size", 0, most=32768)
-        self.load_limits = (-1, self.tile_tokens)
-        checks.transformer(vit)
-        checks.positions(vit, side**2, f"a tile of {side}×{side} patches")
-        self.output_width = checks.linear(header, "mm.model.fc", vit.width * merge**2)
-
-    def _grid_view(self, size: Size) -> View:
-        columns, rows = (max(1, math.ceil(side / self.tile.width)) for side in size)
-        used = Size(columns * self.tile.width, rows * self.tile.height)
-        passes = columns * rows + (used != self.tile)
-        return View(used, used, passes * self.tile_tokens, self.tile, passes, passes * _TOKENS_PER_LABEL)
+@dataclass(frozen=True)
+class Tiles(Geometry):
+    side: int
+    tile_tokens: int
+    longest: int  # The reference preprocessing scales the long side to this; 0 if the file does not say.
 
     def view(self, size: Size) -> View:
-        longest = self.longest or 4 * self.tile.width
-        return self._grid_view(size.with_long_side(longest) if max(size) > longest else size)
+        longest = self.longest or 4 * self.side
+        return self._view(size, size.with_long_side(longest) if max(size) > longest else size)
+
+    def low_view(self, size: Size) -> View:
+        return self.view(size.with_long_side(min(max(size), self.side)))
 
     def high_view(self, size: Size) -> View:
         if not self.longest:
@@ -52,22 +35,39 @@ class Idefics3(Family):
         aspect = size.width / size.height
         short = int(self.longest / aspect if aspect >= 1 else self.longest * aspect)
         short += short % 2
-        return self._grid_view(Size(self.longest, short) if aspect >= 1 else Size(short, self.longest))
+        return self._view(size, Size(self.longest, short) if aspect >= 1 else Size(short, self.longest))
 
     def cuts(self, view: View) -> list[str | Cut]:
-        side = self.tile.width
+        side, frame, tile = self.side, self._frame(view.used), view.piece
         parts: list[str | Cut] = []
         before = ""
         if view.passes > 1:
-            for top in range(0, view.used.height, side):
-                for left in range(0, view.used.width, side):
-                    parts.append(f"{before}{_FENCE}<row_{top // side + 1}_col_{left // side + 1}>")
-                    parts.append(Cut((left, top, left + side, top + side), self.tile))
+            for top in range(0, frame.height, side):
+                for left in range(0, frame.width, side):
+                    parts.append(f"{before}{FENCE}<row_{top // side + 1}_col_{left // side + 1}>")
+                    parts.append(Cut((left, top, left + side, top + side), tile))
                     before = ""
                 before = "\n"
             before = "\n\n"
-        return [*parts, before + _FENCE + _OVERVIEW, Cut((0, 0, *view.used), self.tile), _FENCE]
+        return [*parts, before + FENCE + _OVERVIEW, Cut((0, 0, *frame), tile), FENCE]
 
-    def build(self, graph: Graph, pixels: Node, piece: Size, flash: bool) -> None:
-        stream = self.vit.blocks(graph, self.vit.embed(graph, pixels), flash)
-        self.vit.project(graph, graph.copy(graph.copy(stream)), "mm.model.fc")
+    def _frame(self, size: Size) -> Size:
+        return Size(*(max(1, math.ceil(length / self.side)) * self.side for length in size))
+
+    def _view(self, size: Size, scaled: Size) -> View:
+        frame, tile = self._frame(scaled), Size(self.side, self.side)
+        inside = size.fitted_in(frame)
+        is_squeezed = max(size) > max(frame) and frame.area > _MOST_STRETCH * inside.area
+        used = inside if is_squeezed else frame
+        passes = frame.area // tile.area + (frame != tile)
+        return View(
+            pixels=used,
+            used=used,
+            tokens=passes * self.tile_tokens,
+            piece=tile,
+            piece_tokens=self.tile_tokens,
+            passes=passes,
+            marker_tokens=passes * _TOKENS_PER_LABEL,
+            handed_area=passes * tile.area,
+            prepared_area=2 * tile.area,  # The engine makes an overview of each tile, which is all that is encoded.
+        )

@@ -5,18 +5,25 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from vlmcli.errors import ModelError
-from vlmcli.families.base import Family
+from vlmcli.families.family import Family
+from vlmcli.families.header import Header
+from vlmcli.families.profile import Profile, TextProfile, VisionProfile
 from vlmcli.families.text import TextModel
 
 
 @dataclass(frozen=True, eq=False)
 class Pair:
-    """Without a projector the model answers text alone, and `fault` says why it has none."""
+    """Without a projector the model answers text alone, and `fault` says why it has none.
+
+    Headers give the first three fields. The session adds the others, which planning needs.
+    """
 
     text: TextModel
     projector: Family | None
     fault: ModelError | None = None
-    min_auto_tokens: int = 0
+    adapters: tuple[Header, ...] = ()
+    profile: Profile | None = None
+    notice: str = ""  # On how the profile was made.
 
     @property
     def family(self) -> Family:
@@ -27,3 +34,15 @@ class Pair:
     @property
     def name(self) -> str:
         return self.text.header.path.name
+
+    @property
+    def language(self) -> TextProfile:
+        assert self.profile
+        return self.profile.text
+
+    @property
+    def vision(self) -> VisionProfile:
+        assert self.profile
+        if self.profile.vision is None:
+            raise ModelError(str(self.fault))
+        return self.profile.vision

@@ -7,6 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from vlmcli.errors import ModelError
+from vlmcli.families.family import Family
 from vlmcli.families.header import Header
 from vlmcli.families.pair import Pair
 from vlmcli.families.table import family_of, refuse_missing_family
@@ -20,6 +21,28 @@ def open_pair(model: Path, projector: Path | None) -> Pair:
     """`model` is a file or a folder. Without a projector beside it, the pair has none and serves only text."""
     named = read_header(projector) if projector else None
     return _pair_in_folder(model, named) if model.is_dir() else _pair_for(read_header(model), named)
+
+
+def open_adapter(path: Path, text: TextModel) -> Header:
+    header = read_header(path)
+    if (header.text("general.type"), header.text("adapter.type")) != ("adapter", "lora"):
+        raise ModelError(f"{path} is not a LoRA adapter. Give --lora a file from llama.cpp's convert_lora_to_gguf.py.")
+    for name, tensor in header.tensors.items():
+        base, axis = text.header.tensors.get(name[: -len(".lora_a")]), int(name.endswith("_b"))
+        fits = "blk." not in name or "_norm" in name or (base and base.length(axis) == tensor.length(axis))
+        if not fits or header.text("general.architecture") != text.architecture:
+            raise ModelError(
+                f"The adapter {path} was not made for {text.header.path}: its tensor {name} does not fit. "
+                "Give -m the model that it was trained on."
+            )
+    return header
+
+
+def width_mismatch(text: TextModel, wanted: int, projector: Header, given: int) -> ModelError:
+    return ModelError(
+        f"The projector {projector.path} gives embeddings {given} wide, but {text.header.path} takes {wanted}. "
+        "Give the projector that was published with this model."
+    )
 
 
 def _pair_for(header: Header, named: Header | None) -> Pair:
@@ -46,11 +69,10 @@ def _checked(text: TextModel, header: Header) -> Pair:
         refuse_missing_family(header)
         raise ModelError(f"{header.path} is a language model, not a projector. Give the mmproj file with --mmproj.")
     family, model = family_of(header), text.header.path
-    if family.output_width not in (0, text.input_width):
-        raise ModelError(
-            f"The projector {header.path} gives embeddings {family.output_width} wide, but {model} takes "
-            f"{text.input_width}. Give the projector that was published with this model."
-        )
+    # Only the engine knows other projectors' widths, and other ways to widen the input.
+    wanted = text.width * (1 + max((0, *text.header.integers(f"{text.architecture}.n_deepstack_layers"))))
+    if family.output_width not in (0, wanted):
+        raise width_mismatch(text, wanted, header, family.output_width)
     if missing := missing_tokens(text.header, family.required_tokens):
         raise ModelError(
             f"The projector {header.path} needs the tokens {', '.join(missing)}, which the vocabulary of {model} "
@@ -96,7 +118,7 @@ def _pair_with_best(text: TextModel, projectors: list[Header], faults: list[Mode
         raise next(iter(misfits + faults), None) or ModelError(
             f"No projector lies beside {text.header.path}, so it cannot see images. Give one with --mmproj."
         )
-    likeness = [_likeness(text.header, pair.family.header) for pair in pairs]
+    likeness = [_likeness(text, pair.family) for pair in pairs]
     best = [pair for pair, score in zip(pairs, likeness, strict=True) if score == max(likeness)]
     if len(best) > 1:
         names = ", ".join(pair.family.header.path.name for pair in best)
@@ -104,8 +126,9 @@ def _pair_with_best(text: TextModel, projectors: list[Header], faults: list[Mode
     return best[0]
 
 
-def _likeness(model: Header, projector: Header) -> tuple[bool, bool]:
-    """Whether the two carry one name in their headers, and then in their file names."""
+def _likeness(text: TextModel, family: Family) -> tuple[bool, bool, bool]:
+    """Whether the widths seem to match, and whether the two carry one name in their headers and in their file names."""
+    model, projector = text.header, family.header
 
     def words(header: Header) -> set[str]:
         found = re.split(r"[-. ]", header.path.stem.lower())
@@ -113,13 +136,14 @@ def _likeness(model: Header, projector: Header) -> tuple[bool, bool]:
 
     name = model.text("general.name")
     same_words = bool(words(model)) and words(model) == words(projector)
-    return bool(name) and name == projector.text("general.name"), same_words
+    same_width = bool(family.output_width) or projector.integer("clip.vision.projection_dim") == text.width
+    return same_width, bool(name) and name == projector.text("general.name"), same_words
 
 
 def _pair_in_folder(folder: Path, named: Header | None) -> Pair:
     headers, faults = _headers_in(folder)
     projectors = [named] if named else list(filter(_is_projector, headers))
-    models = [header for header in headers if not _is_projector(header)]
+    models = [header for header in headers if not _is_projector(header) and header.text("general.type") != "adapter"]
     if len(models) == 1:
         return _pair_for(models[0], named)
     pairs = []

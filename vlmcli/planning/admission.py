@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 from functools import reduce
 
 from vlmcli.families.pair import Pair
-from vlmcli.families.text import pad_cells
+from vlmcli.families.profile import pad_cells
 from vlmcli.planning.layouts import Layouts
 from vlmcli.planning.memory import estimate
 from vlmcli.planning.search import Plan
@@ -117,4 +117,4 @@ def _speed(layout: Layout) -> tuple[int, bool, bool]:
 
 
 def _peak_of(demand: Demand) -> Demand:
-    return replace(demand, cells=0, tokens=0, passes=0, pixel_bytes=0, decode_bytes=0)
+    return replace(demand, cells=0, tokens=0, passes=0, pixel_bytes=0, decode_bytes=0, request_bytes=0)

@@ -5,8 +5,7 @@ from __future__ import annotations
 from bisect import bisect_left, bisect_right
 from dataclasses import dataclass, replace
 
-from vlmcli.families.base import Family
-from vlmcli.families.geometry import Size, View
+from vlmcli.families.geometry import Geometry, Size, View
 from vlmcli.families.pair import Pair
 from vlmcli.settings import Settings
 
@@ -17,7 +16,7 @@ _LONGEST_SIDE = 1 << 16
 class DetailRange:
     """The view that an image would get with endless memory, and the least that it may be given."""
 
-    family: Family
+    geometry: Geometry
     shape: Size
     wanted: View
     least: View
@@ -27,62 +26,60 @@ class DetailRange:
     def within(self, tokens: int) -> View:
         if self.wanted.tokens <= tokens:
             return self.wanted
-        view = _at_most(self.family, self.shape, tokens, max(*self.shape, *self.wanted.used))
+        view = _at_most(self.geometry, self.shape, tokens, max(*self.shape, *self.wanted.used))
         return view if self.least.tokens <= view.tokens <= tokens else self.least
 
 
 def detail_range(pair: Pair, size: Size, settings: Settings) -> DetailRange:
-    family, notices = pair.family, []
+    geometry, name, notices = pair.vision.geometry, pair.family.name, []
     shape = Size(*settings.resize) if settings.resize else size
     most, least = settings.image_max_tokens, settings.image_min_tokens
     by_user = bool(settings.resize) or settings.detail == "low"
     if settings.resize:
-        wanted = family.view(shape)
+        wanted = geometry.view(shape)
     elif settings.detail == "low":
-        wanted = family.low_view(shape)
+        wanted = geometry.low_view(shape)
     elif settings.detail == "high":
-        wanted = family.high_view(shape)
+        wanted = geometry.high_view(shape)
     else:
-        wanted = family.auto_view(shape)
-        if wanted.tokens < pair.min_auto_tokens:
-            wanted = _at_least(family, shape, min(pair.min_auto_tokens, family.high_view(shape).tokens))
-    if most and not by_user and wanted.tokens < family.view(shape).tokens and family.shrinks(shape, wanted):
-        wanted = family.view(shape)  # A bound set by hand takes the place of the model's usual limit.
+        wanted = geometry.auto_view(shape)
+    if most and not by_user and wanted.tokens < geometry.view(shape).tokens and wanted.shrinks(shape):
+        wanted = geometry.view(shape)  # A bound set by hand takes the place of the model's usual limit.
 
-    floor = min(family.smallest_view(shape), wanted, key=lambda view: view.tokens)
+    floor = min(geometry.smallest_view(shape), wanted, key=lambda view: view.tokens)
     if most and wanted.tokens > most:
         by_user = True
-        wanted = _at_most(family, shape, most, max(*shape, *wanted.used))
+        wanted = _at_most(geometry, shape, most, max(*shape, *wanted.used))
         if wanted.tokens > most:
             wanted = floor
-            notices.append(f"{family.name} needs at least {floor.tokens} tokens, more than --image-max-tokens {most}.")
+            notices.append(f"{name} needs at least {floor.tokens} tokens, more than --image-max-tokens {most}.")
         floor = min(floor, wanted, key=lambda view: view.tokens)
     if least and floor.tokens < least:
-        floor = _at_least(family, shape, least)
+        floor = _at_least(geometry, shape, least)
         if floor.tokens < least:
-            notices.append(f"{family.name} takes at most {floor.tokens} tokens, less than --image-min-tokens {least}.")
+            notices.append(f"{name} takes at most {floor.tokens} tokens, less than --image-min-tokens {least}.")
         elif most and floor.tokens > most:
-            floor = _at_most(family, shape, most, max(floor.used))
+            floor = _at_most(geometry, shape, most, max(floor.used))
             notices.append(f"No size of this image gives {least} to {most} tokens; it gets {floor.tokens}.")
         wanted = max(wanted, floor, key=lambda view: view.tokens)
-    reason = ("user" if by_user else "model") if family.shrinks(size, wanted) else None
-    detail = DetailRange(family, shape, wanted, floor, reason, tuple(notices))
+    reason = ("user" if by_user else "model") if wanted.shrinks(size) else None
+    detail = DetailRange(geometry, shape, wanted, floor, reason, tuple(notices))
     return replace(detail, least=wanted) if settings.fit == "error" else detail
 
 
-def _at_most(family: Family, shape: Size, tokens: int, longest: int) -> View:
+def _at_most(geometry: Geometry, shape: Size, tokens: int, longest: int) -> View:
     """The largest view of this shape within `tokens`; if there is none, the smallest."""
     sides = range(1, longest + 1)
-    index = bisect_right(sides, tokens, key=lambda side: family.view(shape.with_long_side(side)).tokens)
-    return family.view(shape.with_long_side(sides[max(0, index - 1)]))
+    index = bisect_right(sides, tokens, key=lambda side: geometry.view(shape.with_long_side(side)).tokens)
+    return geometry.view(shape.with_long_side(sides[max(0, index - 1)]))
 
 
-def _at_least(family: Family, shape: Size, tokens: int) -> View:
+def _at_least(geometry: Geometry, shape: Size, tokens: int) -> View:
     """The view with the fewest tokens that reach `tokens`; if there is none, the largest."""
     sides = range(1, _LONGEST_SIDE + 1)
-    index = bisect_left(sides, tokens, key=lambda side: family.view(shape.with_long_side(side)).tokens)
-    reached = family.view(shape.with_long_side(sides[min(index, len(sides) - 1)]))
-    return _at_most(family, shape, reached.tokens, max(*shape, *reached.used))
+    index = bisect_left(sides, tokens, key=lambda side: geometry.view(shape.with_long_side(side)).tokens)
+    reached = geometry.view(shape.with_long_side(sides[min(index, len(sides) - 1)]))
+    return _at_most(geometry, shape, reached.tokens, max(*shape, *reached.used))
 
 
 wish_for = detail_range

@@ -7,10 +7,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from vlmcli.families.pair import Pair
-from vlmcli.families.text import pad_cells
+from vlmcli.families.profile import pad_cells
 from vlmcli.planning.memory import estimate
 from vlmcli.planning.terms import Budget, Demand, Layout
-from vlmcli.planning.weights import can_repack
 from vlmcli.settings import Settings
 
 _MICRO_BATCH, _LEAST_MICRO_BATCH = 512, 32
@@ -39,7 +38,7 @@ class Layouts:
 
     @property
     def most_layers(self) -> int:
-        every = len(self.pair.text.layers) + 1
+        every = self.pair.language.layers + 1
         asked = self.settings.n_gpu_layers
         return every if asked is None or asked < 0 else min(asked, every)
 
@@ -52,14 +51,23 @@ class Layouts:
     def leanest(self, demand: Demand, placement: Placement) -> Layout | None:
         """The layout that takes the least RAM, or `None` if the GPUs cannot follow `placement`."""
         context = pad_cells(demand.cells)
-        flash = self.settings.flash_attn != "off"
-        layout = Layout(context, 1, self.micro_batches(demand, context)[-1], flash, swap=True, repack=False)
+        settings, layers = self.settings, self.pair.language.layers
+        layout = Layout(
+            context=context,
+            sequences=1,
+            micro_batch=self.micro_batches(demand, context)[-1],
+            flash=settings.flash_attn != "off",
+            swap=True,
+            repack=False,
+            cache_types=(settings.cache_type_k, settings.cache_type_v),
+            cpu_experts=(layers if settings.cpu_moe else min(settings.n_cpu_moe, layers)) * bool(self.budget.devices),
+        )
         return self.placed(layout, demand, placement)
 
     def variants(self, lean: Layout, demand: Demand, swap: bool) -> Iterator[Layout]:
         """`lean` with the same placement, and with what is faster put back."""
-        on_cpu = lean.gpu_layers <= len(self.pair.text.layers)
-        repacks = on_cpu and can_repack(self.pair.text, self.budget.repacked_types)
+        language = self.pair.language
+        repacks = bool(language.repacked) and (lean.gpu_layers <= language.layers or lean.cpu_experts > 0)
         for repack in (True, False) if repacks else (False,):
             for size in self.micro_batches(demand, lean.context):
                 yield replace(lean, micro_batch=size, swap=swap, repack=repack)

@@ -8,14 +8,14 @@ from dataclasses import dataclass, replace
 
 from vlmcli.errors import ContextError, DoesNotFitError
 from vlmcli.families.geometry import Size, View
-from vlmcli.families.graph import F32
 from vlmcli.families.pair import Pair
-from vlmcli.families.text import pad_cells
-from vlmcli.images import ImageInfo, render_peak_bytes
+from vlmcli.families.profile import pad_cells
+from vlmcli.images.cost import render_peak_bytes
+from vlmcli.images.info import DecodeCost, ImageInfo
 from vlmcli.planning.detail import DetailRange, detail_range
 from vlmcli.planning.layouts import Layouts, Placement
 from vlmcli.planning.memory import estimate
-from vlmcli.planning.terms import Budget, Demand, Layout
+from vlmcli.planning.terms import F32, Budget, Demand, Layout
 from vlmcli.settings import DEFAULT_MAX_TOKENS, Settings
 from vlmcli.units import MIB, as_flag_value, format_bytes
 
@@ -23,6 +23,9 @@ _USEFUL_TOKENS = 1024  # Below this, an image is worth moving work to the CPU fo
 _JITTER = MIB  # The next process will not have exactly the size of this one, and the advice has to work for it.
 _LEAST_ANSWER = 16
 _OPEN_ENDED_CONTEXT = 4096
+_USUAL_THOUGHT, _THOUGHT_MARKS = 3072, 8
+_TOKENIZING_BYTES = 200  # For each token of the text, for a moment.
+_CHOICE_BYTES, _CHOICE_CHARACTER_BYTES = 700, 16
 _PIXEL_COPIES = 10  # Bytes for each pixel while Pillow's four become three: the image, its chunks and their join.
 
 
@@ -67,16 +70,25 @@ class Plan:
         return any(image.limited_by in ("memory", "context") for image in self.images)
 
 
-def plan_job(pair: Pair, budget: Budget, settings: Settings, pictures: Sequence[Picture], text_tokens: int) -> Plan:
-    return _Search(pair, budget, settings, pictures, text_tokens).plan()
+def plan_job(
+    pair: Pair, budget: Budget, settings: Settings, pictures: Sequence[Picture], text_tokens: int, drafts: bool = False
+) -> Plan:
+    return _Search(pair, budget, settings, pictures, text_tokens, drafts).plan()
 
 
 class _Search:
     """Every image gets the same cap on its tokens, so small ones keep all they have and large ones share the rest."""
 
     def __init__(
-        self, pair: Pair, budget: Budget, settings: Settings, pictures: Sequence[Picture], text_tokens: int
+        self,
+        pair: Pair,
+        budget: Budget,
+        settings: Settings,
+        pictures: Sequence[Picture],
+        text_tokens: int,
+        drafts: bool,
     ) -> None:
+        self.drafts = drafts
         self.pair, self.budget, self.settings = pair, budget, settings
         self.pictures, self.text_tokens = pictures, text_tokens
         self.layouts = Layouts(pair, budget, settings)
@@ -84,6 +96,8 @@ class _Search:
         self.notices = list(dict.fromkeys(notice for detail in self.ranges for notice in detail.notices))
         self.limit = settings.ctx_size or pair.text.trained_context
         self.answer_tokens = self._reserve_answer()
+        choices = (_CHOICE_BYTES + _CHOICE_CHARACTER_BYTES * len(choice) for choice in settings.choices or ())
+        self.request_bytes = _TOKENIZING_BYTES * text_tokens + sum(choices)
 
     def plan(self) -> Plan:
         wanted = max((detail.wanted.tokens for detail in self.ranges), default=0)
@@ -94,7 +108,7 @@ class _Search:
         for picture, detail in zip(self.pictures, self.ranges, strict=True):
             view = detail.within(cap)
             reason = "memory" if view.tokens < detail.within(by_context).tokens else "context"
-            shrunk = self.pair.family.shrinks(picture.size, view)
+            shrunk = view.shrinks(picture.size)
             images.append(
                 PlannedImage(view, shrunk, reason if view.tokens < detail.wanted.tokens else detail.limited_by)
             )
@@ -114,12 +128,14 @@ class _Search:
     def _reserve_answer(self) -> int:
         settings, prompt = self.settings, self._prompt_cells(0)
         room = self.limit - prompt
+        thought = _thought_tokens(settings)
         if settings.choices:
-            asked = least = max(len(choice.encode(errors="replace")) for choice in settings.choices) + 2
+            least = max(len(choice.encode(errors="replace")) for choice in settings.choices) + 2
+            asked = least + thought
         elif settings.max_tokens is not None and 0 <= settings.max_tokens < self.limit:
             asked = least = settings.max_tokens
         else:  # Nobody asked for this length, so in a small context it gives way rather than fail the job.
-            asked, least = min(DEFAULT_MAX_TOKENS, self.limit // 2), _LEAST_ANSWER
+            asked, least = min(DEFAULT_MAX_TOKENS + thought, self.limit // 2), _LEAST_ANSWER
         if room >= least:
             return min(asked, room)
         needed = prompt + least
@@ -138,8 +154,10 @@ class _Search:
             cells=prompt + self.answer_tokens,
             prompt_cells=prompt,
             text_cells=self.text_tokens,
-            scores_tokens=bool(settings.logprobs or settings.top_logprobs or settings.choices),
-            follows_grammar=settings.schema is not None,
+            request_bytes=self.request_bytes,
+            drafts=self.drafts,
+            scores_tokens=bool(settings.logprobs or settings.top_logprobs or settings.choices or settings.grammar),
+            follows_grammar=settings.schema is not None or bool(settings.fields),
         )
         decoding = 0
         for picture, detail in zip(self.pictures, self.ranges, strict=True):
@@ -151,17 +169,14 @@ class _Search:
         return replace(demand, decode_bytes=max(decoding, 2 * demand.pixel_bytes))
 
     def _image_demand(self, view: View) -> Demand:
-        family = self.pair.family
-        piece_tokens = view.tokens // view.passes if family.exact else view.tokens
-        cut = family.cuts_itself
         return Demand(
-            unbroken_cells=piece_tokens if family.non_causal else 0,
+            unbroken_cells=view.piece_tokens if self.pair.vision.non_causal else 0,
             piece=view.piece,
-            piece_tokens=piece_tokens,
+            piece_tokens=view.piece_tokens,
             passes=view.passes,
             tokens=view.tokens,
-            pixel_bytes=3 * (view.piece.area * view.passes if cut else view.pixels.area),
-            prepared_bytes=3 * F32 * view.piece.area * (2 if cut else view.passes),
+            pixel_bytes=3 * view.handed_area,
+            prepared_bytes=3 * F32 * view.prepared_area,
         )
 
     def _ram_needed(self, cap: int, placement: Placement) -> int | None:
@@ -186,9 +201,11 @@ class _Search:
         return max(found, key=lambda option: self._prompt_cells(option[0]))
 
     def _does_not_fit(self) -> DoesNotFitError:
-        needs = (self._ram_needed(0, placement) for placement in self.layouts.placements())
-        needed = min(filter(None, needs)) + _JITTER
-        settings = self.settings
+        needed, settings = self._least_ram() + _JITTER, self.settings
+        allow = f"but the budget is {format_bytes(self.budget.ram)}. Allow more with --ram {as_flag_value(needed)}"
+        if costly := self._costly_image():
+            message = f"Decoding {costly.name} needs {as_flag_value(needed)}, {allow}."
+            return DoesNotFitError(message, needed, self.budget.ram)
         if not self.pictures:
             job, other = "for this prompt", "choose a smaller model from `vlmcli models`"
         elif settings.fit == "error" or settings.image_min_tokens:
@@ -196,11 +213,25 @@ class _Search:
         else:
             job, other = "even at the lowest detail", "choose a smaller model from `vlmcli models`"
         return DoesNotFitError(
-            f"{self.pair.name} needs {as_flag_value(needed)} {job}, but the budget is "
-            f"{format_bytes(self.budget.ram)}. Allow more with --ram {as_flag_value(needed)}, or {other}.",
+            f"{self.pair.name} needs {as_flag_value(needed)} {job}, {allow}, or {other}.",
             needed,
             self.budget.ram,
         )
+
+    def _least_ram(self) -> int:
+        return min(filter(None, (self._ram_needed(0, placement) for placement in self.layouts.placements())))
+
+    def _costly_image(self) -> ImageInfo | None:
+        """The image that takes the most to decode, if the job would fit but for decoding."""
+        decoded = [replace(one, info=replace(one.info, cost=DecodeCost(0), format="PIXELS")) for one in self.pictures]
+        search = _Search(self.pair, self.budget, self.settings, decoded, self.text_tokens, self.drafts)
+        if not decoded or search._least_ram() > self.budget.ram:
+            return None
+        costs = [
+            render_peak_bytes(picture.info, detail.least.pixels, picture.box)
+            for picture, detail in zip(self.pictures, self.ranges, strict=True)
+        ]
+        return self.pictures[costs.index(max(costs))].info
 
     def _note_placement(self, layout: Layout) -> None:
         if not self.budget.devices:
@@ -212,6 +243,13 @@ class _Search:
             )
         if self.pictures and layout.projector_device is None and not self.settings.no_mmproj_offload:
             self.notices.append(f"The projector does not fit {room} at a useful detail, so it runs on the CPU.")
+
+
+def _thought_tokens(settings: Settings) -> int:
+    if settings.reasoning != "on":
+        return 0
+    budget = settings.reasoning_budget
+    return _THOUGHT_MARKS + (_USUAL_THOUGHT if budget is None or budget < 0 else budget)
 
 
 def _detail_range(pair: Pair, picture: Picture, settings: Settings) -> DetailRange:

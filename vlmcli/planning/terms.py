@@ -7,6 +7,10 @@ from functools import cached_property
 
 from vlmcli.families.geometry import Size
 
+F16, F32 = 2, 4
+DRAFT_ROWS = 16  # The rows of a batch that may verify a draft, each with logits of its own.
+EXPERT_WEIGHTS = r"\.ffn_(up|down|gate|gate_up)_(ch|)exps"  # What --cpu-moe means in llama.cpp.
+
 
 @dataclass(frozen=True)
 class Device:
@@ -32,7 +36,7 @@ class Budget:
     host_bytes: int  # The vlmcli process itself.
     engine_bytes: int  # The child, before it loads anything.
     devices: tuple[Device, ...] = ()
-    repacked_types: frozenset[str] = frozenset()  # Weights that this CPU multiplies faster in another arrangement.
+    repacked_types: frozenset[str] = frozenset()
 
     @property
     def vram(self) -> int:
@@ -54,6 +58,8 @@ class Demand:
     pixel_bytes: int = 0
     prepared_bytes: int = 0  # The engine's float copy of the image that it is encoding.
     decode_bytes: int = 0
+    request_bytes: int = 0  # The prompt while it is tokenized, and the choices.
+    drafts: bool = False
     scores_tokens: bool = False
     follows_grammar: bool = False
 
@@ -72,6 +78,8 @@ class Demand:
             pixel_bytes=self.pixel_bytes + other.pixel_bytes,
             prepared_bytes=max(self.prepared_bytes, other.prepared_bytes),
             decode_bytes=max(self.decode_bytes, other.decode_bytes),
+            request_bytes=self.request_bytes + other.request_bytes,
+            drafts=self.drafts or other.drafts,
             scores_tokens=self.scores_tokens or other.scores_tokens,
             follows_grammar=self.follows_grammar or other.follows_grammar,
         )

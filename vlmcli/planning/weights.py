@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass
 from functools import lru_cache
 
-from vlmcli.families.header import Array, Tensor
+from vlmcli.families.header import Array
+from vlmcli.families.pair import Pair
 from vlmcli.families.text import TextModel
-from vlmcli.planning.terms import Budget, Layout
+from vlmcli.planning.terms import EXPERT_WEIGHTS, Layout
 
 # Each token is an entry in a list, a hash map and a table of pieces; each merge is an entry in a hash map.
 _TOKEN_BYTES, _MERGE_BYTES = 172, 92
 _STRING_BYTES = 32  # While the header is open, the engine holds one more std::string for each.
+_EMBEDDING = "token_embd.weight"
 
 
 @dataclass(frozen=True)
@@ -19,56 +22,56 @@ class Weights:
     host: int
     devices: tuple[int, ...]
     staging: int  # RAM on top of `host` while tensors pass through a read buffer to a device or a repacking.
-    largest_on_host: int
+    largest_on_host: int  # Of those that are multiplied.
 
 
-@lru_cache(maxsize=64)
-def can_repack(text: TextModel, types: frozenset[str]) -> bool:
-    matrices = [tensor for name, tensor in text.header.tensors.items() if name.startswith("blk.")]
-    return any(_is_repacked(tensor, types) for tensor in [*matrices, text.output])
-
-
-def _is_repacked(tensor: Tensor, types: frozenset[str]) -> bool:
-    return tensor.type.name in types and len(tensor.shape) > 1 and tensor.length(1) % 4 == 0
-
-
-def owners(text: TextModel, layers: tuple[int, ...]) -> list[int | None]:
+def owners(count: int, layers: tuple[int, ...]) -> list[int | None]:
     """The device of each layer and, last, of the output; `None` is the CPU. The engine offloads from the end."""
-    offloaded: list[int | None] = [device for device, count in enumerate(layers) for _ in range(count)]
-    return [None] * (len(text.layers) + 1 - len(offloaded)) + offloaded
+    offloaded: list[int | None] = [device for device, held in enumerate(layers) for _ in range(held)]
+    return [None] * (count + 1 - len(offloaded)) + offloaded
 
 
-def place_weights(text: TextModel, budget: Budget, layout: Layout) -> Weights:
-    return _place(text, layout.layers, budget.repacked_types if layout.repack else frozenset())
+def place_weights(pair: Pair, layout: Layout) -> Weights:
+    return _place(pair, layout.layers, layout.repack, layout.cpu_experts, layout.mapped)
 
 
 @lru_cache(maxsize=1024)
-def _place(text: TextModel, layers: tuple[int, ...], repacked: frozenset[str]) -> Weights:
-    owner = owners(text, layers)
-    host, devices, staging, largest_on_host = 0, [0] * len(layers), 0, 0
-    placed: list[tuple[Tensor, int | None]] = []
-    for name, tensor in text.header.tensors.items():
+def _place(pair: Pair, layers: tuple[int, ...], repack: bool, cpu_experts: int, mapped: bool) -> Weights:
+    count, tensors = pair.language.layers, pair.text.header.tensors
+    owner, repacked = owners(count, layers), pair.language.repacked if repack else frozenset()
+    host, devices = 0, [0] * len(layers)
+    placed: list[tuple[str, int, int | None]] = []
+    for name, tensor in (item for header in (pair.text.header, *pair.adapters) for item in header.tensors.items()):
         index = name.split(".")[1] if name.startswith("blk.") else ""
-        if index.isdecimal() and int(index) < len(text.layers):
-            placed.append((tensor, owner[int(index)]))
-        elif name.startswith("output"):
-            placed.append((tensor, owner[-1]))
-        else:  # Token embeddings are only looked up, and stay on the CPU as they are.
+        if index.isdecimal() and int(index) >= count:  # A draft head is not read, but it is part of a mapped file.
+            host += tensor.size * mapped
+        elif index.isdecimal():
+            stays = int(index) < cpu_experts and re.search(EXPERT_WEIGHTS, name)
+            placed.append((name, tensor.size, None if stays else owner[int(index)]))
+        elif "token_embd" in name:  # Embeddings are only looked up, and stay on the CPU as they are.
             host += tensor.size
-    if text.tied_output and (owner[-1] is not None or _is_repacked(text.output, repacked)):
-        placed.append((text.output, owner[-1]))
-    for tensor, device in placed:
-        if device is None:
-            host += tensor.size
-            largest_on_host = max(largest_on_host, tensor.size)
         else:
-            devices[device] += tensor.size
-        if device is not None:
-            staging = max(staging, tensor.size)
+            placed.append((name, tensor.size, owner[-1]))
+    if "output.weight" not in tensors and _EMBEDDING in tensors and (owner[-1] is not None or _EMBEDDING in repacked):
+        placed.append((_EMBEDDING, tensors[_EMBEDDING].size, owner[-1]))
+    for _, size, device in placed:
+        if device is None:
+            host += size
+        else:
+            devices[device] += size
+    to_device = max((size for _, size, device in placed if device is not None), default=0)
+    on_host = [(name, size) for name, size, device in placed if device is None]
     # The largest goes first, when the rest of the weights have not been touched yet.
-    largest = max((tensor.size for tensor, _ in placed if _is_repacked(tensor, repacked)), default=0)
-    staging = max(staging, 2 * largest - host)
-    return Weights(host, tuple(devices), staging, largest_on_host)
+    to_repack = max((size for name, size in on_host if name in repacked), default=0)
+    largest = max((size for _, size in on_host), default=0)
+    return Weights(host, tuple(devices), max(to_device, 2 * to_repack - host), largest)
+
+
+@lru_cache(maxsize=64)
+def adapter_row_bytes(pair: Pair) -> int:
+    """An adapter's product stands beside the model's own until the two are added."""
+    outputs = [one.length(1) for header in pair.adapters for name, one in header.tensors.items() if "blk." in name]
+    return 2 * 4 * max(outputs, default=0)
 
 
 @lru_cache(maxsize=64)

@@ -14,8 +14,9 @@ from vlmcli.families.table import projector_type
 from vlmcli.models.locate import locate
 from vlmcli.session.link import EngineDiedError, Link
 from vlmcli.session.loading import open_command
+from vlmcli.session.profiles import profiled
 from vlmcli.session.prompt import Prompter
-from vlmcli.session.request import Message
+from vlmcli.session.request import Message, Request
 from vlmcli.settings import Settings
 
 _LARGE_PAGE = Size(8192, 8192)
@@ -24,12 +25,13 @@ _LARGE_PAGE = Size(8192, 8192)
 def describe(settings: Settings) -> dict[str, Any]:
     """Raises `ModelError` for whatever would make `run` refuse the pair."""
     pair = locate(settings, download=False)
-    text, family = pair.text, pair.family
-    parts, _, notices = Prompter(pair, settings.chat_template).render([Message("user", ("?",))])
     with closing(Link(settings)) as link:
+        pair = profiled(pair, settings, link)
+        text, family, language, geometry = pair.text, pair.family, pair.language, pair.vision.geometry
+        prompt = Prompter(pair, settings.chat_template).prompt(Request((Message("user", ("?",)),), settings))
         link.open(open_command(pair, settings))
         try:  # To count, the engine goes through the vocabulary and every tensor's shape, but reads no weights.
-            tokens = link.ask(Count(tuple(parts)), Counted).tokens
+            tokens = link.ask(Count(tuple(prompt.parts)), Counted).tokens
         except EngineDiedError as error:
             raise (EngineError if error.death.kind == "install" else ModelError)(f"{error}.") from None
     return {
@@ -38,29 +40,30 @@ def describe(settings: Settings) -> dict[str, Any]:
         "shards": len(text.header.shards),
         "weight_type": _main_type(text.header),
         "weights_bytes": text.header.weight_bytes,
-        "layers": len(text.layers),
+        "layers": language.layers,
         "width": text.width,
         "vocabulary": text.vocabulary,
         "trained_context": text.trained_context,
-        "kv_cache_per_1024_tokens_bytes": sum(text.kv_bytes(1024, 1, 512)),
+        "kv_cache_per_1024_tokens_bytes": sum(language.cache_bytes(1024, 1, 512)),
         "template_tokens": tokens - 1,
         "mmproj": str(family.header.path),
         "projector_type": projector_type(family.header),
         "family": family.name,
         "projector_weight_type": _main_type(family.header),
         "projector_weights_bytes": family.header.weight_bytes,
-        "patch_size": family.vit.patch,
-        "least_image_tokens": family.smallest_view(_LARGE_PAGE).tokens,
-        "most_image_tokens": family.auto_view(_LARGE_PAGE).tokens,
-        "exact": text.exact and family.exact,
+        "patch_size": pair.vision.patch,
+        "least_image_tokens": geometry.smallest_view(_LARGE_PAGE).tokens,
+        "most_image_tokens": geometry.auto_view(_LARGE_PAGE).tokens,
+        "exact": not pair.vision.read_weights,
         "checks": [
             "both files are whole",
             "the language model's tensors and vocabulary load",
             "the projector's keys have the right types",
-            *(["its tensors have the right shapes and types, and the widths match"] if family.exact else []),
+            "the engine builds its graph, and the widths match",
+            *(["its tensors have the right shapes and types"] if family.output_width else []),
             *(["the vocabulary has its separator tokens"] if family.required_tokens else []),
         ],
-        "notices": notices,
+        "notices": [*prompt.notices, *filter(None, [pair.notice])],
     }
 
 

@@ -34,7 +34,7 @@ def _render(pair: Pair, number: int, picture: Picture, view: View) -> list[Text 
     picture.info.source.sha256()  # Now, so that the record names the content that was seen.
     image = render(picture.info, view.pixels, picture.box)
     parts: list[Text | Bitmap] = []
-    for cut in pair.family.cuts(view):
+    for cut in pair.vision.geometry.cuts(view):
         if isinstance(cut, str):
             parts.append(Text(cut, trusted=True))
             continue

@@ -5,11 +5,11 @@ from __future__ import annotations
 from dataclasses import replace
 
 from vlmcli.families.pair import Pair
-from vlmcli.images import ImageInfo
+from vlmcli.images import ImageInfo, image_record, notices_of
 from vlmcli.planning.admission import Seat
 from vlmcli.planning.search import Picture, PlannedImage
+from vlmcli.planning.tiling import is_strip
 from vlmcli.record import ImageRecord, MemoryRecord, ModelRecord, Record, Usage
-from vlmcli.session.items import image_record
 from vlmcli.session.planner import Planned
 from vlmcli.units import format_bytes
 
@@ -19,7 +19,9 @@ def plan_record(pair: Pair, planned: Planned, seat: Seat) -> Record:
     images = list(zip(request.pictures, plan.images, strict=True))
     used = [device for device, count in zip(budget.devices, layout.layers, strict=True) if count]
     projector = [] if layout.projector_device is None or not images else [budget.devices[layout.projector_device]]
-    notices = [notice for picture, planned_image in images if (notice := _size_notice(planned, picture, planned_image))]
+    notices = [notice for picture, image in images if (notice := _size_notice(planned, picture, image))]
+    if images and pair.notice:
+        notices.append(pair.notice)
     if layout.context < plan.wanted_context and request.settings.ctx_size is not None:
         notices.append(
             f"A context of {plan.context_limit} tokens does not fit the memory, so it is {layout.context}, "
@@ -30,7 +32,7 @@ def plan_record(pair: Pair, planned: Planned, seat: Seat) -> Record:
         vram_parts |= {name: vram_parts.get(name, 0) + size for name, size in terms.items()}
     return Record(
         prompt=request.prompt,
-        images=[_seen(picture.info, planned_image) for picture, planned_image in images],
+        images=[_seen(picture.info, image) for picture, image in images],
         model=ModelRecord(
             path=str(pair.text.header.path),
             mmproj=str(pair.projector.header.path) if pair.projector else None,
@@ -46,36 +48,41 @@ def plan_record(pair: Pair, planned: Planned, seat: Seat) -> Record:
             parts=estimate.parts,
             vram_parts=vram_parts,
             phases={name: sum(terms.values()) for name, terms in estimate.phases.items()},
-            exact=pair.text.exact and (not images or pair.family.exact),
+            exact=not (images and pair.vision.read_weights),
         ),
         usage=Usage(prompt_tokens=plan.demand.prompt_cells, context=min(layout.context, plan.context_limit)),
-        notices=[*planned.notices, *notices],
+        notices=[*notices_of([picture.info for picture in request.pictures]), *planned.notices, *notices],
     )
 
 
-def _seen(info: ImageInfo, planned_image: PlannedImage) -> ImageRecord:
+def _seen(info: ImageInfo, image: PlannedImage) -> ImageRecord:
     return replace(
         image_record(info),
-        used_width=planned_image.view.used.width,
-        used_height=planned_image.view.used.height,
-        tokens=planned_image.view.tokens,
-        downscaled=planned_image.downscaled,
-        limited_by=planned_image.limited_by,
+        used_width=image.view.used.width,
+        used_height=image.view.used.height,
+        tokens=image.view.tokens,
+        downscaled=image.downscaled,
+        limited_by=image.limited_by,
     )
 
 
-def _size_notice(planned: Planned, picture: Picture, planned_image: PlannedImage) -> str | None:
-    if planned_image.limited_by is None:
+def _size_notice(planned: Planned, picture: Picture, image: PlannedImage) -> str | None:
+    """A size that the user asked for is no news."""
+    if image.limited_by in (None, "user"):
         return None
     vram = f" and {format_bytes(planned.budget.vram)} of VRAM" if planned.budget.devices else ""
     why = {
         "memory": f"to fit the memory budget of {format_bytes(planned.budget.ram)}{vram}",
         "context": f"to fit the context of {planned.plan.context_limit} tokens",
         "model": "because that is the model's limit",
-        "user": "as the options ask",
-    }[planned_image.limited_by]
-    info, view = picture.info, planned_image.view
-    name = info.source.name + (f" page {info.page}" if info.page else "")
-    if planned_image.downscaled:
-        return f"{name} is downscaled from {picture.size} to {view.used} ({view.tokens} tokens) {why}."
-    return f"{name} ({picture.size}) is seen at {view.used} ({view.tokens} tokens), less than the detail asked, {why}."
+    }[image.limited_by]
+    name, size, used = picture.info.name, picture.size, image.view.used
+    seen = f"{used} ({image.view.tokens} tokens)"
+    if not image.downscaled:
+        return f"{name} ({size}) is seen at {seen}, less than the detail asked, {why}."
+    if used.width > size.width or used.height > size.height:
+        lost = "width" if used.width < size.width else "height"
+        return f"{name} ({size}) loses some of its {lost} and is seen at {seen}, {why}."
+    is_unreadable = is_strip(size) and 2 * max(used) < max(size)
+    advice = " --fit tile reads it in pieces, at full detail." if is_unreadable else ""
+    return f"{name} is downscaled from {size} to {seen} {why}.{advice}"

@@ -10,7 +10,8 @@ from vlmcli.errors import ContextError, DoesNotFitError
 from vlmcli.families.pair import Pair
 from vlmcli.planning.search import Plan, plan_job
 from vlmcli.planning.terms import Budget
-from vlmcli.session.prompt import Prompter
+from vlmcli.session.frames import fit_frames, labelled
+from vlmcli.session.prompt import Prompt, Prompter
 from vlmcli.session.request import Request
 from vlmcli.settings import Settings
 
@@ -23,8 +24,7 @@ _REMEMBERED_PLANS = 2048
 @dataclass(frozen=True)
 class Planned:
     request: Request
-    parts: list[Text | None]
-    stop: tuple[str, ...]
+    prompt: Prompt
     text_tokens: int
     plan: Plan
     budget: Budget
@@ -39,38 +39,39 @@ class Planner:
 
     def plan(self, request: Request, budget: Budget, count: Counter | None = None, extra_tokens: int = 0) -> Planned:
         """`count` asks the vocabulary. It is called only when the bound that needs none might cost something."""
-        parts, stop, notices = self._prompter.render(request.messages)
-        # No token is shorter than a byte, but a tokenizer may add a space to each part, and one token at the start.
-        tokens = 1 + sum(len(part.text.encode(errors="replace")) + 1 for part in parts if part) + extra_tokens
-        try:
-            plan = self._search(request, budget, tokens)
-        except DoesNotFitError as error:
-            if count is None or not self._worth_counting(error, request, budget):
-                raise
-            plan = None
-        if count and (plan is None or tokens > _SHORT_PROMPT_TOKENS or plan.constrained):
-            tokens = count(parts) + extra_tokens
-            plan = self._search(request, budget, tokens)
-        assert plan
-        return Planned(request, parts, stop, tokens, plan, budget, [*notices, *plan.notices])
+        return fit_frames(request, lambda fewer: self._plan(fewer, budget, count, extra_tokens))
 
-    def _worth_counting(self, error: DoesNotFitError, request: Request, budget: Budget) -> bool:
-        """Not when the job would fail without any text: then the vocabulary itself may not fit."""
+    def _plan(self, request: Request, budget: Budget, count: Counter | None, extra_tokens: int) -> Planned:
+        prompt = self._prompter.prompt(replace(request, messages=labelled(request)))
+        # No token is shorter than a byte, but a tokenizer may add a space to each part, and one token at the start.
+        tokens = 1 + sum(len(part.text.encode(errors="replace")) + 1 for part in prompt.parts if part) + extra_tokens
+        if count and self._is_worth_counting(request, budget, tokens):
+            tokens = count(prompt.parts) + extra_tokens
+        plan = self._search(request, budget, tokens)
+        return Planned(request, prompt, tokens, plan, budget, [*prompt.notices, *plan.notices])
+
+    def _is_worth_counting(self, request: Request, budget: Budget, bound: int) -> bool:
+        """Whether the job could fare better with fewer tokens. If it fails with none, the vocabulary may not fit."""
         try:
-            self._search(request, budget, 1)
-        except DoesNotFitError:
-            return isinstance(error, ContextError)
-        return True
+            bounded = self._search(request, budget, bound)
+        except DoesNotFitError as error:
+            try:
+                self._search(request, budget, 1)
+            except DoesNotFitError:
+                return isinstance(error, ContextError)
+            return True
+        if bound > _SHORT_PROMPT_TOKENS:
+            return True
+        return bounded.constrained and bounded.images != self._search(request, budget, 1).images
 
     def _search(self, request: Request, budget: Budget, tokens: int) -> Plan:
-        """A folder of photos has few sizes, and a plan depends on nothing else of an image."""
-        pictures = request.pictures
-        shapes = tuple(replace(one, info=replace(one.info, source=None, page=None, frame=0)) for one in pictures)  # type: ignore[arg-type]
-        key = shapes, budget, tokens
+        """A folder of photos has few shapes, and a plan depends on nothing else of an image."""
+        pictures, drafts = request.pictures, request.draft is not None
+        key = tuple((one.info.shape, one.box, one.detail, one.tokens) for one in pictures), budget, tokens, drafts
         settings, plan = self._plans.get(key, (None, None))
         if plan is None or settings != request.settings:
             if len(self._plans) >= _REMEMBERED_PLANS:
                 self._plans.clear()
-            plan = plan_job(self.pair, budget, request.settings, pictures, tokens)
+            plan = plan_job(self.pair, budget, request.settings, pictures, tokens, drafts)
             self._plans[key] = request.settings, plan
         return plan

@@ -16,13 +16,13 @@ from typing import BinaryIO
 from vlmcli.engine.child.faults import FatalError
 from vlmcli.engine.install import rebuild_command
 from vlmcli.engine.job_protocol import Cancel, Count, Counted, Job
-from vlmcli.engine.protocol import Command, Event, Fatal, Open, Probe
+from vlmcli.engine.protocol import Command, Event, Fatal, Measure, Open, Probe
 from vlmcli.planning.terms import Layout
 
 
 def main(verbosity: str) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent decides what Ctrl-C means.
-    _be_the_one_that_dies()
+    _prefer_oom_kill()
     # Whatever native code prints to stdout joins the log, and cannot corrupt the messages.
     channel = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)
@@ -47,7 +47,7 @@ def main(verbosity: str) -> None:
         os._exit(1)
 
 
-def _be_the_one_that_dies() -> None:
+def _prefer_oom_kill() -> None:
     """When memory runs out the kernel should pick the engine, and its crash should not dump gigabytes of core."""
     with suppress(OSError):
         Path("/proc/self/oom_score_adj").write_text("800")
@@ -90,6 +90,10 @@ def _serve(commands: queue.SimpleQueue[Command], send: Callable[[Event], None]) 
         command = commands.get()
         if isinstance(command, Probe):
             send(devices.probe(command))
+        elif isinstance(command, Measure):
+            from vlmcli.engine.child.measure import measure
+
+            send(measure(command))
         elif isinstance(command, Open):
             runtime = Runtime(command, send)
             scheduler = Scheduler(runtime, send)

@@ -6,8 +6,15 @@ import ctypes
 from typing import Any
 
 from vlmcli.engine.child import devices
-from vlmcli.engine.child.native import llama
-from vlmcli.planning.terms import Layout
+from vlmcli.engine.child.native import ggml, llama, mtmd
+from vlmcli.families.engine_types import TENSOR_TYPES
+from vlmcli.planning.terms import DRAFT_ROWS, EXPERT_WEIGHTS, Layout
+
+_TYPE_NUMBERS = {kind.name.lower(): number for number, kind in TENSOR_TYPES.items()}
+
+
+class _Override(ctypes.Structure):
+    _fields_ = (("pattern", ctypes.c_char_p), ("buffer_type", ctypes.c_void_p))
 
 
 def model_parameters(layout: Layout | None) -> Any:
@@ -27,7 +34,12 @@ def model_parameters(layout: Layout | None) -> Any:
     params.load_mode = llama.LLAMA_LOAD_MODE_MMAP if layout and layout.mapped else llama.LLAMA_LOAD_MODE_NONE
     # Without `no_host`, a GPU's pinned host memory would come first for the layers that stay behind.
     params.use_extra_bufts = params.no_host = bool(layout and layout.repack)
-    params.arrays = device_list, shares
+    overrides = (_Override * 2)()  # An empty one ends the list.
+    if layout and layout.cpu_experts and layers:
+        pattern = rf"blk\.({'|'.join(map(str, range(layout.cpu_experts)))}){EXPERT_WEIGHTS}"
+        overrides[0] = _Override(pattern.encode(), ggml("ggml_backend_cpu_buffer_type", ctypes.c_void_p))
+        params.tensor_buft_overrides = ctypes.addressof(overrides)
+    params.arrays = device_list, shares, overrides
     return params
 
 
@@ -35,11 +47,22 @@ def context_parameters(layout: Layout, threads: int) -> Any:
     params = llama.llama_context_default_params()
     params.n_ctx, params.n_seq_max = layout.context, layout.sequences
     params.n_batch = params.n_ubatch = layout.micro_batch
-    params.n_outputs_max = layout.sequences  # Otherwise logits are reserved for every token of a batch.
+    params.n_outputs_max = layout.sequences + DRAFT_ROWS  # Otherwise logits are reserved for every token of a batch.
     params.n_threads = params.n_threads_batch = threads
     params.flash_attn_type = flash_type(layout.flash)
+    params.type_k, params.type_v = (_TYPE_NUMBERS[name] for name in layout.cache_types)
     params.kv_unified, params.swa_full, params.no_perf = True, False, True
     params.op_offload = bool(layout.gpu_layers)
+    return params
+
+
+def projector_parameters(flash: bool, limits: tuple[int, int], threads: int, device: str | None = None) -> Any:
+    params = mtmd.mtmd_context_params_default()
+    params.use_gpu, params.device = device is not None, devices.by_name(device) if device else None
+    params.n_threads = threads
+    params.flash_attn_type = flash_type(flash)
+    params.print_timings = params.warmup = False
+    params.image_min_tokens, params.image_max_tokens = limits
     return params
 
 

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import ctypes
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
-from vlmcli.engine.child import devices
 from vlmcli.engine.child.encoded import FLOAT_BYTES, Embeddings, Encoded
 from vlmcli.engine.child.faults import JobError
 from vlmcli.engine.child.model import Model
 from vlmcli.engine.child.native import failure, logged_errors, mtmd
-from vlmcli.engine.child.parameters import flash_type
+from vlmcli.engine.child.parameters import projector_parameters
 from vlmcli.engine.job_protocol import Bitmap
 from vlmcli.engine.protocol import Open
 from vlmcli.planning.terms import Layout
@@ -21,13 +21,7 @@ from vlmcli.planning.terms import Layout
 class Projector:
     def __init__(self, files: Open, layout: Layout, model: Model) -> None:
         assert files.projector
-        params = mtmd.mtmd_context_params_default()
-        params.use_gpu = layout.projector_device is not None
-        params.device = devices.by_name(layout.projector_device_name) if layout.projector_device_name else None
-        params.n_threads = files.threads
-        params.flash_attn_type = flash_type(layout.flash)
-        params.print_timings = params.warmup = False
-        params.image_min_tokens, params.image_max_tokens = files.image_limits
+        params = projector_parameters(layout.flash, files.image_limits, files.threads, layout.projector_device_name)
         self._handle = mtmd.mtmd_init_from_file(os.fsencode(files.projector), model.handle, params)
         if not self._handle:
             raise failure(f"load {files.projector}", "model")
@@ -38,36 +32,18 @@ class Projector:
 
     def encode(self, bitmap: Bitmap, report: Callable[[float], None]) -> Encoded:
         assert len(bitmap.pixels) == 3 * bitmap.width * bitmap.height
-        chunks = self.tokenize(bitmap.width, bitmap.height, bitmap.pixels)
-        try:
-            listed = [mtmd.mtmd_input_chunks_get(chunks, index) for index in range(mtmd.mtmd_input_chunks_size(chunks))]
+        with tokenized(self._handle, bitmap.width, bitmap.height, bitmap.pixels) as chunks:
+            found = listed(chunks)
             if self._bare:
-                listed = [chunk for chunk in listed if not is_text(chunk)][-1:]
+                found = [chunk for chunk in found if not is_text(chunk)][-1:]
             pieces: list[int | Embeddings] = []
-            for index, chunk in enumerate(listed):
-                report(index / len(listed))
+            for index, chunk in enumerate(found):
+                report(index / len(found))
                 pieces += self._separators(chunk) if is_text(chunk) else [self._embed(chunk)]
             return Encoded(pieces)
-        finally:
-            mtmd.mtmd_input_chunks_free(chunks)
-
-    def tokenize(self, width: int, height: int, pixels: bytes | None) -> Any:
-        """The engine's chunks for an image; without pixels they only tell its token count."""
-        bitmap = mtmd.mtmd_bitmap_init(width, height, ctypes.cast(pixels, ctypes.POINTER(ctypes.c_uint8)))  # type: ignore[arg-type]
-        chunks = mtmd.mtmd_input_chunks_init()
-        part = mtmd.mtmd_input_part(None, bitmap)
-        parts = (ctypes.POINTER(mtmd.mtmd_input_part) * 1)(ctypes.pointer(part))
-        status = mtmd.mtmd_tokenize_from_parts(self._handle, chunks, parts, 1, False)
-        mtmd.mtmd_bitmap_free(bitmap)
-        if status != 0:
-            mtmd.mtmd_input_chunks_free(chunks)
-            reason = "; ".join(logged_errors())
-            raise JobError("input", f"The projector refuses an image of {width}x{height} ({reason}). Try --resize.")
-        return chunks
 
     def _separators(self, chunk: Any) -> list[int]:
-        count = ctypes.c_size_t(0)
-        tokens = list(mtmd.mtmd_input_chunk_get_tokens_text(chunk, ctypes.byref(count))[: count.value])
+        tokens = text_tokens(chunk)
         if min(tokens, default=0) < 0:
             raise JobError("model", "The model's vocabulary lacks a separator of this projector. Check --mmproj.")
         return tokens
@@ -90,6 +66,32 @@ class Projector:
                     flat += place.t, place.y, place.x, place.z
         non_causal = mtmd.mtmd_decode_use_non_causal(self._handle, chunk)
         return Embeddings(count, mtmd.mtmd_input_chunk_get_n_pos(chunk), non_causal, grid, data)
+
+
+@contextmanager
+def tokenized(handle: Any, width: int, height: int, pixels: bytes | None) -> Iterator[Any]:
+    """The engine's chunks for an image; without pixels they only tell its pieces and their tokens."""
+    bitmap = mtmd.mtmd_bitmap_init(width, height, ctypes.cast(pixels, ctypes.POINTER(ctypes.c_uint8)))  # type: ignore[arg-type]
+    chunks = mtmd.mtmd_input_chunks_init()
+    parts = (ctypes.POINTER(mtmd.mtmd_input_part) * 1)(ctypes.pointer(mtmd.mtmd_input_part(None, bitmap)))
+    status = mtmd.mtmd_tokenize_from_parts(handle, chunks, parts, 1, False)
+    mtmd.mtmd_bitmap_free(bitmap)
+    try:
+        if status != 0:
+            reason = "; ".join(logged_errors())
+            raise JobError("input", f"The projector refuses an image of {width}x{height} ({reason}). Try --resize.")
+        yield chunks
+    finally:
+        mtmd.mtmd_input_chunks_free(chunks)
+
+
+def listed(chunks: Any) -> list[Any]:
+    return [mtmd.mtmd_input_chunks_get(chunks, index) for index in range(mtmd.mtmd_input_chunks_size(chunks))]
+
+
+def text_tokens(chunk: Any) -> list[int]:
+    count = ctypes.c_size_t(0)
+    return list(mtmd.mtmd_input_chunk_get_tokens_text(chunk, ctypes.byref(count))[: count.value])
 
 
 def is_text(chunk: Any) -> bool:

@@ -9,13 +9,15 @@ from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
+from typing import IO
 from weakref import WeakValueDictionary
 
+from vlmcli.engine.child.adapters import apply_adapters, load_adapters
 from vlmcli.engine.child.context import Context, Unit
 from vlmcli.engine.child.encoded import Encoded
 from vlmcli.engine.child.model import Model
 from vlmcli.engine.child.projector import Projector
-from vlmcli.engine.install import ENGINE_REQUIREMENT, library_dir
+from vlmcli.engine.identity import engine_identity
 from vlmcli.engine.job_protocol import Bitmap
 from vlmcli.engine.protocol import Event, Open, Progress
 from vlmcli.engine.store import Store, file_identity, make_key
@@ -33,7 +35,8 @@ class Runtime:
         self._context: Context | None = None
         self._projector: Projector | None = None
         self._in_use: WeakValueDictionary[bytes, Encoded] = WeakValueDictionary()
-        self._carried: tuple[tempfile.TemporaryDirectory[str], list[Unit]] | None = None
+        self._adapters: list[int] = []
+        self._carried: tuple[IO[bytes], list[Unit]] | None = None
         self._last_progress: Progress | None = None
 
     @property
@@ -77,6 +80,7 @@ class Runtime:
             self.unload()
             with self._loading("Loading the model") as report:
                 self._model = Model(self.files.model, self.layout, report)
+                self._adapters = load_adapters(self._model.handle, self.files.adapters)
             trim_heap()
         return self._model
 
@@ -86,10 +90,12 @@ class Runtime:
             model = self.model
             with self._loading("Loading the model"):
                 self._context = Context(model, self.layout, self.files.threads, self.files.mixes_batches)
+                apply_adapters(self._context.handle, self._adapters)
             if self._carried:
-                folder, units = self._carried
-                self._context.restore(self._context.slots[0], Path(folder.name, "state"), units)
-                folder.cleanup()
+                file, units = self._carried
+                with file:
+                    file.seek(0)
+                    self._context.restore(self._context.slots[0], _path_of(file), units)
                 self._carried = None
         return self._context
 
@@ -101,7 +107,15 @@ class Runtime:
 
     def prefix_key(self, units: list[Unit]) -> bytes:
         layout = self.layout
-        return make_key(self._identity, layout.flash, layout.offloaded, layout.repack, layout.micro_batch, units)
+        loaded = (
+            layout.flash,
+            layout.offloaded,
+            layout.repack,
+            layout.micro_batch,
+            layout.cache_types,
+            layout.cpu_experts,
+        )
+        return make_key(self._identity, loaded, self._adapter_identity, units)
 
     def recall(self, key: bytes) -> Encoded | None:
         encoded = self._in_use.get(key)
@@ -134,10 +148,13 @@ class Runtime:
     @cached_property
     def _identity(self) -> bytes:
         """Everything apart from the layout and the input that an embedding or a cell depends on."""
-        files, folder = self.files, library_dir()
-        libraries = sorted(map(str, folder.glob("*ggml-*"))) if folder else []
-        paths = [*files.shards, *filter(None, [files.projector]), *libraries]
-        return make_key(ENGINE_REQUIREMENT, files.image_limits, files.bare_pieces, list(map(file_identity, paths)))
+        files = self.files
+        paths = [*files.shards, *filter(None, [files.projector])]
+        return make_key(engine_identity(), files.image_limits, files.bare_pieces, list(map(file_identity, paths)))
+
+    @cached_property
+    def _adapter_identity(self) -> list[tuple[object, ...]]:
+        return list(map(file_identity, self.files.adapters))
 
     def _any_model(self) -> Model:
         if self._model is None:
@@ -152,9 +169,9 @@ class Runtime:
         talks = [slot for slot in self._context.slots if slot.in_conversation and slot.units]
         if slot := max(talks, key=lambda slot: slot.end.cells, default=None):
             with suppress(OSError):
-                folder = tempfile.TemporaryDirectory(prefix="vlmcli-")
-                if self._context.save(slot, Path(folder.name, "state")):
-                    self._carried = folder, slot.units
+                file = tempfile.TemporaryFile()  # noqa: SIM115 - it has no name, so not even a kill leaves it behind
+                if self._context.save(slot, _path_of(file)):
+                    self._carried = file, slot.units
         self._context.free()
         self._context = None
 
@@ -164,3 +181,8 @@ class Runtime:
         self.report(label, 0)
         yield lambda fraction: self.report(label, fraction)
         self.load_seconds += time.perf_counter() - started
+
+
+def _path_of(file: IO[bytes]) -> Path:
+    """Where there is no such path, as on Windows, saving fails and the conversation is computed again."""
+    return Path("/dev/fd", str(file.fileno()))

@@ -1,0 +1,24 @@
+"""The child's answer to `Measure`."""
+
+from __future__ import annotations
+
+from vlmcli.engine.child.faults import FatalError, JobError
+from vlmcli.engine.child.text_profile import measure_text, weightless_model
+from vlmcli.engine.child.vision_profile import measure_vision
+from vlmcli.engine.protocol import Measure, Profiled
+from vlmcli.families.profile import Profile
+from vlmcli.heap import trim_heap
+
+
+def measure(request: Measure) -> Profiled:
+    vision, fault = None, ""
+    with weightless_model(request) as model:
+        text = measure_text(request, model)
+        try:
+            vision = measure_vision(request, model) if request.projector else None
+        except (FatalError, JobError) as error:
+            if error.kind not in ("model", "input"):
+                raise
+            fault = str(error)
+    trim_heap()
+    return Profiled(Profile(text, vision), fault)
