@@ -2,7 +2,8 @@
 
 from tests.kit.files import Draft
 from tests.kit.pairs import FAMILIES, Files, make_pair
+from tests.kit.recent_text import lora_for
 from tests.kit.text import scripted_model, text_model
 from tests.kit.vision import projector
 
-__all__ = ["FAMILIES", "Draft", "Files", "make_pair", "projector", "scripted_model", "text_model"]
+__all__ = ["FAMILIES", "Draft", "Files", "lora_for", "make_pair", "projector", "scripted_model", "text_model"]

@@ -21,6 +21,7 @@ class Draft:
     contents: dict = field(default_factory=dict)  # Float32 arrays that take the place of random weights.
     weights: str = "F16"
     seed: int = 0
+    constants: dict = field(default_factory=dict)  # Float32 tensors that hold one value.
 
     def matrix(self, stem, inputs, outputs, bias=False):
         block = gguf.GGML_QUANT_SIZES[Type[self.weights]][0]
@@ -79,6 +80,8 @@ class Draft:
         shape, kind = self.tensors[name]
         if name in self.contents:
             return self.contents[name].astype(np.float32).tobytes()
+        if name in self.constants:
+            return np.full(shape, self.constants[name], np.float32).tobytes()
         random = np.random.default_rng([self.seed, zlib.crc32(name.encode())])
         count = min(math.prod(shape), _POOL_ELEMENTS)
         scale = 1 / math.sqrt(math.prod(shape[:-1])) if len(shape) > 1 else 0.1

@@ -5,15 +5,15 @@ import os
 import re
 import sys
 from contextlib import contextmanager
+from types import SimpleNamespace
 
 from vlmcli.engine.child import native
-from vlmcli.engine.child.answers import log_softmax
 from vlmcli.engine.child.context import Context
 from vlmcli.engine.child.model import Model
 from vlmcli.engine.child.native import llama, mtmd
 from vlmcli.engine.child.parameters import flash_type
-from vlmcli.engine.child.projector import Projector, is_text
-from vlmcli.engine.protocol import Open
+from vlmcli.engine.child.projector import Projector, is_text, listed, text_tokens, tokenized
+from vlmcli.engine.child.sampler import log_softmax
 from vlmcli.families.header import TensorType
 from vlmcli.planning.terms import Layout
 
@@ -22,24 +22,27 @@ _M_PERTURB = -6
 native.start(verbose=False)
 
 
-def _layout(context=256, sequences=1, micro_batch=256, flash=True):
-    return Layout(context, sequences, micro_batch, flash, False, False)
+def _layout(context=256, sequences=1, micro_batch=256, flash=True, cache_types=("f16", "f16")):
+    return Layout(context, sequences, micro_batch, flash, False, False, cache_types=cache_types)
+
+
+def _opening(files, limits=(-1, -1)):
+    return SimpleNamespace(
+        projector=str(files.mmproj), threads=1, image_limits=limits, bare_pieces=False, kernels="engine"
+    )
 
 
 @contextmanager
 def chunker(files, limits=(-1, -1)):
     """A function from a size to the engine's chunks for it: a list of tokens for text, a count for an image."""
     model = Model(str(files.model))
-    projector = Projector(Open("", (), str(files.mmproj), 1, 0, limits, False, True, None, 0), _layout(), model)
+    projector = Projector(_opening(files, limits), _layout(), model)
 
     def chunks_of(size):
-        chunks = projector.tokenize(*size, None)
-        listed = [mtmd.mtmd_input_chunks_get(chunks, index) for index in range(mtmd.mtmd_input_chunks_size(chunks))]
-        result = [
-            projector._separators(one) if is_text(one) else mtmd.mtmd_input_chunk_get_n_tokens(one) for one in listed
-        ]
-        mtmd.mtmd_input_chunks_free(chunks)
-        return result
+        with tokenized(projector._handle, *size, None) as chunks:
+            return [
+                text_tokens(one) if is_text(one) else mtmd.mtmd_input_chunk_get_n_tokens(one) for one in listed(chunks)
+            ]
 
     chunks_of.model = model
     yield chunks_of
@@ -83,7 +86,7 @@ def text_buffers(path, **layout):
         log = "".join(lines)
         context.free()
     model.free()
-    return logged_bytes(log, "compute"), logged_bytes(log, "KV")
+    return logged_bytes(log, "compute"), logged_bytes(log, "(?:KV|RS)")
 
 
 @contextmanager
@@ -103,8 +106,8 @@ def reference_logprobs(files, before, image, after):
     """Log probabilities of the first answer token, by the engine's own helpers and nothing of vlmcli's batching."""
     layout = _layout(context=8192, micro_batch=512)
     model = Model(str(files.model), layout)
-    context = Context(model, layout, 1, True)
-    projector = Projector(Open("", (), str(files.mmproj), 1, 0, (-1, -1), False, True, None, 0), layout, model)
+    context = Context(model, layout, 1, False)
+    projector = Projector(_opening(files), layout, model)
     pixels = image.tobytes()
     bitmap = mtmd.mtmd_bitmap_init(*image.size, ctypes.cast(pixels, ctypes.POINTER(ctypes.c_uint8)))
     prompt = f"{before}<__media__>{after}".encode()

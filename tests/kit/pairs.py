@@ -6,7 +6,7 @@ from pathlib import Path
 from tests.kit.text import text_model
 from tests.kit.vision import projector
 
-# Each family with a text architecture that it is published with. vlmcli has only its generic plan for `lfm2`.
+# Each family with a text architecture that it is published with.
 FAMILIES = {
     "qwen2vl": "qwen2vl",
     "qwen25vl": "qwen2vl",
@@ -20,7 +20,16 @@ FAMILIES = {
     "internvl": "qwen2",
     "pixtral": "llama",
     "mistral3": "llama",
-    "lfm2": "llama",
+    "lfm2": "lfm2",
+    "gemma4": "gemma4",
+    "qwen35": "qwen35",
+    "qwen3moe": "qwen3vlmoe",
+    "minicpmv46": "qwen35",
+    "paddleocr": "paddleocr",
+    "glmocr": "glm4",
+    "hunyuanocr": "hunyuan_vl",
+    "dotsocr": "qwen2",
+    "granite4": "granite",
 }
 
 
@@ -42,7 +51,7 @@ def make_pair(folder, family="qwen2vl", *, text=None, vision=None, sparse=False,
     """`text` and `vision` are keywords for `text_model` and `projector`; `language` is a draft to use instead."""
     folder.mkdir(parents=True, exist_ok=True)
     text, vision = dict(text or {}), vision or {}
-    if family == "qwen3vl":
+    if family in ("qwen3vl", "qwen3moe"):
         text["deep_layers"] = len(vision.get("deep_layers", (0,)))
     language = language or text_model(text.pop("architecture", FAMILIES[family]), **text)
     width = language.keys[f"{language.architecture}.embedding_length"]

@@ -5,6 +5,7 @@ import itertools
 import numpy as np
 
 from tests.kit.files import Draft
+from tests.kit.recent_text import finish
 
 CHATML = (
     "{% for message in messages %}<|im_start|>{{ message['role'] }}\n{{ message['content'] }}<|im_end|>\n{% endfor %}"
@@ -64,8 +65,10 @@ def text_model(
     weights="F16",
     template=CHATML,
     seed=0,
+    head=None,
+    **extra,
 ):
-    head = width // heads
+    head = head or width // heads
     kv_heads = heads if architecture == "phi2" else kv_heads
     keys = {
         "context_length": context,
@@ -76,11 +79,11 @@ def text_model(
         "attention.head_count_kv": kv_heads,
         "attention.layer_norm_epsilon" if architecture == "phi2" else "attention.layer_norm_rms_epsilon": 1e-5,
     }
-    if architecture in ("qwen2vl", "qwen3vl"):
-        keys["rope.dimension_sections"] = [head // 8, 3 * head // 16, 3 * head // 16, 0]
-    if architecture == "qwen3vl":
+    if head * heads != width:
+        keys |= {"attention.key_length": head, "attention.value_length": head}
+    if architecture.startswith("qwen3vl"):
         keys["n_deepstack_layers"] = deep_layers
-    if architecture == "gemma3":
+    if architecture in ("gemma3", "gemma4"):
         keys["attention.sliding_window"] = window
     keys = {f"{architecture}.{key}": value for key, value in keys.items()} | _vocabulary(vocabulary)
     if template:
@@ -91,21 +94,22 @@ def text_model(
     if not tied and architecture != "gemma3":
         draft.matrix("output", width, vocabulary, bias=architecture == "phi2")
     for layer in range(layers):
-        _add_layer(draft, f"blk.{layer}", width, kv_heads * head, head, feed_forward)
+        _add_layer(draft, f"blk.{layer}", width, heads * head, kv_heads * head, head, feed_forward)
+    finish(draft, width, head, layers, **extra)
     return draft
 
 
-def _add_layer(draft, stem, width, kv_width, head, feed_forward):
+def _add_layer(draft, stem, width, query_width, kv_width, head, feed_forward):
     architecture = draft.architecture
     phi2 = architecture == "phi2"
     draft.norm(f"{stem}.attn_norm", width, bias=phi2)
     if architecture in ("phi2", "phi3"):
         draft.matrix(f"{stem}.attn_qkv", width, width + 2 * kv_width, bias=phi2)
     else:
-        for part, outputs in (("q", width), ("k", kv_width), ("v", kv_width)):
+        for part, outputs in (("q", query_width), ("k", kv_width), ("v", kv_width)):
             draft.matrix(f"{stem}.attn_{part}", width, outputs, bias=architecture.startswith("qwen2"))
-    draft.matrix(f"{stem}.attn_output", width, width, bias=phi2)
-    if architecture in ("gemma3", "qwen3", "qwen3vl"):
+    draft.matrix(f"{stem}.attn_output", query_width, width, bias=phi2)
+    if architecture in ("gemma3", "lfm2", "hunyuan_vl") or architecture.startswith("qwen3"):
         draft.norm(f"{stem}.attn_q_norm", head, bias=False)
         draft.norm(f"{stem}.attn_k_norm", head, bias=False)
     if architecture == "gemma3":

@@ -3,6 +3,7 @@
 import gguf
 
 from tests.kit.files import Draft
+from tests.kit.recent_vision import FINISHERS, siglip_parts
 
 # The projector type, image size and patch size of each real model.
 _KINDS = {
@@ -19,6 +20,15 @@ _KINDS = {
     "pixtral": ("pixtral", 1024, 16),
     "mistral3": ("pixtral", 1540, 14),
     "lfm2": ("lfm2", 256, 16),
+    "gemma4": ("gemma4v", 224, 16),
+    "qwen35": ("qwen3vl_merger", 768, 16),
+    "qwen3moe": ("qwen3vl_merger", 768, 16),
+    "minicpmv46": ("minicpmv4_6", 448, 14),
+    "paddleocr": ("paddleocr", 1001, 14),
+    "glmocr": ("glm4v", 336, 14),
+    "hunyuanocr": ("hunyuanvl", 2048, 16),
+    "dotsocr": ("dots_ocr", 0, 14),
+    "granite4": ("granite4_vision", 384, 16),
 }
 
 
@@ -27,6 +37,7 @@ def projector(
 ):
     kind, usual_size, patch = _KINDS[family]
     image_size = image_size or usual_size
+    width = max(width, 64) if family == "granite4" else width  # Its projector's heads are 64 wide.
     keys = {
         "embedding_length": width,
         "attention.head_count": heads,
@@ -43,12 +54,13 @@ def projector(
     keys |= {"clip.has_vision_encoder": True, "clip.projector_type": kind, "clip.use_gelu": True}
     draft = Draft("clip", keys, weights=weights, seed=seed)
     draft.tensors["v.patch_embd.weight"] = ((patch, patch, 3, width), "F32" if weights == "F32" else "F16")
-    bias, gated = kind != "pixtral", family in ("qwen25vl", "pixtral", "mistral3")
+    bias, fused = kind not in ("pixtral", "gemma4v", "dots_ocr"), kind in ("qwen3vl_merger", "glm4v", "dots_ocr")
+    gated = family in ("qwen25vl", "pixtral", "mistral3", "gemma4", "glmocr", "dotsocr")
     for layer in range(layers):
         stem = f"v.blk.{layer}"
-        if family == "qwen3vl":
+        if fused:
             draft.matrix(f"{stem}.attn_qkv", width, 3 * width, bias)
-        for part in ("out",) if family == "qwen3vl" else ("q", "k", "v", "out"):
+        for part in ("out",) if fused else ("q", "k", "v", "out"):
             draft.matrix(f"{stem}.attn_{part}", width, width, bias)
         draft.norm(f"{stem}.ln1", width, not gated)
         draft.norm(f"{stem}.ln2", width, not gated)
@@ -63,12 +75,6 @@ def projector(
     return draft
 
 
-def _siglip_parts(draft, width, positions):
-    draft.floats("v.patch_embd.bias", width)
-    draft.floats("v.position_embd.weight", width, positions)
-    draft.norm("v.post_ln", width)
-
-
 def _qwen(draft, family, width, output, patches, deep_layers=(0,)):
     draft.tensors["v.patch_embd.weight.1"] = draft.tensors["v.patch_embd.weight"]
     draft.norm("v.post_ln", width, family != "qwen25vl")
@@ -76,8 +82,12 @@ def _qwen(draft, family, width, output, patches, deep_layers=(0,)):
     draft.matrix("mm.2", 4 * width, output, bias=True)
     if family == "qwen25vl":
         draft.keys["clip.vision.n_wa_pattern"] = min(8, max(2, draft.keys["clip.vision.block_count"]))
-    if family == "qwen3vl":
-        _siglip_parts(draft, width, patches)
+    if family.startswith("qwen3"):
+        siglip_parts(draft, width, patches)
+        deep_layers = () if family == "qwen35" else deep_layers
+        draft.keys["clip.vision.spatial_merge_size"] = 2
+        layers = range(draft.keys["clip.vision.block_count"])
+        draft.keys["clip.vision.is_deepstack_layers"] = [layer in deep_layers for layer in layers]
         for layer in deep_layers:
             draft.norm(f"v.deepstack.{layer}.norm", 4 * width)
             draft.matrix(f"v.deepstack.{layer}.fc1", 4 * width, 4 * width, bias=True)
@@ -85,7 +95,7 @@ def _qwen(draft, family, width, output, patches, deep_layers=(0,)):
 
 
 def _smolvlm(draft, family, width, output, patches):
-    _siglip_parts(draft, width, patches)
+    siglip_parts(draft, width, patches)
     draft.keys["clip.vision.projector.scale_factor"] = 4
     draft.keys["clip.vision.preproc_image_size"] = 4 * draft.keys["clip.vision.image_size"]
     draft.matrix("mm.model.fc", 16 * width, output)
@@ -93,7 +103,7 @@ def _smolvlm(draft, family, width, output, patches):
 
 def _llava(draft, family, width, output, patches):
     if family == "moondream":
-        _siglip_parts(draft, width, patches)
+        siglip_parts(draft, width, patches)
     else:
         draft.floats("v.class_embd", width)
         draft.tensors["v.position_embd.weight"] = ((width, patches + 1), "F16")
@@ -106,7 +116,7 @@ def _llava(draft, family, width, output, patches):
 
 
 def _minicpmv(draft, family, width, output, patches):
-    _siglip_parts(draft, width, 4900)
+    siglip_parts(draft, width, 4900)
     draft.keys["clip.minicpmv_version"] = (3, gguf.GGUFValueType.INT32)
     draft.floats("resampler.pos_embed_k", output, 4900)
     draft.floats("resampler.query", output, 64)
@@ -119,7 +129,7 @@ def _minicpmv(draft, family, width, output, patches):
 
 
 def _gemma3(draft, family, width, output, patches, pool=4):
-    _siglip_parts(draft, width, patches)
+    siglip_parts(draft, width, patches)
     draft.keys["clip.vision.projector.scale_factor"] = pool
     draft.floats("mm.soft_emb_norm.weight", width)
     draft.tensors["mm.input_projection.weight"] = ((output, width), "F16")
@@ -147,12 +157,4 @@ def _pixtral(draft, family, width, output, patches):
         draft.matrix("mm.patch_merger", 4 * width, width)
 
 
-def _lfm2(draft, family, width, output, patches):
-    _siglip_parts(draft, width, patches)
-    draft.keys["clip.vision.projector.scale_factor"] = 2
-    draft.norm("mm.input_norm", 4 * width)
-    draft.matrix("mm.1", 4 * width, output, bias=True)
-    draft.matrix("mm.2", output, output, bias=True)
-
-
-_FINISHERS = {"smolvlm": _smolvlm, "minicpmv": _minicpmv, "gemma3": _gemma3, "internvl": _internvl, "lfm2": _lfm2}
+_FINISHERS = {"smolvlm": _smolvlm, "minicpmv": _minicpmv, "gemma3": _gemma3, "internvl": _internvl} | FINISHERS

@@ -84,10 +84,6 @@ from collections import Counter
 from pathlib import Path
 from vlmcli.errors import VlmError
 from vlmcli.models.pairing import open_pair
-from vlmcli.planning.search import Picture, plan_job
-from vlmcli.planning.terms import Budget
-from vlmcli.session.items import imagined
-from vlmcli.settings import Settings
 
 if sys.platform == "linux":
     import resource
@@ -106,7 +102,7 @@ for folder in map(Path, sys.argv[1:]):
         if sys.platform == "linux":
             signal.setitimer(signal.ITIMER_VIRTUAL, 1)  # A second of CPU time ends the process.
         try:
-            plan_job(open_pair(*files), Budget(1 << 30, 0, 0), Settings(), [Picture(imagined("900x700"))], 20)
+            open_pair(*files)
             outcomes["accepted"] += 1
         except VlmError:
             outcomes["refused"] += 1

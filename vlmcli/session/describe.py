@@ -7,7 +7,6 @@ from contextlib import closing
 from typing import Any
 
 from vlmcli.engine.job_protocol import Count, Counted
-from vlmcli.errors import EngineError, ModelError
 from vlmcli.families.geometry import Size
 from vlmcli.families.header import Header
 from vlmcli.families.table import projector_type
@@ -16,6 +15,7 @@ from vlmcli.session.link import EngineDiedError, Link
 from vlmcli.session.loading import open_command
 from vlmcli.session.profiles import profiled
 from vlmcli.session.prompt import Prompter
+from vlmcli.session.recovery import final_error
 from vlmcli.session.request import Message, Request
 from vlmcli.settings import Settings
 
@@ -33,7 +33,7 @@ def describe(settings: Settings) -> dict[str, Any]:
         try:  # To count, the engine goes through the vocabulary and every tensor's shape, but reads no weights.
             tokens = link.ask(Count(tuple(prompt.parts)), Counted).tokens
         except EngineDiedError as error:
-            raise (EngineError if error.death.kind == "install" else ModelError)(f"{error}.") from None
+            raise final_error(error.death) from None
     return {
         "model": str(text.header.path),
         "architecture": text.architecture,

@@ -6,7 +6,6 @@ from vlmcli.engine.protocol import Open
 from vlmcli.families.pair import Pair
 from vlmcli.machine import usable_cpus
 from vlmcli.paths import cache_dir
-from vlmcli.planning.terms import Budget, Layout
 from vlmcli.settings import Settings
 
 
@@ -25,7 +24,3 @@ def open_command(pair: Pair, settings: Settings) -> Open:
         cache_dir=None if settings.no_cache else str(cache_dir()),
         cache_bytes=settings.cache_size,
     )
-
-
-def configure_command(layout: Layout, budget: Budget) -> Layout:
-    return layout

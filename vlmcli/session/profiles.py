@@ -12,18 +12,21 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from vlmcli.engine.deaths import Cause
 from vlmcli.engine.identity import engine_identity
 from vlmcli.engine.protocol import Measure, Profiled
 from vlmcli.engine.store import Store, make_key
-from vlmcli.errors import EngineError, ModelError, UsageError
+from vlmcli.errors import ModelError, UsageError
 from vlmcli.families import geometry, grid, lattice, profile
 from vlmcli.families.header import Header
 from vlmcli.families.pair import Pair
 from vlmcli.families.table import projector_type
+from vlmcli.heap import address_limit_advice
 from vlmcli.models.pairing import open_adapter, width_mismatch
 from vlmcli.paths import cache_dir
 from vlmcli.planning.terms import Device
 from vlmcli.session.link import EngineDiedError, Link
+from vlmcli.session.recovery import final_error
 from vlmcli.settings import Settings
 from vlmcli.units import MIB
 
@@ -113,12 +116,13 @@ def _measured(pair: Pair, request: Measure, link: Link) -> Profiled:
     try:
         return link.ask(request, Profiled)
     except EngineDiedError as error:
-        kind, message = error.death.kind, error.death.message
-    if request.device and kind != "install":
+        death = error.death
+    if request.device and death.kind is not Cause.INSTALL:
         return _measured(pair, replace(request, device=None), link)
-    if kind not in ("model", "crash"):
-        raise EngineError(message if kind == "install" else f"{message}, while it looked at {pair.name}.")
-    if kind == "crash" and request.projector:
+    if death.kind not in (Cause.MODEL, Cause.CRASH) or address_limit_advice():
+        raise final_error(death, f" while it looked at {pair.name}")
+    message = death.message
+    if death.kind is Cause.CRASH and request.projector:
         return replace(_measured(pair, replace(request, projector=None, tile=None), link), fault=message)
     if "unknown model architecture" in message:
         raise _unsupported(pair.text.header, f"architecture {request.architecture!r}")
