@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from vlmcli.engine.job_protocol import Cancel, Count, Counted, Delta, Failed, Finished, Job
+from vlmcli.families.geometry import OwnGeometry
 from vlmcli.families.profile import Profile
 from vlmcli.planning.terms import Device, Layout
 
@@ -42,7 +43,7 @@ class Measure:
     model: str
     architecture: str
     projector: str | None
-    tile: tuple[int, int] | None  # Where vlmcli cuts the tiles: the side and the tokens of one.
+    geometry: OwnGeometry | None
     flash: bool
     cache_types: tuple[str, str]
     device: str | None  # A GPU to measure the buffers on.

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from vlmcli.families.geometry import Size, View
+from vlmcli.families.geometry import OwnGeometry, Size, View
 from vlmcli.families.header import Header
-from vlmcli.families.idefics3 import Tiles
 
 
 @dataclass(frozen=True, eq=False)
@@ -17,7 +16,7 @@ class Family:
     output_width: int = 0  # Known for the types whose tensors are checked; the engine tells the others'.
     required_tokens: tuple[str, ...] = ()  # Separators that the engine takes from the vocabulary unchecked.
     template_marker: str | None = None  # What the model's own template prints for an image, if it must be asked to.
-    tiles: Tiles | None = None  # vlmcli cuts the tiles and writes their separators, in place of the engine.
+    geometry: OwnGeometry | None = None  # In place of the profile's.
 
     def shrinks(self, size: Size, view: View) -> bool:
         return view.shrinks(size)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import struct
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -83,3 +84,23 @@ class Geometry(ABC):
     def cuts(self, view: View) -> list[str | Cut]:
         """What goes into the prompt for an image: its pieces, and any text between them."""
         return [Cut((0, 0, *view.pixels), view.pixels)]
+
+
+class OwnGeometry(Geometry):
+    """One that vlmcli works out from the header. The engine is asked only what its pieces cost."""
+
+    cuts_itself = False  # `cuts` writes the separators, so the engine's own are dropped.
+
+    @property
+    def load_limits(self) -> tuple[int, int]:
+        return -1, -1
+
+    @abstractmethod
+    def samples(self) -> tuple[Size, ...]:
+        """Bitmaps that give each size of piece, from the smallest up."""
+
+
+def single(value: float) -> float:
+    """Rounded to single precision. The engine sizes images in `float`, and its ties have to fall the same way here."""
+    result: float = struct.unpack("f", struct.pack("f", value))[0]
+    return result

@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import math
-import struct
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from vlmcli.families.geometry import Geometry, Size, View
+from vlmcli.families.geometry import Geometry, Size, View, single
 
 ROUNDINGS: dict[str, Callable[[float], int]] = {
     "half_even": round,
@@ -47,15 +46,15 @@ class Grid(Geometry):
         """The reference rule: snap to the cells, then scale by area if that leaves the bounds."""
         if max(size) > self.longest:
             size = Size(*(max(1, math.floor(side / (max(size) / self.longest))) for side in size))
-        cell, area = self.cell, _single(size.area)
+        cell, area = self.cell, single(size.area)
         least, most = max(least, self.hard_area[0]), max(most, self.hard_area[0])
-        columns, rows = (max(1, ROUNDINGS[self.rounding](_single(side / cell))) for side in size)
+        columns, rows = (max(1, ROUNDINGS[self.rounding](single(side / cell))) for side in size)
         if columns * rows * cell**2 > most:
-            shrink = _single(math.sqrt(_single(area / most)))
-            columns, rows = (max(1, math.floor(_single(_single(side / shrink) / cell))) for side in size)
+            shrink = single(math.sqrt(single(area / most)))
+            columns, rows = (max(1, math.floor(single(single(side / shrink) / cell))) for side in size)
         elif columns * rows * cell**2 < least:
-            grow = _single(math.sqrt(_single(least / area)))
-            columns, rows = (math.ceil(_single(_single(side * grow) / cell)) for side in size)
+            grow = single(math.sqrt(single(least / area)))
+            columns, rows = (math.ceil(single(single(side * grow) / cell)) for side in size)
         # A sliver's short side cannot go below one cell, so its long side has to keep the bound alone.
         limit = max(1, min(most // cell**2, self.longest // cell))
         return self._legal_view(min(columns, limit), min(rows, limit))
@@ -73,9 +72,3 @@ class Grid(Geometry):
         tokens = each_cell * columns * rows + each_column * columns + each_row * rows + once
         size = Size(columns * self.cell, rows * self.cell)
         return View(size, size, tokens, size, tokens, 1, self.marker_tokens, size.area, size.area, self.cell // 2)
-
-
-def _single(value: float) -> float:
-    """Rounded to single precision. The engine sizes images in `float`, and its ties have to fall the same way here."""
-    result: float = struct.unpack("f", struct.pack("f", value))[0]
-    return result

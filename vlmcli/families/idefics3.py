@@ -9,7 +9,7 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 
-from vlmcli.families.geometry import Cut, Geometry, Size, View
+from vlmcli.families.geometry import Cut, OwnGeometry, Size, View
 
 FENCE, _OVERVIEW = "<fake_token_around_image>", "<global-img>"
 _TOKENS_PER_LABEL = 12  # Some vocabularies spell `<row_1_col_1>` out.
@@ -17,10 +17,18 @@ _MOST_STRETCH = 3  # The model was trained on images stretched to their grid, bu
 
 
 @dataclass(frozen=True)
-class Tiles(Geometry):
+class Tiles(OwnGeometry):
     side: int
     tile_tokens: int
     longest: int  # The reference preprocessing scales the long side to this; 0 if the file does not say.
+    cuts_itself = True
+
+    @property
+    def load_limits(self) -> tuple[int, int]:
+        return -1, self.tile_tokens
+
+    def samples(self) -> tuple[Size, ...]:
+        return (Size(self.side, self.side),)
 
     def view(self, size: Size) -> View:
         longest = self.longest or 4 * self.side

@@ -7,8 +7,10 @@ from collections.abc import Callable
 from dataclasses import replace
 
 from vlmcli.families import checks
+from vlmcli.families.anyres import AnyResolution
 from vlmcli.families.checks import Vit
 from vlmcli.families.family import Family
+from vlmcli.families.geometry import Size
 from vlmcli.families.header import Header
 from vlmcli.families.idefics3 import FENCE, Tiles
 
@@ -25,6 +27,25 @@ def _gemma3(header: Header, vit: Vit) -> Family:
     checks.vector(header, "mm.soft_emb_norm.weight", vit.width)
     projection = checks.expect(header, "mm.input_projection.weight", None, vit.width, types=checks.FLOATS)
     return Family(header, "Gemma 3", "gemma", projection.length(0))
+
+
+def _frames(header: Header, vit: Vit) -> tuple[Size, ...]:
+    sides = header.integers("clip.vision.image_grid_pinpoints")
+    if len(sides) % 2 or any(not 0 < side <= 16384 or side % vit.image_size for side in sides):
+        raise header.refusal(
+            f"clip.vision.image_grid_pinpoints is {list(sides)}, not pairs of multiples of {vit.image_size}"
+        )
+    return tuple(Size(*pair) for pair in zip(sides[::2], sides[1::2], strict=True))
+
+
+def _granite4(header: Header, vit: Vit) -> Family:
+    window, queries = (
+        checks.unsigned(header, f"clip.vision.projector.{key}_side", least=1) for key in ("window", "query")
+    )
+    side_tokens, frames = vit.patches_per_side(window) // window * queries, _frames(header, vit)
+    if not frames:
+        raise header.refusal("its key clip.vision.image_grid_pinpoints is missing")
+    return Family(header, "Granite 4 Vision", geometry=AnyResolution(vit.image_size, side_tokens, frames))
 
 
 def _idefics3(header: Header, vit: Vit) -> Family:
@@ -56,11 +77,7 @@ def _internvl(header: Header, vit: Vit) -> Family:
 def _llava(header: Header, vit: Vit) -> Family:
     """LLaVA 1.5, LLaVA 1.6 (with a list of tile grids) and moondream2 (without a class token)."""
     patches, has_class_token = vit.patches_per_side() ** 2, "v.class_embd" in header.tensors
-    sides = header.integers("clip.vision.image_grid_pinpoints")
-    if len(sides) % 2 or any(not 0 < side <= 16384 or side % vit.image_size for side in sides):
-        raise header.refusal(
-            f"clip.vision.image_grid_pinpoints is {list(sides)}, not pairs of multiples of {vit.image_size}"
-        )
+    frames = _frames(header, vit)
     checks.transformer(vit, fused=False)
     checks.vector(header, "v.class_embd", vit.width, required=False)
     why = f"an image of {patches} patches" + (" and a class token" if has_class_token else "")
@@ -74,9 +91,9 @@ def _llava(header: Header, vit: Vit) -> Family:
     if has_norms:
         checks.norm(header, "mm.1", inner, required=True)
         checks.norm(header, "mm.4", width, required=True)
-    if not sides and not has_class_token:
+    if not frames and not has_class_token:
         return Family(header, "moondream2", "moondream", width)
-    return Family(header, "LLaVA 1.6" if sides else "LLaVA 1.5", "vicuna", width)
+    return Family(header, "LLaVA 1.6" if frames else "LLaVA 1.5", "vicuna", width)
 
 
 def _minicpmv(header: Header, vit: Vit) -> Family:
@@ -159,6 +176,7 @@ def _qwen3vl(header: Header, vit: Vit) -> Family:
 
 KNOWN: dict[str, Callable[[Header, Vit], Family]] = {
     "gemma3": _gemma3,
+    "granite4_vision": _granite4,
     "idefics3": _idefics3,
     "internvl": _internvl,
     "mlp": _llava,

@@ -5,6 +5,7 @@
 
 from __future__ import annotations
 
+import errno
 import mmap
 import re
 import struct
@@ -13,9 +14,10 @@ from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
-from vlmcli.errors import ModelError
+from vlmcli.errors import DoesNotFitError, ModelError
 from vlmcli.families.engine_types import TENSOR_TYPES
 from vlmcli.families.header import Array, Header, Tensor, ValueType
+from vlmcli.heap import allocation_advice
 
 _CODES = dict(zip(ValueType, "BbHhIif?..Qqd", strict=True))
 _LENGTH = struct.Struct("<Q")
@@ -80,7 +82,9 @@ def _mapped(path: Path) -> Iterator[mmap.mmap]:
             _check_magic(path, file.read(256))
             with mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
                 yield data
-    except OSError as error:
+    except (OSError, MemoryError) as error:
+        if isinstance(error, MemoryError) or error.errno == errno.ENOMEM:
+            raise DoesNotFitError(f"Memory ran out while reading {path}. {allocation_advice()}") from None
         raise ModelError(f"Cannot read {path}: {error.strerror or error}. Check the path.") from None
 
 

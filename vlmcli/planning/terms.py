@@ -36,7 +36,6 @@ class Budget:
     host_bytes: int  # The vlmcli process itself.
     engine_bytes: int  # The child, before it loads anything.
     devices: tuple[Device, ...] = ()
-    repacked_types: frozenset[str] = frozenset()
 
     @property
     def vram(self) -> int:

@@ -19,7 +19,7 @@ def open_command(pair: Pair, settings: Settings) -> Open:
         adapters=tuple(str(header.path.absolute()) for header in pair.adapters),
         input_width=pair.language.input_width,
         image_limits=pair.vision.load_limits if family else (-1, -1),
-        bare_pieces=bool(family and family.tiles),
+        bare_pieces=bool(family and family.geometry and family.geometry.cuts_itself),
         mixes_batches=pair.language.mixes_batches,
         cache_dir=None if settings.no_cache else str(cache_dir()),
         cache_bytes=settings.cache_size,

@@ -17,7 +17,7 @@ from vlmcli.engine.identity import engine_identity
 from vlmcli.engine.protocol import Measure, Profiled
 from vlmcli.engine.store import Store, make_key
 from vlmcli.errors import ModelError, UsageError
-from vlmcli.families import geometry, grid, lattice, profile
+from vlmcli.families import anyres, geometry, grid, idefics3, lattice, profile
 from vlmcli.families.header import Header
 from vlmcli.families.pair import Pair
 from vlmcli.families.table import projector_type
@@ -35,6 +35,7 @@ _STORE_BYTES = 32 * MIB
 _CLASSES = {
     (kind.__module__, kind.__name__): kind
     for kind in (
+        *(anyres.AnyResolution, idefics3.Tiles),
         *(geometry.Size, grid.Grid, lattice.Lattice, lattice.Outcome, lattice.Square, profile.Buffers),
         *(profile.EncoderCost, profile.LayerCache, profile.Profile, profile.TextProfile, profile.VisionProfile),
     )
@@ -50,14 +51,13 @@ def profiled(pair: Pair, settings: Settings, link: Link, devices: Sequence[Devic
         raise UsageError(f"-ctv {settings.cache_type_v} needs flash attention. Leave out -fa off, or -ctv.")
     pair = replace(pair, adapters=tuple(open_adapter(Path(path).expanduser(), pair.text) for path in settings.lora))
     family, text = pair.projector, pair.text
-    tiles = family.tiles if family else None
     usable = (device for device in devices if settings.backend in (None, device.backend) and device.backend != "rpc")
     device = max(usable, key=lambda device: device.total, default=None)
     request = Measure(
         model=str(text.header.path.absolute()),
         architecture=text.architecture,
         projector=str(family.header.path.absolute()) if family else None,
-        tile=(tiles.side, tiles.tile_tokens) if tiles else None,
+        geometry=family.geometry if family else None,
         flash=flash,
         cache_types=cache_types,
         device=device.name if device else None,
@@ -79,8 +79,6 @@ def profiled(pair: Pair, settings: Settings, link: Link, devices: Sequence[Devic
         data = pickle.dumps(found)
         store.put(key, len(data), lambda path: path.write_bytes(data))
         pair = replace(pair, notice=_READ_NOTICE if found.vision and found.vision.read_weights else "")
-    if tiles and found.vision:
-        found = replace(found, vision=replace(found.vision, geometry=tiles))
     return replace(pair, profile=found)
 
 
@@ -123,7 +121,7 @@ def _measured(pair: Pair, request: Measure, link: Link) -> Profiled:
         raise final_error(death, f" while it looked at {pair.name}")
     message = death.message
     if death.kind is Cause.CRASH and request.projector:
-        return replace(_measured(pair, replace(request, projector=None, tile=None), link), fault=message)
+        return replace(_measured(pair, replace(request, projector=None, geometry=None), link), fault=message)
     if "unknown model architecture" in message:
         raise _unsupported(pair.text.header, f"architecture {request.architecture!r}")
     if "cache" in message and not set(request.cache_types) <= set(_FLOAT_CACHES):

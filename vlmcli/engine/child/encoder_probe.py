@@ -20,9 +20,9 @@ from vlmcli.families.geometry import Size
 from vlmcli.families.lattice import Outcome
 from vlmcli.families.profile import EncoderCost
 
-# A saved chunk: its format's version, and at its end the number of pieces. Each has a grid of tiles and a size.
+# A saved chunk: its format's version, and the number of pieces. Then each piece, with its size.
 _SAVED_VERSION = 5
-_SAVED_HEAD, _SAVED_PIECE = struct.Struct("=Q42xQ"), struct.Struct("=10x2i8x2i4x")
+_SAVED_HEAD, _SAVED_PIECE = struct.Struct("=Q42xQ"), struct.Struct("=26x2i4x")
 _MASK_COPIES = 3  # An f16 mask is drawn as f32, and converted before it is copied in.
 
 
@@ -76,23 +76,20 @@ class EncoderProbe:
         return int(next(iter(self._log.numbers(rf" {label} +(\d+)")), 0))
 
     def outcome(self, size: Size) -> Outcome:
-        counts, pieces, markers = [], [], 0
+        counts, sizes, markers = [], [], 0
         with self._chunks(size, None) as chunks:
             for chunk in chunks:
                 if not is_text(chunk):
                     counts.append(mtmd.mtmd_input_chunk_get_n_tokens(chunk))
-                    pieces += self._pieces(chunk)
+                    sizes += self._pieces(chunk)
                 elif min(tokens := text_tokens(chunk), default=0) >= 0:
                     markers += len(tokens)
                 else:
                     raise FatalError("model", "it needs a separator token that the model's vocabulary lacks")
-        sizes = [size for size, _ in pieces]
         largest = max(sizes, key=lambda size: size.area)
         # The overview is the first piece or the last.
         tile, tiles = (sizes[1], len(sizes) - 1) if len(sizes) > 2 else (largest, 1)
-        if stacked := pieces[0][1]:
-            tile, tiles = Size(tile.width, tile.width), stacked
-        elif len(sizes) > 1 and tile.height % tile.width == 0:  # A row of tiles, one above the other.
+        if len(sizes) > 1 and tile.height % tile.width == 0:  # A row of tiles, one above the other.
             tile, tiles = Size(tile.width, tile.width), tiles * tile.height // tile.width
         area = sum(size.area for size in sizes)
         return Outcome(sum(counts), len(sizes), tiles, tile, largest, max(counts), area, markers)
@@ -101,8 +98,8 @@ class EncoderProbe:
         """Of the largest piece of an image of this size. Without the private symbols, sizes have to rise."""
         with self._chunks(size, None if self._weightless else bytes(3 * size.area)) as chunks:
             found = [(chunk, self._pieces(chunk)) for chunk in chunks if not is_text(chunk)]
-            chunk, pieces = max(found, key=lambda one: max(size.area for size, _ in one[1]))
-            area, index = max((size.area, index) for index, (size, _) in enumerate(pieces))
+            chunk, pieces = max(found, key=lambda one: max(size.area for size in one[1]))
+            area, index = max((size.area, index) for index, size in enumerate(pieces))
             if self._weightless is None:
                 self._nodes.clear()
                 if mtmd.mtmd_encode_chunk(self.handle, chunk) != 0:
@@ -127,19 +124,22 @@ class EncoderProbe:
         with tokenized(self.handle, size.width, size.height, pixels) as chunks:
             found = listed(chunks)
             # Where vlmcli cuts the tiles, only the last piece of each is used.
-            yield [chunk for chunk in found if not is_text(chunk)][-1:] if self._request.tile else found
+            yield (
+                [chunk for chunk in found if not is_text(chunk)][-1:]
+                if self._request.geometry and self._request.geometry.cuts_itself
+                else found
+            )
 
-    def _pieces(self, chunk: Any) -> list[tuple[Size, int]]:
-        """Each with the number of tiles that are stacked in it, if it is such a stack."""
+    def _pieces(self, chunk: Any) -> list[Size]:
         saved = self._saved
         status = mtmd.mtmd_input_chunk_save(chunk, saved, len(saved), None)
         version, count = _SAVED_HEAD.unpack_from(saved)
         if status != 0 or version != _SAVED_VERSION:  # Then a square of its tokens has to stand for it.
             cell = self.patch * max(1, self.figure("n_merge:"))
             side = max(self.figure("image_size:"), math.isqrt(mtmd.mtmd_input_chunk_get_n_tokens(chunk)) * cell + cell)
-            return [(Size(side, side), 0)]
+            return [Size(side, side)]
         fields = (_SAVED_PIECE.unpack_from(saved, _SAVED_HEAD.size + n * _SAVED_PIECE.size) for n in range(count))
-        return [(Size(width, height), columns * rows * (count == 1)) for columns, rows, width, height in fields]
+        return [Size(*one) for one in fields]
 
 
 def _cost(area: int, buffer: int, device_buffer: int, nodes: list[graphs.Node]) -> EncoderCost:

@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
-import tempfile
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import IO
 from weakref import WeakValueDictionary
 
 from vlmcli.engine.child.adapters import apply_adapters, load_adapters
-from vlmcli.engine.child.context import Context, Unit
+from vlmcli.engine.child.context import Context, StateFile, Unit
 from vlmcli.engine.child.encoded import Encoded
 from vlmcli.engine.child.model import Model
 from vlmcli.engine.child.projector import Projector
@@ -36,7 +34,7 @@ class Runtime:
         self._projector: Projector | None = None
         self._in_use: WeakValueDictionary[bytes, Encoded] = WeakValueDictionary()
         self._adapters: list[int] = []
-        self._carried: tuple[IO[bytes], list[Unit]] | None = None
+        self._carried: tuple[StateFile, list[Unit]] | None = None
         self._last_progress: Progress | None = None
 
     @property
@@ -93,9 +91,7 @@ class Runtime:
                 apply_adapters(self._context.handle, self._adapters)
             if self._carried:
                 file, units = self._carried
-                with file:
-                    file.seek(0)
-                    self._context.restore(self._context.slots[0], _path_of(file), units)
+                self._context.restore(self._context.slots[0], file.path, units)
                 self._carried = None
         return self._context
 
@@ -169,8 +165,8 @@ class Runtime:
         talks = [slot for slot in self._context.slots if slot.in_conversation and slot.units]
         if slot := max(talks, key=lambda slot: slot.end.cells, default=None):
             with suppress(OSError):
-                file = tempfile.TemporaryFile()  # noqa: SIM115 - it has no name, so not even a kill leaves it behind
-                if self._context.save(slot, _path_of(file)):
+                file = StateFile()
+                if self._context.save(slot, file.path):
                     self._carried = file, slot.units
         self._context.free()
         self._context = None
@@ -181,8 +177,3 @@ class Runtime:
         self.report(label, 0)
         yield lambda fraction: self.report(label, fraction)
         self.load_seconds += time.perf_counter() - started
-
-
-def _path_of(file: IO[bytes]) -> Path:
-    """Where there is no such path, as on Windows, saving fails and the conversation is computed again."""
-    return Path("/dev/fd", str(file.fileno()))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import time
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
@@ -29,23 +30,20 @@ _WIDE_ASPECTS = {2 ** (step / 12) for step in (*range(1, 24), *range(24, 73, 3))
 _ASPECTS = tuple(sorted({1, *_WIDE_ASPECTS, *(1 / aspect for aspect in _WIDE_ASPECTS)}))
 _SIDES_PER_OCTAVE = 5
 _LEAST_SIDE, _MOST_SIDE = 128, 8192
+# A few types draw their pieces even without pixels, which takes a hundred times as long. They get a coarse lattice.
+_SLOW_SECONDS = 0.002
+_COARSE_ASPECTS, _COARSE_SCALES = (1 / 4, 1 / 2, 2 / 3, 3 / 4, 1, 4 / 3, 3 / 2, 2, 4), (0.5, 1, 1.5, 3)
 
 
 def measure_vision(request: Measure, model: int) -> VisionProfile:
     if private.opens_without_weights():
         check_projector(request, model)
-    probe = EncoderProbe(request, model, (-1, request.tile[1] if request.tile else -1))
+    probe = EncoderProbe(request, model, request.geometry.load_limits if request.geometry else (-1, -1))
     geometry: Geometry
-    sizes = [Size(request.tile[0], request.tile[0])] if request.tile else _SURVEY
-    survey = [probe.outcome(size) for size in sizes]
-    if len({outcome._replace(marker_tokens=0) for outcome in survey}) == 1:
-        geometry, sizes = Square(max(survey)), sizes[:1]
-    elif (grid := _grid(probe, survey)) and all(outcome.passes == 1 for outcome in survey):
-        probe, geometry = _widened(request, model, probe, grid)
-        sizes = _grid_sizes(geometry, probe)
+    if request.geometry:
+        geometry, sizes = request.geometry, list(request.geometry.samples())
     else:
-        geometry = _lattice(probe, grid)
-        sizes = _lattice_sizes(geometry)
+        probe, geometry, sizes = _discovered(request, model, probe)
     profile = VisionProfile(
         geometry=geometry,
         costs=_rising(map(probe.cost, sizes)),
@@ -57,6 +55,21 @@ def measure_vision(request: Measure, model: int) -> VisionProfile:
     )
     probe.free()
     return profile
+
+
+def _discovered(request: Measure, model: int, probe: EncoderProbe) -> tuple[EncoderProbe, Geometry, list[Size]]:
+    """The projector as it has to be loaded, its geometry, and the sizes whose cost is to be measured."""
+    started = time.thread_time()
+    survey = [probe.outcome(size) for size in _SURVEY]
+    is_slow = time.thread_time() - started > _SLOW_SECONDS * len(_SURVEY)
+    if len({outcome._replace(marker_tokens=0) for outcome in survey}) == 1:
+        return probe, Square(max(survey)), _SURVEY[:1]
+    grid = _grid(probe, survey)
+    if grid and all(outcome.passes == 1 for outcome in survey):
+        probe, grid = _widened(request, model, probe, grid)
+        return probe, grid, _grid_sizes(grid, probe)
+    lattice = _lattice(probe, grid, is_slow)
+    return probe, lattice, _lattice_sizes(lattice)
 
 
 def _grid(probe: EncoderProbe, survey: Sequence[Outcome]) -> Grid | None:
@@ -133,18 +146,19 @@ def _grid_sizes(grid: Grid, probe: EncoderProbe) -> list[Size]:
     return sorted({grid.view(Size(side, side)).pixels for side in sides}, key=lambda size: size.area)
 
 
-def _lattice(probe: EncoderProbe, small: Grid | None) -> Lattice:
+def _lattice(probe: EncoderProbe, small: Grid | None, coarse: bool) -> Lattice:
     usual = probe.figure("image_size:") or 448
-    steps = (round(usual * 2 ** (step / _SIDES_PER_OCTAVE)) for step in range(-30, 30))
-    sides = tuple(side for side in steps if _LEAST_SIDE <= side <= _MOST_SIDE)
+    scales = _COARSE_SCALES if coarse else (2 ** (step / _SIDES_PER_OCTAVE) for step in range(-30, 30))
+    sides = tuple(round(usual * scale) for scale in scales if _LEAST_SIDE <= usual * scale <= _MOST_SIDE)
+    aspects = _COARSE_ASPECTS if coarse else _ASPECTS
     known: dict[Outcome, Outcome] = {}
 
     def outcome(aspect: float, side: int) -> Outcome:
         found = probe.outcome(size_at(aspect, side))
         return known.setdefault(found, found)
 
-    outcomes = tuple(tuple(outcome(aspect, side) for side in sides) for aspect in _ASPECTS)
-    return Lattice(_ASPECTS, sides, outcomes, usual, small)
+    outcomes = tuple(tuple(outcome(aspect, side) for side in sides) for aspect in aspects)
+    return Lattice(aspects, sides, outcomes, usual, small)
 
 
 def _lattice_sizes(lattice: Lattice) -> list[Size]:
