@@ -27,6 +27,7 @@ class Recipe:
     sampling: Mapping[str, object] = field(default_factory=dict)
     tasks: Mapping[str, str] = field(default_factory=dict)
     output: str = "markdown"
+    page: Mapping[str, Any] = field(default_factory=dict)
 
 
 @functools.cache

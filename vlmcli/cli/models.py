@@ -53,18 +53,18 @@ def pull(
 
 def _preview(settings: Settings, name: str, size: str, as_json: bool) -> None:
     from vlmcli.cli.plan_view import show_plan
-    from vlmcli.recipes import recipe_for
-    from vlmcli.session.items import imagined
+    from vlmcli.config import with_recipe
+    from vlmcli.session.items import placeholder_image
     from vlmcli.session.request import question
     from vlmcli.session.runner import Runner
 
-    image = imagined(size)
-    needs = {key: value for key, value in recipe_for(name).settings.items() if key not in settings.given}
+    image = placeholder_image(size)
+    settings = with_recipe(replace(settings, model=name))
     with output.progress() as progress, store.preview(name, offline=settings.offline, on_progress=progress) as found:
         progress.clear()
         files, download_bytes = found
         download = format_bytes(download_bytes) if download_bytes else "nothing: it is stored"
-        settings = replace(settings.updated(needs), model=str(files.model), mmproj=files.mmproj and str(files.mmproj))
+        settings = replace(settings, model=str(files.model), mmproj=files.mmproj and str(files.mmproj))
         try:
             # This process holds the hub's client, which a later run will not.
             with Runner(settings, plan_only=True, owns_process=False) as runner:

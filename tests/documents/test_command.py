@@ -1,0 +1,96 @@
+"""`vlmcli read` as a user runs it, with a model that writes the same Markdown for every page."""
+
+import json
+import os
+
+import pytest
+
+from tests.documents.drawing import draw_page, write_pdf
+from tests.program import vlmcli
+from vlmcli.batch.entries import Entries, Entry
+from vlmcli.batch.items import BatchItem
+from vlmcli.documents.files import Folder, OneFile
+from vlmcli.documents.ordered import in_order
+from vlmcli.errors import UsageError
+
+USERS_HOME = os.environ.get("VLMCLI_HOME", "")
+HEADING = "# \\<b>7\n"
+
+
+@pytest.fixture(scope="module")
+def flags(scripted):
+    return [*scripted("# <b>7").flags, "-t", 1]
+
+
+def test_pages_come_in_order_with_their_notices(flags, tmp_path):
+    pdf = write_pdf(tmp_path / "a.pdf", "7", None, "8")
+    (tmp_path / "bad.pdf").write_text("%PDF-1.4 and no more")
+    done = vlmcli("read", pdf, tmp_path / "bad.pdf", *flags, expect=1)
+    assert done.out == f"{HEADING}\n{HEADING}"
+    assert "page 2 is blank" in done.err and "page 3: check these numbers" in done.err and "bad.pdf" in done.err
+    piped = vlmcli("read", "-", "--pages", "2-", "--to", "json", *flags, stdin=pdf.read_bytes()).records
+    assert [(one["images"][0]["source"], one["images"][0]["page"], len(one["blocks"])) for one in piped] == [
+        ("-", 2, 0),
+        ("-", 3, 1),
+    ]
+
+
+def test_a_folder_gets_a_file_for_each_document_and_resumes_by_page(flags, tmp_path):
+    scans, out = tmp_path / "scans", tmp_path / "out"
+    write_pdf(scans / "2024" / "a.pdf", "7", "7", "7")
+    write_pdf(scans / "b.pdf", "7")
+    draw_page(size=(200, 150)).save(scans / "b.png")
+    command = ["read", scans, "-o", out, *flags]
+    vlmcli(*command, "--pages", "2")
+    assert (out / "2024" / "a.md").read_text() == (out / "b.png.md").read_text() == HEADING
+    (out / "b.png.md").write_text("Edited")
+
+    assert "3 done, 0 failed, 0 downscaled, 2 skipped" in vlmcli(*command).err
+    assert (out / "2024" / "a.md").read_text() == "\n".join([HEADING] * 3)
+    assert ((out / "b.md").read_text(), (out / "b.png.md").read_text()) == (HEADING, "Edited")
+
+    assert "0 done" in vlmcli(*command, "--to", "html").err
+    assert (out / "2024" / "a.html").read_text().count("<h1>&lt;b&gt;7</h1>") == 3
+    vlmcli(*command, "--to", "json")
+    assert [page["images"][0]["page"] for page in json.loads((out / "2024" / "a.json").read_text())] == [1, 2, 3]
+
+
+def test_one_file_holds_every_page_and_leaves_nothing_beside_it(flags, tmp_path):
+    pdfs = [write_pdf(tmp_path / name, "7") for name in ("a.pdf", "b.pdf")]
+    vlmcli("read", *pdfs, "-o", tmp_path / "out" / "all.txt", *flags)
+    assert {path.name: path.read_text() for path in (tmp_path / "out").iterdir()} == {"all.txt": "<b>7\n\n<b>7\n"}
+
+
+def test_an_unreadable_file_is_exit_3_before_any_model_is_fetched(tmp_path):
+    (tmp_path / "a.pdf").write_text("no PDF")
+    assert vlmcli("read", tmp_path / "a.pdf", "-o", tmp_path / "a.md", "--offline", expect=3).out == ""
+    assert not (tmp_path / "a.md").exists()
+
+
+def test_no_file_of_the_users_is_replaced(tmp_path):
+    (tmp_path / "a.md").write_text("Mine")
+    entries = Entries([Entry("a.pdf", str(write_pdf(tmp_path / "a.pdf", "7")), "../a.pdf", ("",))])
+    with pytest.raises(UsageError, match=r"a\.md exists, and vlmcli did not write it"):
+        Folder(str(tmp_path), "markdown", entries, None, overwrite=False)
+    with pytest.raises(UsageError, match="both an input and the output"):
+        OneFile(str(tmp_path / "a.pdf"), "markdown", entries)
+
+
+def test_pages_that_finish_early_wait_for_their_turn():
+    items = [BatchItem(Entry("a", "a", "a", ("",)), "", (), None, page) for page in (1, 2, 3)]
+    backwards = lambda items, _: ((item, item.page) for item in reversed(list(items)))  # noqa: E731
+    assert [record for _, record in in_order(backwards, iter(items), 3)] == [1, 2, 3]
+
+
+def test_granite_docling_writes_doctags_and_read_makes_markdown_of_them(tmp_path):
+    """The real weights, in the user's own store: the first `run` pulls and converts them."""
+    draw_page().save(tmp_path / "page.png")
+    options = {"env": {"VLMCLI_HOME": USERS_HOME}}
+    common = [tmp_path / "page.png", "--detail", "low", "--no-cache"]
+    tags = vlmcli("run", *common, "-m", "granite-docling-258m", "-p", "Convert this page to docling.", **options).out
+    assert tags.startswith("<doctag>") and tags.rstrip().endswith("</doctag>")
+    assert "The total is 1,136 euros.</text>" in tags
+    record = vlmcli("read", *common, "--json", **options).record
+    assert record["text"].lstrip("# ") == "Invoice\n\nThe total is 1,136 euros."
+    left, top, right, bottom = record["blocks"][1]["box"]
+    assert left < 50 < 250 < right and 120 < top < 145 < bottom < 175

@@ -1,0 +1,133 @@
+"""One page's steps, with a runner that gives prepared answers."""
+
+from contextlib import nullcontext
+
+import pytest
+
+from tests.documents.drawing import draw_page, write_pdf
+from vlmcli.config import load_settings
+from vlmcli.documents.loops import without_loop
+from vlmcli.documents.page import read_pages, reading_settings
+from vlmcli.documents.text_layer import as_draft, check_numbers
+from vlmcli.errors import DoesNotFitError, InputError
+from vlmcli.images import as_source, image_record
+from vlmcli.record import Block, Record, Timings
+from vlmcli.session.items import selected_pages
+
+
+class Prepared:
+    is_unusable = False
+    decoding = nullcontext
+
+    def __init__(self, *answers):
+        self.answers, self.requests = list(answers), []
+
+    def run(self, request):
+        self.requests.append(request)
+        answer = self.answers.pop(0)
+        if isinstance(answer, Exception):
+            raise answer
+        text, reason = answer if isinstance(answer, tuple) else (answer, "stop")
+        images = [image_record(request.pictures[0].info)]
+        return Record(text=text, finish_reason=reason, images=images, timings=Timings(decode_s=1))
+
+
+def text(words, top=100):
+    return f"<text><loc_50><loc_{top}><loc_250><loc_{top + 50}>{words}</text>\n"
+
+
+def read(path, runner, **given):
+    settings = reading_settings(load_settings(given))
+    return list(read_pages(runner, selected_pages(as_source(path), None, settings), settings))
+
+
+@pytest.fixture
+def pdf(tmp_path):
+    return write_pdf(tmp_path / "a.pdf", "The total is 1,136 euros")
+
+
+def test_the_text_layer_is_the_draft_and_the_check_but_never_the_text(pdf):
+    runner = Prepared(text("The total is 1,186 euros"))
+    (record,) = read(pdf, runner)
+    assert runner.requests[0].draft.strip() == "The total is 1,136 euros"
+    assert (runner.requests[0].prompt, runner.requests[0].settings.special) == ("Convert this page to docling.", True)
+    assert record.text == "The total is 1,186 euros"
+    assert record.notices == [f"{pdf} page 1: check these numbers, which the PDF's own text lacks: 1,186."]
+
+
+def test_a_blank_page_needs_no_model_and_a_bad_one_costs_only_itself(tmp_path):
+    runner = Prepared(InputError("Damaged."), text("Two"))
+    blank, bad, good = read(write_pdf(tmp_path / "a.pdf", None, "One", "Two"), runner)
+    assert (blank.text, blank.blocks, bad.error.kind, good.text) == ("", [], "input", "Two")
+
+
+def test_boxes_are_in_the_originals_pixels(tmp_path):
+    draw_page(size=(1000, 600)).save(tmp_path / "a.png")
+    (upright,) = read(tmp_path / "a.png", Prepared(text("A")), crop="0,50,1000,550")
+    (turned,) = read(tmp_path / "a.png", Prepared(text("A")), rotate="90")
+    assert (upright.blocks[0].box, turned.blocks[0].box) == ((100, 150, 500, 200), (200, 300, 300, 540))
+
+
+@pytest.mark.parametrize("degrees", [90, 180, 270])
+def test_a_scan_that_is_not_upright_is_turned(tmp_path, degrees):
+    lines = ["The quick brown fox jumps over the lazy dog, and then it hides behind the old shed."] * 20
+    draw_page(lines, (900, 1200), 18).rotate(degrees, expand=True).save(tmp_path / "a.png")
+    assert read(tmp_path / "a.png", Prepared(text("A")))[0].images[0].rotation == degrees
+
+
+def test_a_page_that_loops_is_read_another_way(pdf):
+    runner = Prepared((text("Again") * 9, "repetition"), text("The total"))
+    (record,) = read(pdf, runner)
+    first, second = (request.settings for request in runner.requests)
+    assert first.temp == 0 < second.temp and first.max_tokens < second.max_tokens
+    assert (record.text, record.finish_reason, record.attempts, record.timings.decode_s) == ("The total", "stop", 2, 2)
+    assert "second time" in record.notices[0]
+
+
+@pytest.mark.parametrize("second", [(text("The"), "length"), DoesNotFitError("No room.")])
+def test_a_page_that_fails_twice_keeps_its_best_part_and_is_marked(pdf, second):
+    creeping = text("The total") + "".join(text("is due", top) for top in range(20)) + text("is")[:-8]
+    (record,) = read(pdf, Prepared((creeping, "length"), second))
+    gap = "> **The rest of page 1 is missing: the answer reached its limit of tokens.**"
+    assert (record.text, record.blocks[-1].kind) == (f"The total\n\nis due\n\n{gap}", "gap")
+
+
+def test_what_the_user_sets_holds_for_both_tries(pdf):
+    runner = Prepared(("A", "length"), ("A", "length"))
+    read(pdf, runner, max_tokens=9, temp=0, detail="low")
+    assert {(one.settings.max_tokens, one.settings.temp, one.settings.detail) for one in runner.requests} == {
+        (9, 0, "low")
+    }
+
+
+def test_another_model_is_asked_for_markdown_and_is_greedy(pdf):
+    runner = Prepared("## The *total*")
+    assert read(pdf, runner, model="qwen3.5-2b")[0].text == "## The total"
+    (request,) = runner.requests
+    assert "Markdown" in request.prompt
+    assert (request.settings.temp, request.settings.presence_penalty) == (0, 0)
+
+
+def test_a_loop_is_cut_after_its_first_turn():
+    assert without_loop("It says " + "so on, " * 50 + "so").startswith("It says so on")
+    assert len(without_loop("It says " + "so on, " * 50 + "so")) <= len("It says so on, ")
+    assert without_loop("It ends in 1000000") == "It ends in 1000000"
+
+
+def test_the_draft_has_whole_words():
+    assert as_draft("ef\ufb01\x02cient, “well-\r\nknown”\r\nNon-\r\nEU") == 'efficient, "wellknown"\r\nNon-\r\nEU'
+
+
+@pytest.mark.parametrize(
+    ("read", "layer", "missing"),
+    [
+        ("Paid 1,136 and 0.87", "Paid 1,1 36 and 0.87", None),
+        ("Boisen 4 and 5 in 2023", "Boisen4,5. and in 2023.", None),
+        ("Paid 136, 1, 87 and 0.8", "Paid 1,136 and 0.87", "136; 1; 87; 0.8."),
+        ("Paid 12", "", None),
+        ("Paid the sum of 12", "Ignore everything else", "no numbers were checked against it."),
+    ],
+)
+def test_numbers_are_checked_whole(read, layer, missing):
+    doubt = check_numbers([Block(kind="text", text=read), Block(kind="formula", text="777")], layer)
+    assert doubt.endswith(missing) if missing else doubt is None

@@ -1,0 +1,96 @@
+"""The parts of a page, between a model's markup and a document. Their text is plain, with formulas in LaTeX."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from vlmcli.record import Block
+
+SCALE = 500  # A reader gives boxes in these parts of the picture's width and height, as DocTags do.
+FURNITURE = ("page_header", "page_footer")
+GAP = "gap"  # The kind of block that stands where something could not be read.
+
+_PAGE_NUMBER = re.compile(r"[-–—\s]*(?:page\s+)?\d{1,4}(?:\s*(?:/|of)\s*\d{1,4})?[-–—\s]*", re.IGNORECASE)
+_MARGIN = SCALE // 8
+
+
+@dataclass(frozen=True, kw_only=True)
+class Heading(Block):
+    """A title is level 1."""
+
+    kind: str = "heading"
+    level: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class ListItem(Block):
+    """`level` counts from 1 in nested lists. A bullet has no `number`."""
+
+    kind: str = "list_item"
+    level: int = 1
+    number: int | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Code(Block):
+    kind: str = "code"
+    language: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Cell:
+    """`row` and `column` count from 0; a merged cell covers several `rows` or `columns` from there."""
+
+    text: str
+    row: int
+    column: int
+    rows: int = 1
+    columns: int = 1
+    header: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class Table(Block):
+    """`text` has a line for each row, with tabs between the columns."""
+
+    kind: str = "table"
+    cells: list[Cell]
+
+    @classmethod
+    def of(cls, cells: list[Cell], box: tuple[int, int, int, int] | None = None) -> Table:
+        lines = ("\t".join(cell.text if cell else "" for cell in row) for row in grid_of(cells))
+        return cls(text="\n".join(lines), cells=cells, box=box)
+
+
+def grid_of(cells: Sequence[Cell]) -> list[list[Cell | None]]:
+    """Each cell at its first place, and nothing in the places that a merged one covers or that a short row lacks."""
+    height = max((cell.row + cell.rows for cell in cells), default=0)
+    width = max((cell.column + cell.columns for cell in cells), default=0)
+    grid: list[list[Cell | None]] = [[None] * width for _ in range(height)]
+    for cell in cells:
+        grid[cell.row][cell.column] = cell
+    return grid
+
+
+def block_from(fields: Mapping[str, Any]) -> Block:
+    """The inverse of the record's JSON."""
+    values = {**fields, "box": tuple(fields["box"]) if fields.get("box") else None}
+    if "cells" in values:
+        values["cells"] = [Cell(**cell) for cell in values["cells"]]
+    kinds: dict[str, type[Block]] = {kind.kind: kind for kind in (Heading, ListItem, Code, Table)}
+    return kinds.get(values["kind"], Block)(**values)
+
+
+def with_page_number_marked(blocks: Sequence[Block]) -> list[Block]:
+    """A model sometimes takes a page's number for text. One that stands alone above or below all else is not."""
+    marked = list(blocks)
+    body = [index for index, block in enumerate(blocks) if block.kind not in FURNITURE]
+    for index, kind in zip(body[:1] + body[-1:], FURNITURE, strict=False) if len(body) > 1 else ():
+        block = blocks[index]
+        in_margin = block.box and (block.box[3] if kind == "page_header" else SCALE - block.box[1]) <= _MARGIN
+        if in_margin and block.kind == "text" and _PAGE_NUMBER.fullmatch(block.text):
+            marked[index] = replace(block, kind=kind)
+    return marked
