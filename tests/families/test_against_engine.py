@@ -11,7 +11,7 @@ from vlmcli.families import engine_types
 from vlmcli.families.geometry import Size
 from vlmcli.families.text import Batch
 from vlmcli.models.pairing import open_pair
-from vlmcli.planning.detail import wish_for
+from vlmcli.planning.detail import detail_range
 from vlmcli.settings import Settings
 
 MEASURED = [family for family in FAMILIES if family != "lfm2"]
@@ -48,7 +48,7 @@ def test_the_engine_makes_the_planned_tokens_of_what_it_is_handed(pairs, family)
         @example(Size(10000, 1), "auto", 5000)
         @example(Size(1, 10000), "high", 100)
         def check(size, detail, cap):
-            wish = wish_for(pair, size, Settings(detail=detail))
+            wish = detail_range(pair, size, Settings(detail=detail))
             view = wish.within(cap)
             chunks = chunks_of(view.pixels)
             assert image_tokens(chunks) == view.tokens <= max(cap, wish.least.tokens)

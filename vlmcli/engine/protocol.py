@@ -30,10 +30,10 @@ class Open:
     mixes_batches: bool
     cache_dir: str | None
     cache_bytes: int
+    kernels: str
 
 
 Configure = Layout
-DeviceInfo = Device
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from vlmcli.families.geometry import OwnGeometry, Size, View
+from vlmcli.families.geometry import OwnGeometry
 from vlmcli.families.header import Header
 
 
@@ -17,6 +17,3 @@ class Family:
     required_tokens: tuple[str, ...] = ()  # Separators that the engine takes from the vocabulary unchecked.
     template_marker: str | None = None  # What the model's own template prints for an image, if it must be asked to.
     geometry: OwnGeometry | None = None  # In place of the profile's.
-
-    def shrinks(self, size: Size, view: View) -> bool:
-        return view.shrinks(size)

@@ -23,6 +23,8 @@ class Pair:
     fault: ModelError | None = None
     adapters: tuple[Header, ...] = ()
     profile: Profile | None = None
+    kernels: str = "engine"  # The CPU kernels that will run it, and their scratch memory.
+    kernel_bytes: int = 0
     notice: str = ""  # On how the profile was made.
 
     @property

@@ -80,6 +80,3 @@ def _at_least(geometry: Geometry, shape: Size, tokens: int) -> View:
     index = bisect_left(sides, tokens, key=lambda side: geometry.view(shape.with_long_side(side)).tokens)
     reached = geometry.view(shape.with_long_side(sides[min(index, len(sides) - 1)]))
     return _at_most(geometry, shape, reached.tokens, max(*shape, *reached.used))
-
-
-wish_for = detail_range

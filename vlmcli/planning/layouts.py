@@ -59,6 +59,7 @@ class Layouts:
             flash=settings.flash_attn != "off",
             swap=True,
             repack=False,
+            layer_count=layers + 1,
             cache_types=(settings.cache_type_k, settings.cache_type_v),
             cpu_experts=(layers if settings.cpu_moe else min(settings.n_cpu_moe, layers)) * bool(self.budget.devices),
         )
@@ -66,8 +67,7 @@ class Layouts:
 
     def variants(self, lean: Layout, demand: Demand, swap: bool) -> Iterator[Layout]:
         """`lean` with the same placement, and with what is faster put back."""
-        language = self.pair.language
-        repacks = bool(language.repacked) and (lean.gpu_layers <= language.layers or lean.cpu_experts > 0)
+        repacks = bool(self.pair.language.repacked) and lean.uses_cpu
         for repack in (True, False) if repacks else (False,):
             for size in self.micro_batches(demand, lean.context):
                 yield replace(lean, micro_batch=size, swap=swap, repack=repack)

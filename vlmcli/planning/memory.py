@@ -50,6 +50,7 @@ def estimate(pair: Pair, budget: Budget, layout: Layout, demand: Demand, warm: b
     processes = Counter(processes=budget.host_bytes + budget.engine_bytes)
     vocabulary, header = vocabulary_bytes(pair.text)
     held = processes + Counter(vocabulary=vocabulary, embeddings=demand.tokens * pair.language.input_width * F32)
+    held["processes"] += pair.kernel_bytes
     text.loading["vocabulary"] = header
     # The encoder needs the vocabulary too, and nothing else is there yet while it is read.
     encoder.loading = max(encoder.loading, Counter(vocabulary=header if layout.swap else 0), key=Counter.total)
@@ -125,8 +126,7 @@ def _language_side(pair: Pair, budget: Budget, layout: Layout, demand: Demand, w
     side = _Side(largest_tensor=int(rows * max(language.widest_row_bytes, scores)))
     runtime = _TEXT_RUNTIME + _NODE_BYTES_PER_LAYER * language.layers
     logit_row = pair.text.vocabulary * F32
-    computes = layout.gpu_layers <= language.layers or layout.cpu_experts > 0
-    buffers = _touched_bytes(pair, layout, batches) if computes else 2 * inputs
+    buffers = _touched_bytes(pair, layout, batches) if layout.uses_cpu else 2 * inputs
     side.loading = Counter(model_weights=weights.host, staging=weights.staging, processes=runtime)
     side.host = Counter(
         model_weights=weights.host,
@@ -137,7 +137,7 @@ def _language_side(pair: Pair, budget: Budget, layout: Layout, demand: Demand, w
     )
     # A large batch on a layer that stayed behind is still computed on the GPU, from a passing copy of its weights.
     extra = weights.largest_on_host if layout.gpu_layers else 0
-    if not computes and sum(map(bool, layout.layers)) > 1:
+    if not layout.uses_cpu and sum(map(bool, layout.layers)) > 1:
         # Several devices that hold every layer form a pipeline, and each keeps copies of all that it is handed.
         extra = _PIPELINE_COPIES * (inputs + rows * language.input_width * F32)
         side.host["model_buffers"] += (_PIPELINE_COPIES - 1) * inputs

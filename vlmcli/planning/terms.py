@@ -99,6 +99,12 @@ class Layout:
     device_names: tuple[str, ...] = ()
     cache_types: tuple[str, str] = ("f16", "f16")  # Of keys and values.
     cpu_experts: int = 0  # The experts of this many first layers stay in RAM.
+    layer_count: int = 0  # With the output.
+
+    @property
+    def uses_cpu(self) -> bool:
+        """Whether any of the language model is computed there."""
+        return self.gpu_layers < max(1, self.layer_count) or self.cpu_experts > 0
 
     @property
     def mapped(self) -> bool:

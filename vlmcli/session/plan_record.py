@@ -38,6 +38,7 @@ def plan_record(pair: Pair, planned: Planned, seat: Seat) -> Record:
             mmproj=str(pair.projector.header.path) if pair.projector else None,
             backend=next((device.backend for device in used + projector), "cpu"),
             gpu_layers=layout.gpu_layers,
+            kernels=pair.kernels if layout.uses_cpu or (images and not projector) else "engine",
             mmproj_backend=next((device.backend for device in projector), "cpu"),
         ),
         memory=MemoryRecord(

@@ -12,6 +12,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from vlmcli import kernels
 from vlmcli.engine.deaths import Cause
 from vlmcli.engine.identity import engine_identity
 from vlmcli.engine.protocol import Measure, Profiled
@@ -26,6 +27,7 @@ from vlmcli.models.pairing import open_adapter, width_mismatch
 from vlmcli.paths import cache_dir
 from vlmcli.planning.terms import Device
 from vlmcli.session.link import EngineDiedError, Link
+from vlmcli.session.loading import thread_count
 from vlmcli.session.recovery import final_error
 from vlmcli.settings import Settings
 from vlmcli.units import MIB
@@ -50,6 +52,8 @@ def profiled(pair: Pair, settings: Settings, link: Link, devices: Sequence[Devic
     if not flash and settings.cache_type_v not in _FLOAT_CACHES:
         raise UsageError(f"-ctv {settings.cache_type_v} needs flash attention. Leave out -fa off, or -ctv.")
     pair = replace(pair, adapters=tuple(open_adapter(Path(path).expanduser(), pair.text) for path in settings.lora))
+    chosen = kernels.chosen(settings.kernels)
+    pair = replace(pair, kernels=chosen, kernel_bytes=kernels.scratch_bytes(chosen, thread_count(settings)))
     family, text = pair.projector, pair.text
     usable = (device for device in devices if settings.backend in (None, device.backend) and device.backend != "rpc")
     device = max(usable, key=lambda device: device.total, default=None)

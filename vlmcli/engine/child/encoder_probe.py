@@ -31,7 +31,12 @@ def check_projector(request: Measure, model: int) -> None:
     assert request.projector
     params = projector_parameters(request.flash, (-1, -1), threads=1)
     started: list[float] = []
-    params.progress_callback = type(params.progress_callback)(lambda done, _: bool(started.append(done)))
+
+    def stop(done: float, _: object) -> bool:
+        started.append(done)
+        return False
+
+    params.progress_callback = type(params.progress_callback)(stop)
     mtmd.mtmd_init_from_file(os.fsencode(request.projector), None, params)
     if not started:
         raise failure(f"load {request.projector}", "model")

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ctypes
 from typing import Any
 
-from vlmcli.engine.child import devices
+from vlmcli.engine.child import devices, kernels
 from vlmcli.engine.child.native import ggml, llama, mtmd
 from vlmcli.families.engine_types import TENSOR_TYPES
 from vlmcli.planning.terms import DRAFT_ROWS, EXPERT_WEIGHTS, Layout
@@ -53,6 +53,8 @@ def context_parameters(layout: Layout, threads: int) -> Any:
     params.type_k, params.type_v = (_TYPE_NUMBERS[name] for name in layout.cache_types)
     params.kv_unified, params.swa_full, params.no_perf = True, False, True
     params.op_offload = bool(layout.gpu_layers)
+    if layout.uses_cpu:  # The hook would cost a GPU a wait in every batch.
+        kernels.attach(params)
     return params
 
 

@@ -91,7 +91,7 @@ class WeightlessProjector:
     @contextmanager
     def graph(self, chunk: Any, index: int, count: int) -> Iterator[int]:
         """For one of the `count` pieces of an image's chunk."""
-        first, end = (c_void_p * 2).from_address(mtmd.mtmd_input_chunk_get_tokens_image(chunk) + _BATCH_OFFSET)
+        first, end = (ctypes.c_size_t * 2).from_address(mtmd.mtmd_input_chunk_get_tokens_image(chunk) + _BATCH_OFFSET)
         stride = (end - first) // count
         start = first + index * stride
         batch = (c_void_p * 4)(start, start + stride, start + stride, None)  # A vector of that piece, and two flags.

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from vlmcli.engine.child import kernels
 from vlmcli.engine.child.encoded import FLOAT_BYTES, Embeddings, Encoded
 from vlmcli.engine.child.faults import JobError
 from vlmcli.engine.child.model import Model
@@ -22,6 +23,8 @@ class Projector:
     def __init__(self, files: Open, layout: Layout, model: Model) -> None:
         assert files.projector
         params = projector_parameters(layout.flash, files.image_limits, files.threads, layout.projector_device_name)
+        if not params.use_gpu:
+            kernels.attach(params)
         self._handle = mtmd.mtmd_init_from_file(os.fsencode(files.projector), model.handle, params)
         if not self._handle:
             raise failure(f"load {files.projector}", "model")

@@ -10,6 +10,7 @@ from functools import cached_property
 from pathlib import Path
 from weakref import WeakValueDictionary
 
+from vlmcli.engine.child import kernels
 from vlmcli.engine.child.adapters import apply_adapters, load_adapters
 from vlmcli.engine.child.context import Context, StateFile, Unit
 from vlmcli.engine.child.encoded import Encoded
@@ -26,6 +27,7 @@ from vlmcli.planning.terms import Layout
 class Runtime:
     def __init__(self, files: Open, send: Callable[[Event], None]) -> None:
         self.files, self._send = files, send
+        kernels.select(files.kernels)
         self.store = Store(Path(files.cache_dir), files.cache_bytes) if files.cache_dir else None
         self.load_seconds = 0.0
         self._layout: Layout | None = None
@@ -146,7 +148,13 @@ class Runtime:
         """Everything apart from the layout and the input that an embedding or a cell depends on."""
         files = self.files
         paths = [*files.shards, *filter(None, [files.projector])]
-        return make_key(engine_identity(), files.image_limits, files.bare_pieces, list(map(file_identity, paths)))
+        return make_key(
+            engine_identity(),
+            kernels.identity(),
+            files.image_limits,
+            files.bare_pieces,
+            list(map(file_identity, paths)),
+        )
 
     @cached_property
     def _adapter_identity(self) -> list[tuple[object, ...]]:
