@@ -9,6 +9,8 @@ import zlib
 import pytest
 from PIL import Image
 
+from tests.images.making import dng, video
+
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads peaks from /proc")
 
 MIB = 1 << 20
@@ -18,7 +20,7 @@ import psutil
 from vlmcli import images, machine
 from vlmcli.images import helper
 
-(info,) = images.probe(images.as_source(sys.argv[1]))
+info = images.probe(images.as_source(sys.argv[1]), frames=3)[-1]
 images.release_memory()
 helper.IDLE_SECONDS = 60
 before = machine.resident_bytes(os.getpid())
@@ -47,13 +49,31 @@ def measure(data, tmp_path):
         ("AVIF", "RGB", {"speed": 10}),
         ("HEIF", "RGB", {"enc_params": {"preset": "ultrafast"}}),
         ("PDF", "RGB", {}),
+        ("PDF", "RGB", {"progressive": True, "subsampling": 0}),
+        ("JXL", "RGB", {"effort": 1}),
     ],
 )
 def test_estimate_covers_the_peak(format_name, mode, options, quadrants, encode, tmp_path):
+    if format_name == "JXL":
+        pytest.importorskip("pillow_jxl")
     image = quadrants.resize((2000, 1500), Image.Resampling.NEAREST).convert(mode)
     if mode == "RGBA":
         image.putalpha(200)
     peak, estimate, _ = measure(encode(image, format_name, **options), tmp_path)
+    assert peak <= estimate <= 1.3 * peak + 12 * MIB
+
+
+@pytest.mark.parametrize(("kind", "library"), [("video", "av"), ("animation", "PIL"), ("raw", "rawpy")])
+def test_estimate_covers_frames_and_sensors(kind, library, quadrants, encode, tmp_path):
+    pytest.importorskip(library)
+    first, *rest = (quadrants.rotate(degrees).resize((1280, 720)) for degrees in range(0, 48, 4))
+    if kind == "video":
+        data = video(tmp_path / "a.mp4", [first, *rest], key_frames=250).read_bytes()
+    elif kind == "animation":
+        data = encode(first, "WEBP", save_all=True, append_images=rest[:2], method=0)
+    else:
+        data = dng(first, quadrants)
+    peak, estimate, _ = measure(data, tmp_path)
     assert peak <= estimate <= 1.3 * peak + 12 * MIB
 
 

@@ -1,7 +1,7 @@
 """Which way is up on a page, from the shapes of its letters.
 
-Each blot of ink that stands in a row with others is compared with Latin letters and digits, in all four turns. Text in
-another script, handwriting and photographs do not match them often enough, and so stay as they are.
+Each blot of ink that stands in a row with others is compared with Latin letters and digits, in all four turns. Cyrillic
+and Greek share enough of those. Other scripts, handwriting and photographs do not, and so stay as they are.
 """
 
 from __future__ import annotations
@@ -22,19 +22,22 @@ _CONTRAST = 16  # Levels below the mean of the surroundings.
 _SURROUNDINGS = 20  # Pixels each way.
 _SMALLEST, _LARGEST = 6, 160  # A letter's longer side, in pixels.
 _MOST_RUNS = 250_000  # More is a texture, not a page.
-_SAMPLES = 300
+_SAMPLES = 400
 _GRID = 12
 _SHARES = (0.2, 0.4, 0.6)  # A shape is its darkest cells, so the weight of its strokes hardly matters.
 _ASPECT_BITS = 40  # What a shape that is e times as wide as a letter's costs.
-_ALIKE_BITS, _CLEAR_BITS = 75, 10
-_LEAST_SHARE = 0.12
-_LEAST_DEVIATIONS = 2.5
+_ALIKE_BITS, _CLEAR_BITS = 85, 8  # The farthest that a letter may be, and how much farther any in another turn.
+_SILENT = "bdpqnu69MWmwoOsSzZxXlI08HNTtjUQLi1J"  # In some font or size, these are each other turned over.
+# A turn needs a share of the letters, several times the votes of any other, and a lead that chance does not explain.
+_LEAST_SHARE, _LEAST_RATIO, _LEAST_DEVIATIONS = 0.04, 3, 2.2
+_LEAST_TEXT = 0.3  # Of all ink. Less is a photograph with a label in it.
 
 
 @dataclass(frozen=True)
 class _Shape:
     bits: int
     aspect: float  # The logarithm of width over height.
+    is_silent: bool = False
 
 
 def upright_turn(grey: Image.Image) -> int:
@@ -42,12 +45,17 @@ def upright_turn(grey: Image.Image) -> int:
     ink = _ink(grey)
     across, down = _in_rows(list(_blots(ink)))
     letters = across if len(across) >= len(down) else down
+    inked = ink.point(lambda level: level > _CONTRAST)
+    if sum(inked.crop(box).histogram()[1] for box in letters) <= _LEAST_TEXT * inked.histogram()[1]:
+        return 0
     turns = (0, 180) if letters is across else (90, 270)
     sample = letters[:: max(1, len(letters) // _SAMPLES)]
     votes = Counter(_likeliest_turn(ink.crop(box)) for box in sample)
     best = max(turns, key=lambda turn: votes[turn])
     rival = max(votes[turn] for turn in (0, 90, 180, 270) if turn != best)
-    is_clear = votes[best] - rival > _LEAST_DEVIATIONS * sqrt(votes[best] + rival) and votes[best] > 2 * rival
+    is_clear = (
+        votes[best] - rival > _LEAST_DEVIATIONS * sqrt(votes[best] + rival) and votes[best] > _LEAST_RATIO * rival
+    )
     return best if is_clear and votes[best] >= _LEAST_SHARE * len(sample) else 0
 
 
@@ -131,19 +139,22 @@ def _gaps(boxes: list[Box]) -> list[int]:
 def _likeliest_turn(blot: Image.Image) -> int | None:
     """None for what is no letter, or is one in several turns, as o, n and u are."""
     shape = _shape(blot)
-    distances = sorted(
-        (min((shape.bits ^ one.bits).bit_count() + _ASPECT_BITS * abs(shape.aspect - one.aspect) for one in ones), turn)
-        for turn, ones in _letters().items()
+    nearest = sorted(
+        (*min((_distance(shape, one), one.is_silent) for one in ones), turn) for turn, ones in _letters().items()
     )
-    (best, turn), (second, _) = distances[:2]
-    return turn if best <= _ALIKE_BITS and second - best >= _CLEAR_BITS else None
+    (best, is_silent, turn), (second, _, _) = nearest[:2]
+    return turn if best <= _ALIKE_BITS and second - best >= _CLEAR_BITS and not is_silent else None
 
 
-def _shape(blot: Image.Image) -> _Shape:
+def _distance(one: _Shape, other: _Shape) -> float:
+    return (one.bits ^ other.bits).bit_count() + _ASPECT_BITS * abs(one.aspect - other.aspect)
+
+
+def _shape(blot: Image.Image, is_silent: bool = False) -> _Shape:
     cells = blot.resize((_GRID, _GRID), Image.Resampling.BILINEAR)
     levels = sorted(cells.tobytes(), reverse=True)
     layers = (bytes(level >= levels[int(share * len(levels))] for level in cells.tobytes()) for share in _SHARES)
-    return _Shape(int(b"".join(layers).hex()[1::2], 2), log(blot.width / blot.height))
+    return _Shape(int(b"".join(layers).hex()[1::2], 2), log(blot.width / blot.height), is_silent)
 
 
 @cache
@@ -158,5 +169,5 @@ def _letters() -> dict[int, list[_Shape]]:
             drawn = drawn.crop(drawn.getbbox())
             small = drawn.resize((max(1, drawn.width // 3), drawn.height // 3), Image.Resampling.BILINEAR)
             for turn in (0, 90, 180, 270):
-                shapes[turn].append(_shape(small.rotate(turn, expand=True)))
+                shapes[turn].append(_shape(small.rotate(turn, expand=True), letter in _SILENT))
     return shapes

@@ -22,7 +22,7 @@ DECODERS = {
     "HEIF": Decoder("pillow_heif", "pillow-heif", None, 31 * MIB),
     "SVG": Decoder("resvg_py", "resvg-py", "svg", 34 * MIB),
     "JXL": Decoder("pillow_jxl", "pillow-jxl-plugin", "jxl", 34 * MIB),
-    "RAW": Decoder("rawpy", "rawpy", "raw", 44 * MIB),
+    "RAW": Decoder("rawpy", "rawpy", "raw", 40 * MIB),
     "VIDEO": Decoder("av", "av", "video", 56 * MIB),
     "ANIMATION": Decoder("PIL", "pillow", None, 27 * MIB),
     "RASTER": Decoder("PIL", "pillow", None, 27 * MIB),

@@ -17,14 +17,15 @@ from vlmcli.images.pillow_guard import decoding
 from vlmcli.images.raster import orientation_of, render_loaded
 from vlmcli.images.source import ImageSource
 
-_SAMPLE_BYTES = 7  # The codec's own floats, the bytes that it delivers, and their copies.
+_SAMPLE_BYTES = 2  # What the codec delivers, and as much again for its own buffers.
 
 
 def probe(source: ImageSource) -> ImageInfo:
     with _opened(source) as (image, file_bytes):
         check_size(source, image.size)
         orientation = orientation_of(image) if image.jpeg else 1  # libjxl turns all but a repacked JPEG.
-        buffers = _SAMPLE_BYTES * len(image.getbands()) * image.width * image.height + 2 * file_bytes
+        samples = len(Image.new(image.mode, (1, 1)).tobytes())
+        buffers = _SAMPLE_BYTES * samples * image.width * image.height + 2 * file_bytes
         cost = DecodeCost(4, 0, buffers + colour_bytes(image.info), strip_pixel_bytes(image))
         size = turned(image.size, orientation)
         info = ImageInfo(ImageSource(source.name), None, *size, "JXL", orientation=orientation, cost=cost)

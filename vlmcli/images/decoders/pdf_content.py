@@ -16,9 +16,11 @@ from vlmcli.images.decoder_memory import decode_cost
 from vlmcli.images.info import DecodeCost
 from vlmcli.images.pillow_guard import DAMAGE, pillow_settings
 
-_OBJECT_BYTES = 1024  # A parsed path, text run or form, with its graphics state.
+_OBJECT_BYTES = 1024  # A parsed text run or form, with its graphics state.
+_PATH_BYTES = 384
 _SEGMENT_BYTES = 32  # A point of a path, parsed and rasterised.
 _JPEG_2000_PIXEL_BYTES = 24  # Four bytes for each sample, beside the codec's buffers and the bitmap.
+_STREAMED_BYTES = 60_000_000  # PDFium scales a larger JPEG as its rows arrive.
 _LAST_BUILT_IN = "\xff"  # PDFium's own fonts stand in for any other up to here.
 _NAME_BYTES = 256
 
@@ -27,10 +29,11 @@ def content_cost(page: Any, kept_bytes: int) -> DecodeCost:
     """PDFium holds each picture at its full size."""
     total = tallest = 0
     for item in page.get_objects():
-        total += _OBJECT_BYTES
         if item.type == raw.FPDF_PAGEOBJ_PATH:
-            total += _SEGMENT_BYTES * max(0, raw.FPDFPath_CountSegments(item))
-        elif item.type == raw.FPDF_PAGEOBJ_IMAGE:
+            total += _PATH_BYTES + _SEGMENT_BYTES * max(0, raw.FPDFPath_CountSegments(item))
+            continue
+        total += _OBJECT_BYTES
+        if item.type == raw.FPDF_PAGEOBJ_IMAGE:
             with suppress(pdfium.PdfiumError):  # It will not be drawn either.
                 total += _picture_bytes(item)
                 tallest = max(tallest, item.get_px_size()[1])
@@ -71,9 +74,11 @@ def _picture_bytes(picture: Any) -> int:
         return int(compressed + pixels * _JPEG_2000_PIXEL_BYTES)
     if "JBIG2Decode" in filters or "CCITTFaxDecode" in filters:
         return int(compressed + pixels * 2 // 8)  # One bit, decoded and cached.
-    # A byte more for each pixel is for a mask, which may be there.
-    bitmap = math.ceil(pixels * ((picture.get_metadata().bits_per_pixel or 24) / 8 + 1))
-    return int(compressed + bitmap + (_coefficient_bytes(picture) if "DCTDecode" in filters else 0))
+    bitmap = math.ceil(pixels * (picture.get_metadata().bits_per_pixel or 24) / 8)
+    mask = pixels  # It may have one, and PDFium does not tell.
+    if "DCTDecode" not in filters:
+        return int(compressed + bitmap + mask)
+    return int(compressed + (bitmap if bitmap < _STREAMED_BYTES else 0) + mask + _coefficient_bytes(picture))
 
 
 def _coefficient_bytes(picture: Any) -> int:

@@ -22,8 +22,8 @@ _SENSOR, _PREVIEW = 0, 1  # As `ImageInfo.frame`.
 _FULL_SIZE = 0.8  # Of the sensor's pixels, some of which no picture shows.
 _THUMBNAIL_SIDE = 1024  # Anything smaller cannot stand for the picture.
 _ORIENTATIONS = {3: 3, 5: 8, 6: 6}  # EXIF's, by LibRaw's.
-_DEVELOPED_PIXEL_BYTES = 15  # Four 16-bit channels, the RGB made of them, and Pillow's copy.
-_DEMOSAIC_BYTES = 16 * MIB
+_DEVELOPED_PIXEL_BYTES = 12  # Four 16-bit channels, and the RGB made of them.
+_DEMOSAIC_BYTES = 8 * MIB
 
 
 def probe(source: ImageSource) -> ImageInfo:
@@ -61,7 +61,8 @@ def render(info: ImageInfo, size: Size, box: Box) -> Image.Image:
             jpeg = ImageSource(info.name, data=raw.extract_thumb().data)
             return raster.render(replace(info, source=jpeg, format="JPEG", frame=0), size, box)
         half = resizing_of(info, size, box).reduction > 1
-        image = Image.fromarray(raw.postprocess(use_camera_wb=True, half_size=half, user_flip=0).squeeze())
+        pixels = raw.postprocess(use_camera_wb=True, half_size=half, user_flip=0)
+    image = Image.fromarray(pixels.squeeze())
     developed = replace(info, format="PIXELS", stored=turned(image.size, info.orientation))
     return raster.render_loaded(image, resizing_of(developed, size, box))
 
