@@ -52,7 +52,7 @@ def python(script, *arguments):
 
 
 def test_the_public_surface_is_exactly_this():
-    calls = {"ask", "plan", "Session", "Stream", "run_suite", "Verdict", "__version__"}
+    calls = {"ask", "plan", "Session", "Stream", "read", "run_suite", "Verdict", "__version__"}
     errors = {"VlmError", "UsageError", "InputError", "ModelError", "DoesNotFitError", "ContextError", "EngineError"}
     records = {"Record", "ImageRecord", "ModelRecord", "MemoryRecord", "Usage", "Timings", "TokenLogprob", "Tile"}
     assert set(vlmcli.__all__) == set(dir(vlmcli)) == calls | errors | records | {"Failure", "Block"}
@@ -70,6 +70,19 @@ def test_the_public_surface_is_exactly_this():
 def test_the_typed_keywords_are_the_settings():
     assert set(Keywords.__annotations__) == set(SETTING_NAMES)
     assert set(QuestionKeywords.__annotations__) == set(QUESTION_SETTINGS)
+
+
+def test_read_gives_each_page_as_markdown(scripted, sign, tmp_path):
+    page = Image.open(sign)
+    page.save(tmp_path / "a.tif", save_all=True, append_images=[Image.new("RGB", (99, 99), "white"), page])
+    options = scripted("# Hi").options | {"threads": 1, "max_tokens": 8}
+    records = list(vlmcli.read(tmp_path / "a.tif", **options))
+    assert [(one.images[0].page, one.text.strip()) for one in records] == [(1, "# Hi"), (2, ""), (3, "# Hi")]
+    with vlmcli.Session(**options) as opened:
+        (record,) = opened.read(tmp_path / "a.tif", pages=3)
+    assert [(block.kind, block.text) for block in record.blocks] == [("heading", "Hi")]
+    with pytest.raises(vlmcli.InputError):
+        vlmcli.read(tmp_path / "absent.pdf", **options)
 
 
 def test_importing_loads_nothing_else(tmp_path):

@@ -29,6 +29,7 @@ __all__ = [
     "__version__",
     "ask",
     "plan",
+    "read",
     "run_suite",
 ]
 
@@ -36,7 +37,7 @@ __all__ = [
 TYPE_CHECKING = False
 
 if TYPE_CHECKING:
-    from vlmcli.api import Session, Stream, Verdict, ask, plan, run_suite
+    from vlmcli.api import Session, Stream, Verdict, ask, plan, read, run_suite
     from vlmcli.errors import ContextError, DoesNotFitError, EngineError, InputError, ModelError, UsageError, VlmError
     from vlmcli.record import (
         Block,

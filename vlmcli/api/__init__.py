@@ -2,10 +2,10 @@
 
 import logging
 
-from vlmcli.api.calls import Session, Stream, ask, plan
+from vlmcli.api.calls import Session, Stream, ask, plan, read
 from vlmcli.api.suites import run_suite
 from vlmcli.check.verdict import Verdict
 
-__all__ = ["Session", "Stream", "Verdict", "ask", "plan", "run_suite"]
+__all__ = ["Session", "Stream", "Verdict", "ask", "plan", "read", "run_suite"]
 
 logging.getLogger("vlmcli").addHandler(logging.NullHandler())  # The library never prints.

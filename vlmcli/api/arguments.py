@@ -12,9 +12,9 @@ from PIL.Image import Image as PillowImage
 
 from vlmcli.config import layered, load_settings, with_recipe
 from vlmcli.errors import UsageError, VlmError
-from vlmcli.images import ImageSource, PageSelection, as_source, parse_pages
+from vlmcli.images import ImageInfo, ImageSource, PageSelection, as_source, parse_pages
 from vlmcli.record import Record, failure_record
-from vlmcli.session.items import items_of, placeholder_image
+from vlmcli.session.items import items_of, placeholder_image, selected_pages
 from vlmcli.session.request import Request, question
 from vlmcli.settings import QUESTION_SETTINGS, SETTING_NAMES, Settings, setting_name
 from vlmcli.tasks import task_prompt
@@ -75,6 +75,9 @@ class Question:
         if size is not None:
             first.append(placeholder_image("x".join(map(str, size)) if isinstance(size, tuple | list) else size))
         return question(first, self.prompt, self.settings)
+
+    def pages_of(self, document: Image) -> Iterator[ImageInfo]:
+        return iter(selected_pages(_source(document, copy=True), self.pages, self.settings))
 
     def requests(
         self, items: Image | Iterable[Images], watched: Callable[[], AbstractContextManager[None]]

@@ -1,4 +1,4 @@
-"""`ask`, `plan` and `Session`."""
+"""`ask`, `plan`, `read` and `Session`."""
 
 from __future__ import annotations
 
@@ -7,10 +7,13 @@ import weakref
 from collections.abc import Generator, Iterable, Iterator
 from concurrent.futures import CancelledError
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from vlmcli.api.arguments import Image, Images, Pages, Question, Size, for_one_question, settings_from
+from vlmcli.documents.page import read_pages, reading_settings
 from vlmcli.errors import UsageError
+from vlmcli.models.catalogue import DEFAULT_MODEL
 from vlmcli.record import Record
 from vlmcli.session import stream
 from vlmcli.session.budget import watch_for
@@ -61,6 +64,22 @@ def plan(
         request = question.request(images, size)
     with Runner(request.settings, _workload_of(request), plan_only=True) as runner:
         return runner.plan(request)
+
+
+def read(document: Image, *, pages: Pages = None, **settings: Unpack[Keywords]) -> Generator[Record, None, None]:
+    """One record for each page, in order: `text` is its Markdown. A page that fails is a record with `error` set.
+
+    The default model is granite-docling-258m. It is loaded at the first page, and unloaded after the last.
+    """
+    question = Question.of(None, None, pages, reading_settings(settings_from(settings)))
+    with watch_for(question.settings, owns_process=False).applied():
+        infos = question.pages_of(document)
+
+    def records() -> Generator[Record, None, None]:
+        with Runner(question.settings, Workload(lasting=True)) as runner:
+            yield from read_pages(runner, infos, question.settings)
+
+    return records()
 
 
 def _workload_of(request: Request) -> Workload:
@@ -144,11 +163,22 @@ class Session:
 
         `images` is read only a little ahead, so it may be endless. The images of a list inside it are seen together.
         """
-        return self._records(self._question(prompt, task, pages, settings).requests(images, self._runner.decoding))
+        items = self._question(prompt, task, pages, settings).requests(images, self._runner.decoding)
+        return self._records(self._runner.run_in_order(items))
 
-    def _records(self, items: Iterable[Request | Record]) -> Generator[Record, None, None]:
+    def read(
+        self, document: Image, *, pages: Pages = None, **settings: Unpack[QuestionKeywords]
+    ) -> Generator[Record, None, None]:
+        """As `vlmcli.read`, with this session's model."""
+        question = self._question(None, None, pages, settings)
+        reading = reading_settings(replace(question.settings, model=question.settings.model or DEFAULT_MODEL))
+        with self._runner.decoding():
+            return self._records(read_pages(self._runner, question.pages_of(document), reading))
+
+    def _records(self, records: Iterator[Record]) -> Generator[Record, None, None]:
+        """A method, so that the session is not collected while they are read."""
         with _until_closed():
-            yield from self._runner.run_in_order(items)
+            yield from records
 
     def _question(self, prompt: str | None, task: str | None, pages: Pages, keywords: QuestionKeywords) -> Question:
         if not self._finalizer.alive:

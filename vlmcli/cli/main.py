@@ -22,6 +22,7 @@ from vlmcli.errors import DoesNotFitError, EngineError, InputError, UsageError, 
 # Each command's module and summary. A module is imported only when its command runs, which keeps start-up short.
 COMMANDS = {
     "run": ("run", "Answer a question about images."),
+    "read": ("read", "Turn PDFs, scans and photos of pages into Markdown."),
     "batch": ("batch", "Answer for every image in folders, globs or lists; resumable."),
     "find": ("find", "List the images for which the answer to a question is yes."),
     "plan": ("plan", "Show what a run would do and cost, before anything loads."),
@@ -31,7 +32,7 @@ COMMANDS = {
     "chat": ("chat", "Talk about images in the terminal."),
     "serve": ("serve", "Serve an OpenAI-compatible API."),
     "pull": ("models", "Download a model."),
-    "convert": ("models", "Convert a SmolVLM checkpoint to GGUF."),
+    "convert": ("models", "Convert a checkpoint to GGUF, or store a model under a name."),
     "models": ("models", "List the catalogue and the stored models."),
     "inspect": ("inspect", "Check a model and its projector, and describe them."),
     "cache": ("cache", "Show or clear the cache of embeddings and prompt states."),
@@ -42,6 +43,7 @@ _HELP = """Ask a local vision-language model about images, with the most detail 
 \b
 Examples:
   vlmcli run receipt.jpg -p "What is the total?"
+  vlmcli read report.pdf > report.md
   vlmcli find photos/ -p "Is there a truck?"
   vlmcli plan scan.png --ram 1G
   vlmcli batch photos/ --task caption -o captions.jsonl
