@@ -58,7 +58,7 @@ def test_the_public_surface_is_exactly_this():
     assert set(vlmcli.__all__) == set(dir(vlmcli)) == calls | errors | records | {"Failure", "Block"}
     assert all(issubclass(getattr(vlmcli, name), vlmcli.VlmError) for name in errors)
     assert all(dataclasses.is_dataclass(getattr(vlmcli, name)) for name in records | {"Failure", "Block"})
-    assert public(vlmcli.Session) == ["ask", "batch", "close", "plan", "stream"]
+    assert public(vlmcli.Session) == ["ask", "batch", "close", "plan", "read", "stream"]
     assert public(vlmcli.Stream) == ["close", "record"]
     assert spelled(vlmcli.ask) == spelled(vlmcli.Session.ask) == spelled(vlmcli.Session.stream) == ASKING
     assert spelled(vlmcli.plan) == spelled(vlmcli.Session.plan) == PLANNING

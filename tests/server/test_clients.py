@@ -128,7 +128,7 @@ def test_a_thought_comes_apart_from_the_answer_on_both_routes(tmp_path):
             "refusal": None,
         }
         message = thinker.ask("Hi", reasoning_effort="low", max_completion_tokens=20).choices[0].message
-        assert (message.reasoning_content, message.content) == ("Nowait", "Yes")
+        assert message.to_dict().items() >= {"reasoning_content": "Nowait", "content": "Yes"}.items()
         switch = {"chat_template_kwargs": {"enable_thinking": True}}
         chunks = thinker.ask("Hi", stream=True, extra_body=switch, max_completion_tokens=20)
         deltas = [chunk.choices[0].delta.to_dict() for chunk in chunks][1:-1]
