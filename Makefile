@@ -17,12 +17,14 @@ test: lint
 lint: setup
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
+	$(BIN)/clang-format --dry-run --Werror $(wildcard native/*.[ch] native/*/*.[ch])
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
 bench:
 	@$(PYTHON) .ci/setup_env.py --peers
 	$(BIN)/python -m benchmarks.speed
+	$(BIN)/python -m benchmarks.kernels
 
 # Create .venv, build the engine and install everything. Does nothing when that is up to date.
 setup:

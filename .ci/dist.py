@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import platform
 import shutil
 import sys
 import tempfile
@@ -16,7 +17,7 @@ DIST = ROOT / "dist"
 
 def repair(python: Path, wheel: Path, folder: Path) -> None:
     """Copies OpenMP's runtime into the wheel, and tags it with the oldest Linux that its symbols allow."""
-    command = [python, "-m", "auditwheel", "repair", "--plat", "auto", "--only-plat", "--exclude", "libggml*"]
+    command = [python, "-m", "auditwheel", "repair", "--plat", "auto", "--only-plat"]
     run(*command, "-w", folder, wheel, env=path_with(python), failure=f"auditwheel refused {wheel.name}.", quiet=True)
 
 
@@ -25,7 +26,9 @@ def main() -> None:
     pip(python, "install", "wheel", *(["auditwheel>=6.4", "patchelf"] if sys.platform == "linux" else []))
     build = choose_build(portable=True, find_gpu=False)
     engine = build.wheel(python)
-    os.environ.setdefault("MACOSX_DEPLOYMENT_TARGET", OLDEST_MACOS)
+    if sys.platform == "darwin":  # A universal Python would claim both architectures for the kernels.
+        host = f"macosx-{OLDEST_MACOS}-{platform.machine()}"
+        os.environ.update(MACOSX_DEPLOYMENT_TARGET=OLDEST_MACOS, _PYTHON_HOST_PLATFORM=host)
     with tempfile.TemporaryDirectory() as draft:
         pip(python, "wheel", "--no-deps", "--wheel-dir", draft, ROOT)
         (own,) = Path(draft).glob("*.whl")

@@ -77,8 +77,10 @@ def install_vlmcli(prebuilt: bool) -> None:
         else:
             pip(PYTHON, "install", "--no-deps", "-e", ROOT)
 
-    kernels = sorted(path for path in (*ROOT.glob("native/**/*"), *ROOT.glob("hatch_build.py")) if path.is_file())
-    once("vlmcli", _PREBUILT + WHEELS if prebuilt else digest(PYPROJECT, CONSTRAINTS, *kernels), install)
+    once("vlmcli", _PREBUILT + WHEELS if prebuilt else digest(PYPROJECT, CONSTRAINTS), install)
+    if prebuilt:
+        return
+    subprocess.run([PYTHON, ROOT / "native" / "build.py"], check=False)  # Without its kernels, vlmcli is only slower.
     # An editable install has no bytecode, and with PYTHONDONTWRITEBYTECODE every start would compile it again.
     subprocess.run([PYTHON, "-m", "compileall", "-q", "vlmcli"], cwd=ROOT, check=False)
 

@@ -31,7 +31,7 @@ def doctor(settings: Settings, as_json: JsonOpt = False) -> None:
 
 
 def _rows(facts: dict[str, Any]) -> list[tuple[str, str]]:
-    limit = facts["container_limit_bytes"]
+    limit, reason = facts["container_limit_bytes"], facts["kernels_reason"]
     devices = [
         f"{device['name']} ({device['backend']}, {device['description']}): {format_bytes(device['free'])} free of "
         f"{format_bytes(device['total'])}{', shared with RAM' if device['unified'] else ''}"
@@ -41,6 +41,7 @@ def _rows(facts: dict[str, Any]) -> list[tuple[str, str]]:
         ("vlmcli", f"{facts['vlmcli']} on Python {facts['python']}, {facts['system']}"),
         ("engine", f"{facts['engine']}, built for {', '.join(facts['backends'])}"),
         ("CPU", f"{facts['threads']} threads; {' '.join(facts['cpu_features'])}"),
+        ("CPU kernels", f"the engine's; {reason}" if reason else f"vlmcli's own, for {facts['kernels']}"),
         ("RAM", f"{format_bytes(facts['free_ram_bytes'])} free of {format_bytes(facts['total_ram_bytes'])}"),
         ("container limit", format_bytes(limit) if limit else "none"),
         ("GPUs", "\n".join(devices) or "none"),

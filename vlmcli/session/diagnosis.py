@@ -12,7 +12,7 @@ from contextlib import closing
 from dataclasses import asdict
 from typing import Any
 
-from vlmcli import __version__, machine
+from vlmcli import __version__, kernels, machine
 from vlmcli.config import config_file
 from vlmcli.engine.install import ENGINE_REQUIREMENT, gpu_backends, rebuild_command
 from vlmcli.engine.protocol import Probed
@@ -58,6 +58,8 @@ def diagnose(settings: Settings) -> dict[str, Any]:
         "engine_starts": starts,
         "backends": ["cpu", *backends],
         "cpu_features": features,
+        "kernels": kernels.status().name,
+        "kernels_reason": kernels.status().reason or None,
         "threads": machine.usable_cpus(),
         "total_ram_bytes": machine.total_ram_bytes(),
         "free_ram_bytes": free,
