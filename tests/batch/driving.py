@@ -1,11 +1,22 @@
 """The command line in this process, which spares each test a start-up."""
 
 import json
+from contextlib import ExitStack
+from dataclasses import replace
 
 from PIL import Image
 
 from tests.program import Outcome
+from vlmcli.batch.columns import columns_of, headings_for
+from vlmcli.batch.fingerprint import fingerprint
+from vlmcli.batch.inputs import list_inputs
+from vlmcli.batch.job import Batch
+from vlmcli.batch.listing import Listing
+from vlmcli.batch.results import open_results, read_results
 from vlmcli.cli.main import _guarded
+from vlmcli.images import image_record
+from vlmcli.record import Record
+from vlmcli.settings import Settings
 
 COLOURS = ("red", "green", "blue", "yellow")
 
@@ -45,3 +56,36 @@ def write_document(path, pages=3):
 def write_half_jpeg(path):
     Image.effect_noise((160, 160), 60).save(path)
     path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
+
+
+def run_batch(paths, out, after_each=lambda done: None, settings=None, answer=None, sidecars=None, **options):
+    """A real batch but for the model, whose answer is `answer(item)`: a dict of a record's fields."""
+    settings, notices = settings or Settings(), []
+    entries = list_inputs(Listing(("?",)), list(map(str, paths)))
+    types = columns_of(settings, from_schema=bool(settings.schema))
+
+    def answers(items, jobs):
+        for item in items:
+            if item.error:
+                yield item, item.failure(item.error)
+                continue
+            image = replace(image_record(item.images[0]), sha256=item.images[0].source.sha256())
+            own = {"text": f"Seen {item.entry.relative}", "finish_reason": "stop"} | (answer(item) if answer else {})
+            yield item, Record(images=[image], **own)
+
+    with ExitStack() as stack:
+        headings = headings_for(types, with_confidence=bool(settings.fields))
+        results = out and stack.enter_context(open_results(str(out), headings, on_notice=notices.append))
+        options |= {"noted": {"columns": types} if types else {}, "sidecars": [sidecars(entries)] if sidecars else ()}
+        work = Batch(entries, fingerprint(settings, ["?"]), settings, results=results, **options)
+        for done, _ in enumerate(work.run(answers), 1):
+            after_each(done)
+    return work.tally, notices
+
+
+def stored(path):
+    return [fields for _, fields in read_results(str(path))]
+
+
+def sources_in(path):
+    return sorted(fields["images"][0]["source"] for fields in stored(path))

@@ -3,6 +3,7 @@ import os
 import pytest
 
 from vlmcli.batch.entries import Entry, Shard, parse_shard
+from vlmcli.batch.inputs import list_inputs
 from vlmcli.batch.listing import Listing
 from vlmcli.batch.manifest import Row, read_list, read_manifest
 from vlmcli.batch.sidecars import TextSidecars
@@ -194,3 +195,40 @@ def test_no_two_items_share_a_sidecar_whatever_a_run_selects(tree):
         for entry in selected:
             assert sidecars.path_of(entry.path) == os.path.realpath(expected[entry.relative])
     assert sidecars.path_of("d.pdf", 1, 3) == "d.pdf.page-1.txt"
+
+
+@pytest.mark.parametrize("name", ["list.txt", "list.csv"])
+@pytest.mark.parametrize("lines", ["scans photos images receipts", "images scans", "path images", "Images scans"])
+def test_a_line_that_names_a_folder_is_never_a_header(tree, tmp_path, name, lines):
+    tree(*(f"m/{folder}/a.png" for folder in ("scans", "photos", "images", "receipts")))
+    (tmp_path / "m" / name).write_text(lines.replace(" ", "\n"))
+    assert names(f"m/{name}") == [f"m/{line}/a.png" for line in lines.split() if os.path.isdir(f"m/{line}")]
+
+
+def test_a_missing_folder_with_a_headings_name_hides_no_other_line(tree, tmp_path):
+    tree("scans/a.png", "receipts/a.png")
+    (tmp_path / "list.txt").write_text("scans\nimages\nreceipts\n")
+    assert names("list.txt") == ["scans/a.png", "images", "receipts/a.png"]
+
+
+def test_what_a_nas_or_windows_keeps_for_itself_is_skipped(tree):
+    own = ("@eaDir/a.png/THUMB.jpg", "#recycle/b.png", "s/$Recycle.Bin/c.png", "System Volume Information/d.png")
+    tree("p/a.png", "p/@home/e.png", "p/Thumbs.db", *(f"p/{name}" for name in own))
+    for arguments in (["p"], ["p/*"], ["p/**/*.png"], ["p/a.png", "p/@home", "p/@eaDir", "p/Thumbs.db"]):
+        assert sorted(names(*arguments)) == ["p/@home/e.png", "p/a.png"]
+    assert names("p/#recycle") == ["p/#recycle/b.png"]
+
+
+def test_clips_and_raw_files_join_only_when_asked_for(tree):
+    tree("p/a.jpg", "p/a.MOV", "p/a.dng", "p/a.jpg.xmp", "p/notes.doc")
+    said = []
+    assert [entry.name for entry in list_inputs(Listing(("?",)), ["p"], on_notice=said.append)] == ["p/a.jpg"]
+    assert [notice.split(":")[0] for notice in said[:2]] == ["Videos left out", "Camera raw files left out"]
+    assert said[2].endswith(": 1.")
+    assert names("p", also=[".mov"]) == ["p/a.MOV", "p/a.jpg"]
+    assert names("p", include=["*.mov"]) == names("p/*.MOV") == names("p/a.MOV") == ["p/a.MOV"]
+    assert names("p", include=["a.*"]) == ["p/a.jpg"]
+    assert names("p/a.jpg", "p/a.jpg.xmp") == ["p/a.jpg"]
+    sidecars = TextSidecars(entries("p", also=[".mov"]))
+    found = [os.path.basename(sidecars.path_of(os.path.realpath(name))) for name in ("p/a.jpg", "p/a.MOV")]
+    assert found == ["a.txt", "a.MOV.txt"]

@@ -6,21 +6,17 @@ from pathlib import Path
 
 import pytest
 
-from tests.batch.driving import records_in
+from tests.batch.driving import records_in, stored
 from vlmcli.batch.entries import Entries, Entry
 from vlmcli.batch.results import Results, open_results
 from vlmcli.batch.resume import Resumption
 from vlmcli.batch.rows import format_of
 from vlmcli.errors import UsageError
 
-VERSION_1 = Path(__file__).parent / "results-v1.jsonl"
+VERSION_1 = Path(__file__).parent / "v1" / "pages.jsonl"
 RECORDS = records_in(VERSION_1)
 ANSWERS = [record for record in RECORDS if record["error"] is None]
 SETTINGS = ANSWERS[0]["batch"]["settings"]
-
-
-def stored(path):
-    return [fields for _, fields in Results(str(path)).rows()]
 
 
 def resume(path, entries=()):

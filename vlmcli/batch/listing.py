@@ -103,7 +103,8 @@ class Listing:
             if os.path.isdir(match):
                 self._add_folder(match)
             else:
-                self._add_found(match, _below(root, match), self.prompts)
+                is_asked_for = is_media_name(pattern) and is_media_name(match)
+                (self._add_named if is_asked_for else self._add_found)(match, _below(root, match), self.prompts)
         if not matches:
             raise InputError(f"No file matches {pattern}. Check the pattern; ** stands for any number of folders.")
 

@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Mapping
 
 _WORK = ("encode_s", "prefill_s", "decode_s")
+_MOSTLY = 0.75  # How much of the work that is under way may have been done.
 
 
 class Pace:
@@ -32,4 +33,5 @@ class Pace:
             return None
         each = max(1e-6, min(max(self._work_seconds / finished, spent / (finished + under_way)), spent / finished))
         left = (finished + items_left) * each - (self._clock() - self._started)
-        return each, max(left, (items_left - under_way) * each, 0.0) if items_left else 0.0
+        least = (items_left - _MOSTLY * min(under_way, items_left)) * each
+        return each, max(left, least) if items_left else 0.0

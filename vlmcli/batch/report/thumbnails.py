@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from vlmcli.batch.report.cards import Figure
 from vlmcli.errors import VlmError
-from vlmcli.images import ImageInfo, PageSelection, as_source, cropped, probe, render, rotated
+from vlmcli.images import ImageInfo, PageSelection, as_source, cropped, frame_at, probe, render, rotated
 from vlmcli.record import ImageRecord
 
 SMALL = (320, 320)
@@ -55,7 +55,8 @@ class Thumbnails:
 
     def _seen(self, path: str, image: ImageRecord, changed: bool) -> ImageInfo | None:
         source = replace(self._source(path), password=self._password)
-        infos = probe(source, PageSelection(((image.page or 1, image.page or 1),)))
+        page = PageSelection(((image.page or 1, image.page or 1),))
+        infos = probe(source, page) if image.time_s is None else [frame_at(source, image.time_s)]
         if not infos or changed:
             return next(iter(infos), None)
         info = cropped(infos[0], image.box) if image.box else infos[0]
