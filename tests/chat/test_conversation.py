@@ -1,5 +1,6 @@
 """The history, what is reused of it, and what goes when it no longer fits."""
 
+import os
 from contextlib import ExitStack, closing
 from dataclasses import replace
 from itertools import pairwise
@@ -8,6 +9,7 @@ import pytest
 from PIL import Image
 
 from tests.kit import make_pair
+from tests.kit.text import CHATML
 from vlmcli.config import load_settings
 from vlmcli.errors import ContextError, InputError
 from vlmcli.images import as_source
@@ -179,3 +181,19 @@ def test_an_interrupted_answer_stays_in_the_history(talk, scripted):
     (turn,) = chat.conversation.turns
     assert (turn.answer, turn.finish_reason) == ("a", "interrupted")
     assert chat.say("Two").usage.cached_tokens == len("<user\nOne>\n<assistant\na")
+
+
+@pytest.mark.skipif(os.name == "nt", reason="a snapshot needs /dev/fd")
+def test_a_recurrent_model_keeps_the_conversation_and_loses_the_thought(talk, tmp_path, picture):
+    template = CHATML.replace("assistant\n", "assistant\n<think>")
+    pair = make_pair(tmp_path, "qwen35", text={"template": template})
+    options = {"reasoning": "on", "reasoning_budget": 5, "max_tokens": 20, "top_logprobs": 20}
+    chat = talk(pair, ignore_eos=True, **options)
+    first = chat.say(prose(100), picture())
+    second = chat.say("Why?")
+    assert first.reasoning == chat.conversation.transcript()["turns"][0]["reasoning"]
+    assert second.usage.cached_tokens == first.usage.prompt_tokens - 8
+    with Runner(chat.runner.settings) as scratch:
+        fresh = scratch.run(chat.last_request())
+    assert (fresh.usage.cached_tokens, fresh.usage.prompt_tokens) == (0, second.usage.prompt_tokens)
+    assert scores(second) == pytest.approx(scores(fresh), abs=ROUNDING)

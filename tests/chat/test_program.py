@@ -144,3 +144,16 @@ def test_completion(picture, monkeypatch):
     assert offered("/image my p") == ["hoto.png"]
     assert offered("/image a.png my") == [" photo.png"]
     assert offered("my") == []
+
+
+@posix
+def test_a_thought_is_dimmed_on_a_terminal_and_kept_out_of_a_pipe(scripted):
+    import pexpect
+
+    model = scripted("ab", then=None, template="{{ messages[-1].content }}<think>")
+    flags = [*model.flags, "-t", "1", "--reasoning", "on", "--reasoning-budget", "2", "-n", "12"]
+    assert vlmcli("chat", *flags, stdin=b"Hi\n").out == "ab\n"
+    shown = pexpect.run(
+        shlex.join(["sh", "-c", f"echo Hi | {shlex.join([*COMMAND, 'chat', '-q', *flags])}"]), timeout=120
+    )
+    assert shown.startswith(b"\x1b[2ma\x1b[22m\x1b[2mb\x1b[22m\r\nab")

@@ -163,7 +163,7 @@ def test_choices_are_scored_whole_in_any_spelling(scripted, script, choices, win
     assert math.fsum(record.probabilities.values()) == pytest.approx(1)
 
 
-@pytest.mark.parametrize("family", ["qwen2vl", "gemma3"])
+@pytest.mark.parametrize("family", ["qwen2vl", "gemma3", "qwen35"])
 def test_a_choices_odds_do_not_depend_on_the_others(pairs, family):
     with runner_for(pairs(family), no_cache=True) as runner:
         few, many = (

@@ -16,19 +16,17 @@ def drafted(runner, draft, **options):
     return Request(asked.messages, asked.settings, draft)
 
 
-@pytest.mark.parametrize(
-    "options", [{}, {"temp": 0.5, "seed": 1, "repeat_penalty": 1.2}, {"stop": "q"}, {"max_tokens": 9}]
-)
-def test_right_wrong_and_partly_right_drafts_give_the_same_answer(scripted, options):
+def test_right_wrong_and_partly_right_drafts_give_the_same_answer(scripted):
     script = "abcdefghijklmnopqrstuvwxyz 0123456789"
+    drafts = [None, script, "abcdefghijklXYZmnopqrstuv\nwxyz0123456789", script[::-1]]
     with runner_for(scripted(script), max_tokens=60, logprobs=True) as runner:
-        drafts = [None, script, "abcdefghijklXYZmnopqrstuv\nwxyz0123456789", "abc" + script[::-1]]
-        plain, right, partly, wrong = (runner.run(drafted(runner, draft, **options)) for draft in drafts)
-    for record in (right, partly, wrong):
-        assert (record.text, record.finish_reason) == (plain.text, plain.finish_reason)
-        assert [entry.token for entry in record.logprobs] == [entry.token for entry in plain.logprobs]
-    assert right.usage.drafted_tokens >= plain.usage.completion_tokens / 2
-    assert plain.usage.drafted_tokens == wrong.usage.drafted_tokens == 0
+        for options in ({}, {"temp": 0.5, "seed": 1, "repeat_penalty": 1.2}, {"stop": "q"}, {"max_tokens": 9}):
+            plain, right, partly, wrong = (runner.run(drafted(runner, draft, **options)) for draft in drafts)
+            for record in (right, partly, wrong):
+                assert (record.text, record.finish_reason) == (plain.text, plain.finish_reason)
+                assert [entry.token for entry in record.logprobs] == [entry.token for entry in plain.logprobs]
+            assert right.usage.drafted_tokens >= plain.usage.completion_tokens / 2
+            assert plain.usage.drafted_tokens == wrong.usage.drafted_tokens == 0
 
 
 def test_rejected_tokens_leave_no_trace_in_sequences_that_share_a_batch(tiny):

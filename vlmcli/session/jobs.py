@@ -10,7 +10,6 @@ from vlmcli.planning.terms import Layout
 from vlmcli.session.answer import PartialAnswer
 from vlmcli.session.pixels import Rendered
 from vlmcli.session.planner import Planned
-from vlmcli.session.prompt import Prompt
 from vlmcli.settings import DEFAULT_MAX_TOKENS
 
 _TAG_TOKENS = 8  # Enough to open a thought and close it.
@@ -19,8 +18,7 @@ _TAG_TOKENS = 8  # Enough to open a thought and close it.
 def job_command(
     job_id: int, planned: Planned, layout: Layout, rendered: Rendered, workload: Workload, answer: PartialAnswer
 ) -> Job:
-    request, plan, images = planned.request, planned.plan, iter(rendered)
-    prompt = getattr(planned, "prompt", None) or Prompt(planned.parts, planned.stop, None, [])
+    request, prompt, plan, images = planned.request, planned.prompt, planned.plan, iter(rendered)
     settings, asked = request.settings, request.settings.max_tokens
     until_full = asked is not None and not 0 <= asked <= plan.answer_tokens and not settings.choices
     is_shaped = settings.schema is not None or settings.grammar or settings.choices

@@ -24,7 +24,6 @@ from vlmcli.families.formats import FORMATS, STOP_TEXTS
 from vlmcli.families.pair import Pair
 from vlmcli.models.reader import missing_tokens, token_text
 from vlmcli.session.request import Message, Request
-from vlmcli.settings import Settings
 
 Outline = tuple[tuple[str, tuple[str, ...]], ...]  # Each message's role, and a stand-in for each of its parts.
 
@@ -92,10 +91,6 @@ class Prompter:
         self._own = pair.text.header.text("tokenizer.chat_template")
         self._marker = pair.projector.template_marker if pair.projector else None
         self._render_outline = lru_cache(maxsize=64)(self._render_outline)  # type: ignore[method-assign]
-
-    def render(self, messages: Sequence[Message]) -> tuple[list[Text | None], tuple[str, ...], list[str]]:
-        prompt = self.prompt(Request(tuple(messages), Settings()))
-        return prompt.parts, prompt.stop, prompt.notices
 
     def prompt(self, request: Request) -> Prompt:
         self._check_size(request)
