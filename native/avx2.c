@@ -68,8 +68,9 @@ INLINE void load_columns(Ints columns[8], const char *from, size_t stride) {
 
 #include "simd/all.h"
 
+// Below these counts, converting the weights costs more than it saves. The engine has 8-bit tiles for K-quants.
 static bool is_faster(const Product *product) {
-    return product->rows >= (product->weights.format == FORMAT_OTHER ? 128 : 32);
+    return product->rows >= (product->weights.format == FORMAT_OTHER ? 128 : 32) && product->weights.block < MAX_BLOCK;
 }
 
 const Kernels avx2_kernels = {"avx2", is_faster, multiply, can_attend, attend, spin};

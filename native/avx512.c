@@ -68,17 +68,23 @@ INLINE void load_columns(Ints columns[8], const char *from, size_t stride) {
     }
 }
 
+INLINE Floats load_q8_block(Ints quads[8], const char *from, size_t stride) {
+    load_columns(quads, from + offsetof(BlockQ8, values), stride);
+    UNROLL(quad, 8)
+        quads[quad] ^= (int32_t)(BYTE_OFFSET * 0x01010101u);
+    uint64_t scales[4] = {0};
+    UNROLL(row, LANES)
+        scales[row / 4] |= (uint64_t)((const BlockQ8 *)(from + row * stride))->scale << 16 * (row % 4);
+    return _mm512_cvtph_ps(_mm256_set_epi64x(scales[3], scales[2], scales[1], scales[0]));
+}
+
 #include "simd/all.h"
 
+// Below these counts, converting the weights costs more than it saves. The engine has 8-bit tiles for K-quants.
 static bool is_faster(const Product *product) {
-    switch (product->weights.format) {
-    case FORMAT_Q8_0:
-        return product->rows >= 6;
-    case FORMAT_OTHER:
-        return product->rows >= 64;
-    default:
-        return product->rows >= 16;
-    }
+    const int64_t least_rows[] = {
+        [FORMAT_F32] = 32, [FORMAT_F16] = 24, [FORMAT_BF16] = 256, [FORMAT_Q8_0] = 1, [FORMAT_OTHER] = 128};
+    return product->rows >= least_rows[product->weights.format] && product->weights.block < MAX_BLOCK;
 }
 
 const Kernels avx512_kernels = {"avx512", is_faster, multiply, can_attend, attend, spin};

@@ -83,7 +83,8 @@ static Product product_of(const Hook *hook, const Tensor *node, int64_t index) {
     const Tensor *weights = node->src[WEIGHTS], *inputs = node->src[INPUTS];
     int64_t head = index % node->ne[2], sequence = index / node->ne[2], offset = index * node->ne[0] * node->ne[1];
     return (Product){
-        .weights = rows_of(hook, weights, head / (node->ne[2] / weights->ne[2]), sequence / (node->ne[3] / weights->ne[3])),
+        .weights =
+            rows_of(hook, weights, head / (node->ne[2] / weights->ne[2]), sequence / (node->ne[3] / weights->ne[3])),
         .inputs = rows_of(hook, inputs, head, sequence),
         .rows = node->ne[1],
         .columns = node->ne[0],
@@ -178,7 +179,8 @@ static void take_attention(Hook *hook, Tensor *node) {
         !runs_on_cpu(hook, node))
         return;
     Attention attention = attention_of(hook, node, 0);
-    if (mask && (mask->type != TYPE_F16 || mask->ne[0] < attention.cells || mask->ne[1] < attention.tokens || mask->ne[2] != 1))
+    if (mask &&
+        (mask->type != TYPE_F16 || mask->ne[0] < attention.cells || mask->ne[1] < attention.tokens || mask->ne[2] != 1))
         return;
     if (attention.heads % attention.kv_heads == 0 && hook->kernels->can_attend(&attention))
         take(hook, node, run_attention, (Params){.scale = options.scale, .softcap = options.softcap});
@@ -243,9 +245,9 @@ static int probe(const Engine *engine) {
     const Tensor *node = engine->custom_4d(context, TYPE_F16, 2, 3, 5, 7, sources, 1, run_product, ALL_THREADS, memory);
     CustomParams custom = params_of(node).custom;
     const TypeTraits *q8 = engine->get_type_traits(TYPE_Q8_0);
-    bool matches = node->type == TYPE_F16 && node->ne[3] == 7 && node->nb[3] == 2 * 2 * 3 * 5 && node->src[0] == &source &&
-                   custom.function == run_product && custom.threads == ALL_THREADS && custom.userdata == memory &&
-                   q8->block == Q8_BLOCK && q8->block_bytes == sizeof(BlockQ8);
+    bool matches = node->type == TYPE_F16 && node->ne[3] == 7 && node->nb[3] == 2 * 2 * 3 * 5 &&
+                   node->src[0] == &source && custom.function == run_product && custom.threads == ALL_THREADS &&
+                   custom.userdata == memory && q8->block == Q8_BLOCK && q8->block_bytes == sizeof(BlockQ8);
     int op = matches ? node->op : -1;
     engine->free(context);
     return op;
@@ -259,7 +261,8 @@ EXPORT Hook *kernels_open(const Engine *engine, int index, int threads) {
     if (!memory)
         return NULL;
     Hook *hook = (Hook *)(memory + -(uintptr_t)memory % CACHE_LINE);
-    *hook = (Hook){.engine = *engine, .kernels = supported_kernels(index), .custom_op = probe(engine), .allocation = memory};
+    *hook = (Hook){
+        .engine = *engine, .kernels = supported_kernels(index), .custom_op = probe(engine), .allocation = memory};
     if (hook->kernels && hook->custom_op >= 0 && threads > 0 && team_init(&hook->team, threads))
         return hook;
     free(memory);

@@ -44,7 +44,8 @@ INLINE WordSums dot_words(WordSums sums, Ints a, Ints b) {
 INLINE void load_columns(Ints columns[8], const char *from, size_t stride) {
     UNROLL(half, 2) {
         Ints x[4];
-        UNROLL(row, 4) x[row] = load_ints(from + row * stride + 16 * half);
+        UNROLL(row, 4)
+            x[row] = load_ints(from + row * stride + 16 * half);
         Ints a = vzip1q_s32(x[0], x[2]), b = vzip2q_s32(x[0], x[2]);
         Ints c = vzip1q_s32(x[1], x[3]), d = vzip2q_s32(x[1], x[3]);
         columns[4 * half] = vzip1q_s32(a, c);
@@ -52,6 +53,14 @@ INLINE void load_columns(Ints columns[8], const char *from, size_t stride) {
         columns[4 * half + 2] = vzip1q_s32(b, d);
         columns[4 * half + 3] = vzip2q_s32(b, d);
     }
+}
+
+INLINE Floats load_q8_block(Ints quads[8], const char *from, size_t stride) {
+    load_columns(quads, from + offsetof(BlockQ8, values), stride);
+    uint16_t scales[LANES];
+    UNROLL(row, LANES)
+        scales[row] = ((const BlockQ8 *)(from + row * stride))->scale;
+    return load_f16(scales);
 }
 
 #include "simd/all.h"

@@ -40,7 +40,7 @@ static void *allocate(size_t bytes) { return allocations[allocated++] = memset(m
 static uint16_t to_half(float x) {
     int exponent;
     float fraction = frexpf(fabsf(x), &exponent);
-    int size = isinf(x) || exponent > 16 ? HALF_INFINITY
+    int size = isinf(x) || exponent > 16  ? HALF_INFINITY
                : x == 0 || exponent < -13 ? (int)(fabsf(x) * 0x1p24f)
                                           : ((exponent + 13) << 10) + (int)(fraction * 2048);
     return size | (x < 0) << 15;
@@ -61,7 +61,8 @@ static void store(Format format, void *row, int64_t at, float x) {
     else if (format == FORMAT_F16 || format == FORMAT_BF16)
         ((uint16_t *)row)[at] = format == FORMAT_F16 ? to_half(x) : bits >> 16;
     else
-        *(format == FORMAT_Q8_0 ? block->values + at % Q8_BLOCK : (int8_t *)row + at) = (int8_t)fmaxf(-127, fminf(127, 50 * x));
+        *(format == FORMAT_Q8_0 ? block->values + at % Q8_BLOCK : (int8_t *)row + at) =
+            (int8_t)fmaxf(-127, fminf(127, 50 * x));
     if (format == FORMAT_Q8_0 && (at % Q8_BLOCK == 0 || fabsf(x) > 3))
         block->scale = to_half(x / 50);
     if (format == FORMAT_Q8_0)
@@ -72,8 +73,13 @@ static Rows random_rows(Format format, int64_t count, int64_t heads, int64_t siz
     const int64_t blocks[] = {1, 1, 1, Q8_BLOCK, MAX_BLOCK}, block_bytes[] = {4, 2, 2, sizeof(BlockQ8), MAX_BLOCK};
     size_t bytes = size / blocks[format] * block_bytes[format], spaced = bytes + PICK(0, 0, 4, 36);
     bool heads_inside = below(2);
-    Rows rows = {NULL, heads_inside ? heads * spaced : spaced, heads_inside ? spaced : count * spaced,
-                 format, blocks[format], block_bytes[format], bytes_to_float};
+    Rows rows = {NULL,
+                 heads_inside ? heads * spaced : spaced,
+                 heads_inside ? spaced : count * spaced,
+                 format,
+                 blocks[format],
+                 block_bytes[format],
+                 bytes_to_float};
     char *data = allocate((count * heads - 1) * spaced + bytes);
     bool is_wide = format == FORMAT_F32 || format == FORMAT_BF16;
     float scale = content == EXTREME_SCALE && is_wide ? (below(2) ? 1e22f : 1e-22f) : 1;
@@ -104,7 +110,9 @@ static Product random_product(void) {
     Format format = below(5), input_format = PICK(FORMAT_F32, FORMAT_F32, FORMAT_F32, FORMAT_F16, FORMAT_BF16);
     int64_t unit = format == FORMAT_OTHER ? MAX_BLOCK : format == FORMAT_Q8_0 ? Q8_BLOCK : 1, shape = below(12);
     Product product = {
-        .rows = shape == 0 ? 1027 + below(99) : shape == 1 ? 200 + below(9) : 1 + below(PICK(2, 8, 70)),
+        .rows = shape == 0   ? 1027 + below(99)
+                : shape == 1 ? 200 + below(9)
+                             : 1 + below(PICK(2, 8, 70)),
         .columns = 1 + below(shape < 2 ? 9 : 200),
         .depth = round_up(shape == 1 ? 11000 + below(8000) : 1 + below(PICK(40, 300, 2500)), unit),
     };
@@ -133,7 +141,9 @@ static void random_mask(Attention *attention) {
                            : kind == 1 ? cell / period == token / period
                            : kind == 2 ? cell % period == token % period
                                        : below(3) > 0;
-            mask[token * stride + cell] = !is_seen || is_blind || cell >= used ? HIDDEN : kind == 3 ? to_half(noise()) : 0;
+            mask[token * stride + cell] = !is_seen || is_blind || cell >= used ? HIDDEN
+                                          : kind == 3                          ? to_half(noise())
+                                                                               : 0;
         }
     }
     // What is left in cells that nobody sees must not matter.
@@ -148,17 +158,23 @@ static void random_mask(Attention *attention) {
 }
 
 static Attention random_attention(void) {
-    Attention attention = {.tokens = PICK(1, 1, 2 + below(20), 20 + below(130)), .cells = 1 + below(PICK(20, 300, 600)),
-                           .kv_heads = 1 + below(2), .key_size = PICK(64, 64, 72, 80, 96, 128, 256, 512, 1 + below(99))};
+    Attention attention = {.tokens = PICK(1, 1, 2 + below(20), 20 + below(130)),
+                           .cells = 1 + below(PICK(20, 300, 600)),
+                           .kv_heads = 1 + below(2),
+                           .key_size = PICK(64, 64, 72, 80, 96, 128, 256, 512, 1 + below(99))};
     attention.heads = attention.kv_heads * (attention.key_size > 128 ? 1 : PICK(1, 1, 2, 3, 7));
     attention.value_size = below(4) ? attention.key_size : PICK(64, 128, 1 + below(99));
-    int64_t sizes = attention.key_size | attention.value_size, content = PICK(PLAIN, PLAIN, OUTLIERS, ZEROS, INFINITE), place = below(3);
+    int64_t sizes = attention.key_size | attention.value_size, content = PICK(PLAIN, PLAIN, OUTLIERS, ZEROS, INFINITE),
+            place = below(3);
     Format formats[2];
     for (int side = 0; side < 2; side++)
         formats[side] = below(3) ? FORMAT_F16 : below(sizes % MAX_BLOCK == 0 ? 5 : sizes % Q8_BLOCK == 0 ? 4 : 3);
-    attention.queries = random_rows(FORMAT_F32, attention.tokens, attention.heads, attention.key_size, place == 0 ? content : PLAIN);
-    attention.keys = random_rows(formats[0], attention.cells, attention.kv_heads, attention.key_size, place == 1 ? content : PLAIN);
-    attention.values = random_rows(formats[1], attention.cells, attention.kv_heads, attention.value_size, place == 2 ? content : PLAIN);
+    attention.queries =
+        random_rows(FORMAT_F32, attention.tokens, attention.heads, attention.key_size, place == 0 ? content : PLAIN);
+    attention.keys =
+        random_rows(formats[0], attention.cells, attention.kv_heads, attention.key_size, place == 1 ? content : PLAIN);
+    attention.values = random_rows(formats[1], attention.cells, attention.kv_heads, attention.value_size,
+                                   place == 2 ? content : PLAIN);
     attention.scale = PICK(1, 1, 5) / sqrtf(attention.key_size);
     attention.softcap = below(5) || content == INFINITE ? 0 : PICK(2, 50);
     attention.sinks = below(5) ? NULL : random_floats(attention.heads);
@@ -223,7 +239,9 @@ static bool check_case(int64_t seed, Team *team) {
     Expected *expected = allocate(count * sizeof *expected);
     float *out = product.out = attention.out = allocate(count * sizeof *out), *again = allocate(count * sizeof *out);
     is_product ? reference_product(&product, expected) : reference_attention(&attention, expected);
-    double tolerance = !is_product ? ATTENTION_TOLERANCE : product.weights.format == FORMAT_Q8_0 ? byte_tolerance(&product) : word_tolerance(product.depth);
+    double tolerance = !is_product                             ? ATTENTION_TOLERANCE
+                       : product.weights.format == FORMAT_Q8_0 ? byte_tolerance(&product)
+                                                               : word_tolerance(product.depth);
     Thread thread = {NULL, is_product ? &product : NULL, &attention, team, 0, PICK(1, 2, 2, 3, 16, MAX_THREADS)};
     for (int index = 0; (thread.kernels = supported_kernels(index)); index++) {
         // Twice, with other rubbish in the output and the scratch memory: not a bit may differ.

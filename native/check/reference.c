@@ -60,7 +60,8 @@ void reference_product(const Product *product, Expected *expected) {
     double *weight_lengths = lengths_of(weights, product->columns, depth);
     for (int64_t at = 0; at < product->rows * product->columns; at++) {
         int64_t row = at / product->columns, column = at % product->columns;
-        double bias = product->bias ? product->bias[column] : 0, residual = product->residual ? product->residual[at] : 0;
+        double bias = product->bias ? product->bias[column] : 0,
+               residual = product->residual ? product->residual[at] : 0;
         double x = dot(inputs + row * depth, weights + column * depth, depth) + bias;
         if (product->activation.linear != 0)
             x /= 1 + exp(-x * (product->activation.linear + product->activation.cubic * x * x));
@@ -76,7 +77,8 @@ typedef struct {
 } Cells;
 
 static float mask_at(const Attention *attention, int64_t token, int64_t cell) {
-    return attention->mask ? half_to_float(((const uint16_t *)(attention->mask + token * attention->mask_stride))[cell]) : 0;
+    return attention->mask ? half_to_float(((const uint16_t *)(attention->mask + token * attention->mask_stride))[cell])
+                           : 0;
 }
 
 static void attend_query(const Attention *attention, Cells cells, int64_t token, int64_t head, Expected *out) {

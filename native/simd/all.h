@@ -10,39 +10,20 @@
 //   load_columns          eight 32-bit columns of LANES rows, a vector each
 //   dot_words             adds two 16-bit products to each lane of WordSums, which `word_totals` reads
 //   dot_bytes             adds four 8-bit products to each lane; optional, with BYTE_OFFSET added to its first side
+//   load_q8_block         with it: a block of LANES rows of Q8_0 as that first side; returns their scales
 #pragma once
 
 #include "attention.h"
-#include "product.h"
-
-static double spin(Arithmetic arithmetic, int64_t rounds) {
-    enum { CHAINS = 12 };
-    static volatile int32_t opaque = 1;
-    Ints x = ints(opaque), sums[CHAINS];
-    UNROLL(chain, CHAINS) sums[chain] = ints(opaque);
-    int products = 0;
-    if (arithmetic == ARITHMETIC_F32) {
-        Floats totals[CHAINS], factor = to_floats(x) * 1e-6f;
-        UNROLL(chain, CHAINS) totals[chain] = to_floats(sums[chain]);
-        for (int64_t round = 0; round < rounds; round++)
-            UNROLL(chain, CHAINS) totals[chain] = totals[chain] * factor + factor;
-        UNROLL(chain, CHAINS) sums[chain] = (Ints)totals[chain];
-        products = 1;
-    } else if (arithmetic == ARITHMETIC_WORDS) {
-        WordSums totals[CHAINS] = {0};
-        UNROLL(chain, CHAINS) totals[chain] = dot_words(totals[chain], sums[chain], x);
-        for (int64_t round = 0; round < rounds; round++)
-            UNROLL(chain, CHAINS) totals[chain] = dot_words(totals[chain], x, x);
-        UNROLL(chain, CHAINS) sums[chain] = word_totals(totals[chain]);
-        products = 2;
-    } else {
+#include "peak.h"
+#include "product_words.h"
 #ifdef BYTE_OFFSET
-        for (int64_t round = 0; round < rounds; round++)
-            UNROLL(chain, CHAINS) sums[chain] = dot_bytes(sums[chain], x, x);
-        products = 4;
+#include "product_bytes.h"
 #endif
-    }
-    UNROLL(chain, CHAINS) x |= sums[chain];
-    opaque = (x[0] & 1) | 1;
-    return 2.0 * products * LANES * CHAINS * (double)rounds;
+
+static void multiply(const Product *product, Worker *worker) {
+#ifdef BYTE_OFFSET
+    if (most_byte_rows(product) > 0)
+        return multiply_in_bytes(product, worker);
+#endif
+    multiply_in_words(product, worker);
 }

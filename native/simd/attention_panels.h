@@ -42,9 +42,13 @@ typedef struct {
 } CellBlock;
 
 INLINE int64_t group_of(const Attention *attention) { return attention->heads / attention->kv_heads; }
-INLINE int64_t panel_count(const Attention *attention) { return divide_up(attention->tokens * group_of(attention), PANEL); }
+INLINE int64_t panel_count(const Attention *attention) {
+    return divide_up(attention->tokens * group_of(attention), PANEL);
+}
 INLINE int64_t block_count(const Attention *attention) { return divide_up(attention->cells, BLOCK_CELLS); }
-INLINE bool is_seen(const Summary *summary, int64_t cell) { return summary->seen[cell / MASK_WORD] >> cell % MASK_WORD & 1; }
+INLINE bool is_seen(const Summary *summary, int64_t cell) {
+    return summary->seen[cell / MASK_WORD] >> cell % MASK_WORD & 1;
+}
 INLINE Ints word_pairs(Ints low, Ints high) { return (Ints)(((Bits)low & 0xffff) | (Bits)high << 16); }
 
 static void summarise(const Attention *attention, int64_t panel, Summary *summaries) {
@@ -82,7 +86,8 @@ static void pack_queries(const Attention *attention, int64_t kv_head, QueryPanel
         if (lane % LANES == LANES - 1)
             put_in_panel(block->keys, padded, panel->words, lane / LANES);
     }
-    UNROLL(vector, PANEL_VECTORS) panel->largest[vector] = floats(NO_SCORE), panel->sums[vector] = floats(0);
+    UNROLL(vector, PANEL_VECTORS)
+        panel->largest[vector] = floats(NO_SCORE), panel->sums[vector] = floats(0);
     memset(panel->out, 0, block->value_padded * PANEL * sizeof(float));
 }
 
@@ -134,7 +139,7 @@ INLINE void score_tile(int rows, const CellBlock *block, int64_t cell, const Int
     Pairs keys = {(const char *)(block->keys + cell * block->key_padded), block->key_padded * sizeof(int16_t), 4};
     Floats(*scores)[TILE_VECTORS] = block->scores + cell;
     const float *key_scales = block->key_scales + cell;
-    multiply_words(rows, keys, strip, steps, NULL, totals);
+    multiply_words(rows, keys, strip, steps, false, totals);
     UNROLL(vector, TILE_VECTORS) {
         Floats largest = top[vector], scale = scales[vector];
         UNROLL(row, rows) {
@@ -178,7 +183,7 @@ INLINE void value_tile(int rows, const CellBlock *block, int64_t at, int64_t fir
     size_t stride = block->value_padded * 4;
     Pairs values = {(const char *)block->values + first / 2 * stride + at * 4, 4, stride};
     const float *scales = block->value_scales + at;
-    multiply_words(rows, values, block->weights[first / 2], (end - first) / 2, NULL, totals);
+    multiply_words(rows, values, block->weights[first / 2], (end - first) / 2, false, totals);
     UNROLL(vector, TILE_VECTORS) {
         Floats old = kept[vector], new = added[vector];
         UNROLL(row, rows) {
@@ -205,7 +210,8 @@ INLINE Floats weigh_scores(const CellBlock *block, int vector, int64_t first, in
 NOINLINE void attend_strip(const Attention *attention, const CellBlock *block, QueryPanel *panel, int base,
                            int64_t first, int64_t end, bool is_masked) {
     Floats top[TILE_VECTORS], kept[TILE_VECTORS], added[TILE_VECTORS];
-    UNROLL(vector, TILE_VECTORS) top[vector] = floats(NO_SCORE);
+    UNROLL(vector, TILE_VECTORS)
+        top[vector] = floats(NO_SCORE);
     const Ints *strip = panel->words + panel_offset(block->key_padded / 2, base);
     int64_t steps = divide_up(attention->key_size, 2);
     for (int64_t cell = first; cell < end; cell += TILE_ROWS)
@@ -231,32 +237,38 @@ static void write_panel(const Attention *attention, int64_t kv_head, const Query
         for (int64_t at = 0; at < size; at += LANES) {
             Ints columns[8];
             load_columns(columns, (const char *)((float *)panel->out + at * PANEL + base), PANEL * sizeof(float));
-            UNROLL(index, 8) rows[index][at / LANES] = (Floats)columns[index];
+            UNROLL(index, 8)
+                rows[index][at / LANES] = (Floats)columns[index];
         }
         for (int64_t lane = base; lane < min(base + 8, panel->count); lane++) {
             int64_t query = panel->first + lane, head = kv_head * group + query % group;
-            float factor = normaliser(attention, head, ((const float *)panel->largest)[lane], ((const float *)panel->sums)[lane]);
+            float factor =
+                normaliser(attention, head, ((const float *)panel->largest)[lane], ((const float *)panel->sums)[lane]);
             for (int64_t at = 0; at < size; at += LANES)
                 rows[lane - base][at / LANES] *= factor;
-            memcpy(attention->out + (query / group * attention->heads + head) * size, rows[lane - base], size * sizeof(float));
+            memcpy(attention->out + (query / group * attention->heads + head) * size, rows[lane - base],
+                   size * sizeof(float));
         }
     }
 }
 
 static CellBlock carve_block(const Attention *attention, char **scratch) {
-    CellBlock block = {.key_padded = round_up(attention->key_size, PADDING), .value_padded = round_up(attention->value_size, PADDING)};
+    CellBlock block = {.key_padded = round_up(attention->key_size, PADDING),
+                       .value_padded = round_up(attention->value_size, PADDING)};
     block.keys = carve(scratch, BLOCK_CELLS * block.key_padded * sizeof(int16_t));
     block.values = carve(scratch, BLOCK_CELLS * block.value_padded * sizeof(int16_t));
     block.key_scales = carve(scratch, BLOCK_CELLS * sizeof(float));
     block.value_scales = carve(scratch, MAX_HEAD_SIZE * sizeof(float));
-    UNROLL(index, 2) block.buffers[index] = carve(scratch, MAX_HEAD_SIZE * sizeof(float));
+    UNROLL(index, 2)
+        block.buffers[index] = carve(scratch, MAX_HEAD_SIZE * sizeof(float));
     block.scores = carve(scratch, BLOCK_CELLS * PANEL * sizeof(float));
     block.weights = carve(scratch, BLOCK_CELLS * TILE_COLUMNS * sizeof(int16_t));
     return block;
 }
 
 static size_t panel_bytes(const CellBlock *block) {
-    return sizeof(QueryPanel) + CACHE_LINE + PANEL * (block->key_padded * sizeof(int16_t) + block->value_padded * sizeof(float));
+    return sizeof(QueryPanel) + CACHE_LINE +
+           PANEL * (block->key_padded * sizeof(int16_t) + block->value_padded * sizeof(float));
 }
 
 static void attend_panels(const Attention *attention, int64_t kv_head, int64_t first_panel, int64_t count,
@@ -275,7 +287,8 @@ static void attend_panels(const Attention *attention, int64_t kv_head, int64_t f
         const Summary *column = summaries + first_panel * blocks + number;
         Summary any = {0};
         for (int64_t index = 0; index < count; index++)
-            UNROLL(word, BLOCK_WORDS) any.seen[word] |= column[index * blocks].seen[word];
+            UNROLL(word, BLOCK_WORDS)
+                any.seen[word] |= column[index * blocks].seen[word];
         if (!seen_span(&any, &block->first, &block->end))
             continue;
         block->start = number * BLOCK_CELLS;
@@ -314,6 +327,7 @@ static void attend_by_panel(const Attention *attention, Worker *worker) {
     int64_t size = panels_per_task(attention, most, worker->threads), parts = divide_up(panels, size);
     for (begin_stage(worker, parts * attention->kv_heads); next_task(worker, &task);) {
         int64_t first = (parts - 1 - task / attention->kv_heads) * size; // Later tokens see more, so they start first.
-        attend_panels(attention, task % attention->kv_heads, first, min(size, panels - first), summaries, &block, scratch);
+        attend_panels(attention, task % attention->kv_heads, first, min(size, panels - first), summaries, &block,
+                      scratch);
     }
 }

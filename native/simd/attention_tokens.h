@@ -35,10 +35,12 @@ INLINE Floats score_lanes(bool halves, const float *query, const char *const *ke
     Floats sums[2 * LANES];
     UNROLL(group, LANES / TOGETHER) {
         Floats *sum = sums + group * TOGETHER;
-        UNROLL(key, TOGETHER) sum[key] = floats(0);
+        UNROLL(key, TOGETHER)
+            sum[key] = floats(0);
         for (int64_t at = 0; at < size; at += LANES) {
             Floats x = load_floats(query + at);
-            UNROLL(key, TOGETHER) sum[key] += x * load_lanes(halves, keys[group * TOGETHER + key], at);
+            UNROLL(key, TOGETHER)
+                sum[key] += x * load_lanes(halves, keys[group * TOGETHER + key], at);
         }
     }
     return sum_each(sums);
@@ -48,12 +50,15 @@ INLINE Floats score_lanes(bool halves, const float *query, const char *const *ke
 INLINE void add_values(bool halves, int vectors, const char *const *values, const float *weights, int64_t at,
                        float kept, Floats *out) {
     Floats sums[2][4];
-    UNROLL(vector, vectors) sums[0][vector] = out[vector] * kept, sums[1][vector] = floats(0);
+    UNROLL(vector, vectors)
+        sums[0][vector] = out[vector] * kept, sums[1][vector] = floats(0);
     for (int cell = 0; cell < BATCH_CELLS; cell += 2)
-        UNROLL(odd, 2) UNROLL(vector, vectors) {
-            sums[odd][vector] += weights[cell + odd] * load_lanes(halves, values[cell + odd], at + vector * LANES);
-        }
-    UNROLL(vector, vectors) out[vector] = sums[0][vector] + sums[1][vector];
+        UNROLL(odd, 2)
+            UNROLL(vector, vectors) {
+                sums[odd][vector] += weights[cell + odd] * load_lanes(halves, values[cell + odd], at + vector * LANES);
+            }
+    UNROLL(vector, vectors)
+        out[vector] = sums[0][vector] + sums[1][vector];
 }
 
 INLINE void attend_head(bool halves, const Attention *attention, const float *query, const char *const *keys,
@@ -68,7 +73,8 @@ INLINE void attend_head(bool halves, const Attention *attention, const float *qu
     float largest = max_lane(top), kept = power_of_two(floats(partial->largest - largest))[0];
     partial->largest = largest;
     partial->sums *= kept;
-    UNROLL(vector, BATCH_VECTORS) partial->sums += weights[vector] = power_of_two(weights[vector] - largest);
+    UNROLL(vector, BATCH_VECTORS)
+        partial->sums += weights[vector] = power_of_two(weights[vector] - largest);
     Floats *out = (Floats *)(partial + 1);
     int64_t at = 0;
     for (; at + 4 * LANES <= attention->value_size; at += 4 * LANES)

@@ -49,7 +49,7 @@ static const float *as_floats(const Rows *rows, const char *from, int64_t count,
             const BlockQ8 *block = (const BlockQ8 *)from + at / Q8_BLOCK;
             float scale = f16_to_float(block->scale);
             UNROLL(part, Q8_BLOCK / LANES)
-            store_floats(buffer + at + part * LANES, to_floats(load_i8(block->values + part * LANES)) * scale);
+                store_floats(buffer + at + part * LANES, to_floats(load_i8(block->values + part * LANES)) * scale);
         }
         break;
     case FORMAT_OTHER:
@@ -75,6 +75,7 @@ INLINE Floats sigmoid(Floats x) { return 1 / (1 + power_of_two(smaller(floats(60
 
 // Lane i of the result is the sum of x[i]. The array's second half is for the sums along the way.
 INLINE Floats sum_each(Floats x[2 * LANES]) {
-    UNROLL(step, LANES - 1) x[LANES + step] = add_pairs(x[2 * step], x[2 * step + 1]);
+    UNROLL(step, LANES - 1)
+        x[LANES + step] = add_pairs(x[2 * step], x[2 * step + 1]);
     return x[2 * LANES - 2];
 }

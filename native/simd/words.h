@@ -22,7 +22,8 @@ static float length_of(const float *values, int64_t padded) {
             Floats x = load_floats(values + at + part * LANES);
             squares[part] += x * x;
         }
-    UNROLL(part, PADDING / LANES) total += squares[part];
+    UNROLL(part, PADDING / LANES)
+        total += squares[part];
     float sum = sum_lanes(total);
     if (sum > 1e-30f && sum < 1e30f)
         return sqrtf(sum);
@@ -51,7 +52,8 @@ static void put_in_panel(const int16_t *words, int64_t padded, Ints *panel, int 
     for (int64_t step = 0; step < padded / 2; step += 8) {
         Ints columns[8];
         load_columns(columns, (const char *)(words + 2 * step), padded * sizeof *words);
-        UNROLL(index, 8) to[(step + index) * TILE_VECTORS] = columns[index];
+        UNROLL(index, 8)
+            to[(step + index) * TILE_VECTORS] = columns[index];
     }
 }
 
@@ -61,24 +63,31 @@ typedef struct {
     size_t row_stride, step_stride;
 } Pairs;
 
-// `ahead` is fetched meanwhile, at the pace at which the tile uses up its own rows; it may be NULL.
-INLINE void multiply_words(int rows, Pairs pairs, const Ints *strip, int64_t steps, const char *ahead,
+// With `fetch`, the next tile's rows are fetched meanwhile. They must follow this one's with no gaps.
+INLINE void multiply_words(int rows, Pairs pairs, const Ints *strip, int64_t steps, bool fetch,
                            Ints totals[TILE_ROWS][TILE_VECTORS]) {
     WordSums sums[TILE_ROWS][TILE_VECTORS];
-    UNROLL(row, rows) UNROLL(vector, TILE_VECTORS) sums[row][vector] = (WordSums){0};
+    UNROLL(row, rows)
+        UNROLL(vector, TILE_VECTORS)
+            sums[row][vector] = (WordSums){0};
     for (int64_t step = 0; step < steps; step++) {
         Ints columns[TILE_VECTORS];
-        UNROLL(vector, TILE_VECTORS) columns[vector] = strip[step * TILE_VECTORS + vector];
-        if (ahead)
-            __builtin_prefetch((const void *)((uintptr_t)ahead + step * TILE_ROWS * 4), 0, 2);
+        UNROLL(vector, TILE_VECTORS)
+            columns[vector] = strip[step * TILE_VECTORS + vector];
+        if (fetch)
+            __builtin_prefetch((const void *)((uintptr_t)pairs.data + rows * pairs.row_stride + step * TILE_ROWS * 4),
+                               0, 2);
         UNROLL(row, rows) {
             Ints pair = ints(load_i32(pairs.data + row * pairs.row_stride + step * pairs.step_stride));
-            UNROLL(vector, TILE_VECTORS) sums[row][vector] = dot_words(sums[row][vector], columns[vector], pair);
+            UNROLL(vector, TILE_VECTORS)
+                sums[row][vector] = dot_words(sums[row][vector], columns[vector], pair);
         }
     }
-    UNROLL(row, rows) UNROLL(vector, TILE_VECTORS) totals[row][vector] = word_totals(sums[row][vector]);
+    UNROLL(row, rows)
+        UNROLL(vector, TILE_VECTORS)
+            totals[row][vector] = word_totals(sums[row][vector]);
 }
 
 // Calls `tile` with a constant count of rows: `left` rounded up to 2, 4 or 6. The operand has an even count of rows.
-#define WITH_ROWS(left, tile, ...) \
+#define WITH_ROWS(left, tile, ...)                                                                                     \
     ((left) > 4 ? tile(6, __VA_ARGS__) : (left) > 2 ? tile(4, __VA_ARGS__) : tile(2, __VA_ARGS__))

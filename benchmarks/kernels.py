@@ -1,0 +1,185 @@
+"""Each kernel against the engine's, and against the peak of its own instruction, all measured in the same moments.
+
+It needs no model. Weights and caches are repeated until they outgrow the CPU's caches, as a real model's do.
+"""
+
+from __future__ import annotations
+
+import argparse
+import ctypes
+import re
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+
+import numpy as np
+
+from benchmarks.measure import save
+from tests.kernels.graphs import Graph, encode
+from vlmcli import kernels
+from vlmcli.machine import usable_cpus
+from vlmcli.units import MIB
+
+_ARITHMETIC = ("f32", "16-bit", "8-bit")  # `Arithmetic` in native/kernels.h.
+_RANDOM = np.random.default_rng(0)
+_OPERATIONS_PER_THREAD, _BYTES = 4e9, 192 * MIB  # A case is repeated until it reaches either.
+
+
+def noise(*shape: int) -> np.ndarray:
+    return _RANDOM.standard_normal(shape, np.float32)
+
+
+@dataclass(frozen=True)
+class Product:
+    kind: str
+    rows: int
+    depth: int
+    columns: int
+
+    def __str__(self) -> str:
+        return f"product {self.kind} {self.rows}x{self.depth}x{self.columns}"
+
+    @property
+    def operations(self) -> float:
+        return 2 * self.rows * self.depth * self.columns
+
+    @property
+    def bytes(self) -> int:
+        return encode(noise(self.depth), self.kind).size * self.columns
+
+    def arithmetic(self, name: str) -> str:
+        return "8-bit" if self.kind == "q8_0" and name != "avx2" else "16-bit"
+
+    def builder(self, graph: Graph, copies: int) -> Callable:
+        inputs, sample = graph.tensor(noise(self.rows, self.depth)), noise(8, self.depth)
+        matrices = [graph.tensor(sample, self.kind, (self.columns, self.depth)) for _ in range(copies)]
+        return lambda op: [op("mul_mat", matrix, inputs) for matrix in matrices]
+
+
+@dataclass(frozen=True)
+class Attention:
+    tokens: int
+    cells: int
+    heads: int
+    kv_heads: int
+    size: int
+    mask: str = "unmasked"
+
+    def __str__(self) -> str:
+        return f"attention {self.mask} {self.tokens}x{self.cells}, {self.heads}/{self.kv_heads} heads of {self.size}"
+
+    def seen(self) -> np.ndarray:
+        token, cell = np.ogrid[: self.tokens, : self.cells]
+        if self.mask == "windows":
+            return token // 64 == cell // 64
+        if self.mask == "sequences":
+            return cell * self.tokens // self.cells == token
+        return cell <= (self.cells if self.mask == "unmasked" else self.cells - self.tokens) + token
+
+    @property
+    def operations(self) -> float:
+        return 4 * int(self.seen().sum()) * self.heads * self.size
+
+    @property
+    def bytes(self) -> int:
+        return 4 * self.cells * self.kv_heads * self.size
+
+    def arithmetic(self, name: str) -> str:
+        return "f32" if self.mask == "sequences" or self.tokens * self.heads <= 24 * self.kv_heads else "16-bit"
+
+    def builder(self, graph: Graph, copies: int) -> Callable:
+        queries, shape = graph.tensor(noise(self.tokens, self.heads, self.size)), (self.cells, self.kv_heads, self.size)
+        caches = [[graph.tensor(noise(999, self.size), "f16", shape) for _ in "kv"] for _ in range(copies)]
+        mask = None if self.mask == "unmasked" else graph.tensor(np.where(self.seen(), 0, -np.inf), "f16")
+
+        def layer(op: Callable, cache: list) -> object:
+            operands = [op("permute", tensor, 0, 2, 1, 3) for tensor in (queries, *cache)]
+            return op("flash_attn_ext", *operands, mask, self.size**-0.5, 0.0, 0.0)
+
+        return lambda op: [layer(op, cache) for cache in caches]
+
+
+CASES = (
+    *(Product("f16", 1024, depth, columns) for depth, columns in ((768, 768), (768, 3072), (3072, 768))),
+    *(Product(kind, 1024, 1280, 3420) for kind in ("f32", "bf16", "q8_0")),
+    *(Product("q8_0", rows, 960, 2560) for rows in (512, 64, 16, 8, 4, 2, 1)),
+    *(Product("f16", rows, 960, 2560) for rows in (64, 32, 16)),
+    *(Product(kind, rows, 1536, 2048) for kind in ("q5_0", "q6_K") for rows in (512, 128, 64)),
+    Attention(1024, 1024, 12, 12, 64),
+    Attention(1024, 1024, 16, 16, 72),
+    Attention(2048, 2048, 16, 16, 80),
+    Attention(2048, 2048, 16, 16, 80, "windows"),
+    Attention(512, 1024, 15, 5, 64, "causal"),
+    Attention(256, 2048, 12, 2, 128, "causal"),
+    Attention(256, 1024, 8, 4, 256, "causal"),
+    *(Attention(tokens, 2048, 15, 5, 64, "causal") for tokens in (32, 8, 1)),
+    Attention(1, 256, 15, 5, 64, "causal"),
+    Attention(1, 2048, 12, 2, 128, "causal"),
+    Attention(16, 4096, 15, 5, 64, "sequences"),
+)
+
+
+def peak(name: str, arithmetic: str, pool: ThreadPoolExecutor, threads: int) -> float:
+    """Operations a second of the bare instruction, on all threads at once."""
+    spin = kernels.library().kernels_spin
+    spin.restype = ctypes.c_double
+    arguments = kernels.instruction_sets().index(name), _ARITHMETIC.index(arithmetic), ctypes.c_int64(3_000_000)
+
+    def rate(_: int) -> float:
+        started = time.thread_time()
+        return spin(*arguments) / (time.thread_time() - started)
+
+    return sum(pool.map(rate, range(threads)))
+
+
+def measure(case: Product | Attention, name: str, threads: int, rounds: int) -> dict:
+    copies = max(1, int(min(_OPERATIONS_PER_THREAD * threads / case.operations, _BYTES / case.bytes, 128)))
+    with Graph(threads) as graph, ThreadPoolExecutor(threads) as pool:
+        build = case.builder(graph, copies)
+        plans = [graph.plan(build, side) for side in (kernels.ENGINE, name)]
+        is_taken = [plan.run() for plan in plans][1] > 0
+        theirs, ours = (plan.outputs()[0] for plan in plans)
+        seconds: list[list[float]] = [[], []]
+        peaks = []
+        for _ in range(rounds):
+            for plan, times in zip(plans, seconds, strict=True):
+                started = time.perf_counter()
+                plan.run()
+                times.append((time.perf_counter() - started) / copies)
+            peaks.append(peak(name, case.arithmetic(name), pool, threads))
+    engine, own = map(min, seconds)
+    return {
+        "arithmetic": case.arithmetic(name) if is_taken else "engine",
+        "engine_gops": round(case.operations / engine / 1e9),
+        "gops": round(case.operations / own / 1e9),
+        "peak_gops": round(max(peaks) / 1e9),
+        "share_of_peak": round(case.operations / own / max(peaks), 2),
+        "gb_per_second": round(case.bytes / own / 1e9, 1),
+        "faster": round(engine / own, 2),
+        "difference": float(f"{np.linalg.norm(ours - theirs) / np.linalg.norm(theirs):.1e}"),
+    }
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--kernels", default=kernels.status().name, help="An instruction set that this CPU has.")
+    parser.add_argument("--threads", type=int, default=usable_cpus())
+    parser.add_argument("--rounds", type=int, default=5)
+    parser.add_argument("--only", help="A pattern for the cases' names. The results are then not saved.")
+    arguments = parser.parse_args()
+    if arguments.kernels == kernels.ENGINE:
+        raise SystemExit(f"The kernels are the engine's: {kernels.status().reason}")
+    rows: dict[str, dict] = {}
+    for case in CASES:
+        if re.search(arguments.only or "", str(case)):
+            row = rows[str(case)] = measure(case, arguments.kernels, arguments.threads, arguments.rounds)
+            if len(rows) == 1:
+                print(f"{arguments.kernels}, {arguments.threads} threads".ljust(48), *row)
+            print(str(case).ljust(48), *(str(value).rjust(len(key)) for key, value in row.items()), flush=True)
+    if not arguments.only:
+        save(f"kernels-{arguments.kernels}", {"threads": arguments.threads, "rows": rows})
+
+
+if __name__ == "__main__":
+    main()
