@@ -140,8 +140,7 @@ def _record(
     kept = record.notices
     if best.fault:  # Its advice is for a single question.
         kept = [notice for notice in kept if not notice.startswith("The answer was")]
-    if is_own_size and image.limited_by in ("user", "model"):  # The size at which this model reads pages is no news.
-        kept = [notice for notice in kept if f"{image.used_width}x{image.used_height} (" not in notice]
+    if is_own_size and image.limited_by == "user":  # It was the recipe that asked.
         image = replace(image, limited_by="model")
     return replace(
         record,
