@@ -1,7 +1,6 @@
 """`vlmcli read` as a user runs it, with a model that writes the same Markdown for every page."""
 
 import json
-import os
 
 import pytest
 
@@ -13,7 +12,6 @@ from vlmcli.documents.files import Folder, OneFile
 from vlmcli.documents.ordered import in_order
 from vlmcli.errors import UsageError
 
-USERS_HOME = os.environ.get("VLMCLI_HOME", "")
 HEADING = "# \\<b>7\n"
 
 
@@ -82,15 +80,15 @@ def test_pages_that_finish_early_wait_for_their_turn():
     assert [record for _, record in in_order(backwards, iter(items), 3)] == [1, 2, 3]
 
 
-def test_granite_docling_writes_doctags_and_read_makes_markdown_of_them(tmp_path):
-    """The real weights, in the user's own store: the first `run` pulls and converts them."""
-    draw_page().save(tmp_path / "page.png")
-    options = {"env": {"VLMCLI_HOME": USERS_HOME}}
-    common = [tmp_path / "page.png", "--detail", "low", "--no-cache"]
-    tags = vlmcli("run", *common, "-m", "granite-docling-258m", "-p", "Convert this page to docling.", **options).out
+def test_granite_docling_writes_doctags_and_read_makes_markdown_of_them(real_model, home, tmp_path):
+    """The real weights, pulled and converted if the user's store lacks them. The second command uses the cache."""
+    (home / "models").symlink_to(real_model("granite-docling-258m").model.parents[1])
+    page = tmp_path / "page.png"
+    draw_page(size=(1024, 256)).save(page)
+    tags = vlmcli("run", page, "-m", "granite-docling-258m", "-p", "Convert this page to docling.").out
     assert tags.startswith("<doctag>") and tags.rstrip().endswith("</doctag>")
     assert "The total is 1,136 euros.</text>" in tags
-    record = vlmcli("read", *common, "--json", **options).record
+    record = vlmcli("read", page, "--json").record
     assert record["text"].lstrip("# ") == "Invoice\n\nThe total is 1,136 euros."
     left, top, right, bottom = record["blocks"][1]["box"]
-    assert left < 50 < 250 < right and 120 < top < 145 < bottom < 175
+    assert left < 50 < 250 < right < 400 and 120 < top < 145 < bottom < 175

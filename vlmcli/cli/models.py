@@ -64,7 +64,7 @@ def _preview(settings: Settings, name: str, size: str, as_json: bool) -> None:
         progress.clear()
         files, download_bytes = found
         download = format_bytes(download_bytes) if download_bytes else "nothing: it is stored"
-        settings = replace(settings, model=str(files.model), mmproj=files.mmproj and str(files.mmproj))
+        settings = replace(settings, model=str(files.model), mmproj=str(files.mmproj or "") or None)
         try:
             # This process holds the hub's client, which a later run will not.
             with Runner(settings, plan_only=True, owns_process=False) as runner:
@@ -73,7 +73,7 @@ def _preview(settings: Settings, name: str, size: str, as_json: bool) -> None:
             error.args = (f"The download is {download}. {error}",)
             raise
     if download_bytes:  # The files that were planned with are gone.
-        record = replace(record, model=replace(record.model, path=name, mmproj=files.mmproj and files.mmproj.name))
+        record = replace(record, model=replace(record.model, path=name, mmproj=None))
     if as_json:
         output.write_json({"name": name, "download_bytes": download_bytes, "plan": record.to_dict()})
     else:

@@ -104,10 +104,8 @@ def read_page(runner: Runner, request: Request) -> Record:
 
 def _ways_to_read(settings: Settings) -> tuple[Settings, Settings]:
     """The recipe's size is quick. The second way sees the page as its makers do, has more room and is not greedy."""
-    first = second = settings
-    if (sizing := recipe_for(settings.model).page) and not _SIZING & settings.given:
-        first, second = replace(settings, **sizing), replace(settings, detail="high")
-    return first, _unless_given(second, **_SECOND_TRY)
+    sizing = {} if _SIZING & settings.given else recipe_for(settings.model).page
+    return replace(settings, **sizing), _unless_given(settings, **_SECOND_TRY)
 
 
 def _unless_given(settings: Settings, **values: Any) -> Settings:
