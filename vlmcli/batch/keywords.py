@@ -15,7 +15,7 @@ from vlmcli.session.request import Request, question
 from vlmcli.session.runner import Runner
 from vlmcli.textfiles import read_text
 
-MOST_KEYWORDS = 12
+MOST_KEYWORDS = 10
 MOST_VOCABULARY = 10_000
 _LONGEST_KEYWORD = 100
 _ASKED_ONE_BY_ONE = 32  # Of a larger vocabulary, the model first proposes a few.
@@ -44,7 +44,10 @@ class Keywords:
     def __call__(self, runner: Runner, request: Request) -> Record:
         if not self.beside_caption:
             return self._find(runner, request) if request.prompt == self.prompt else runner.run(request)
-        caption = runner.submit(request)  # Both are in the engine together, and share the image's state.
+        # A caption is one paragraph. Both requests are in the engine together, and share the image's state.
+        caption = runner.submit(
+            replace(request, settings=replace(request.settings, stop=(*request.settings.stop, "\n\n")))
+        )
         try:
             found = self._find(runner, replace(request, settings=replace(request.settings, max_tokens=None)))
             record = caption.result()
@@ -59,7 +62,7 @@ class Keywords:
             record = runner.run(_asking(request, self.prompt, grammar=_grammar(self.vocabulary), max_tokens=limit))
             words = cleaned(record.text or "", record.finish_reason != "stop", self.vocabulary)
         if self.vocabulary and words:  # A grammar forces out some word of the list, whether or not it applies.
-            checks = (_asking(request, f"Is there {word} in this image?", choices=("yes", "no")) for word in words)
+            checks = (_asking(request, f"Does this image show {word}?", choices=("yes", "no")) for word in words)
             answers = _run_all(runner, checks)
             shares = {word: (one.probabilities or {})["yes"] for word, one in zip(words, answers, strict=True)}
             words = sorted((word for word in words if shares[word] > 0.5), key=lambda word: -shares[word])
@@ -79,7 +82,7 @@ class Keywords:
 
 def cleaned(text: str, is_cut: bool, vocabulary: Sequence[str] = ()) -> list[str]:
     """A vocabulary's words keep its spelling, and others are in lower case."""
-    parts = [part.strip() for part in text.strip().split(",")]
+    parts = [re.sub(r"^\d+\. ", "", part.strip()) for part in re.split("[,\n]", text.strip())]
     if is_cut:
         parts.pop()
     if vocabulary:
@@ -89,6 +92,7 @@ def cleaned(text: str, is_cut: bool, vocabulary: Sequence[str] = ()) -> list[str
     words: dict[str, str] = {}
     for part in parts:
         word = re.sub(r"^(and |or )?(an? |the )?", "", part.lower().rstrip("."))
+        word = " ".join(dict.fromkeys(word.split()))
         if word and word not in _NO_KEYWORDS and not any(map(str.isnumeric, word)):
             words.setdefault(word.removesuffix("s"), word)
     return list(words.values())
@@ -114,7 +118,14 @@ def read_vocabulary(value: str) -> tuple[str, ...]:
 def _grammar(vocabulary: Sequence[str]) -> str:
     spellings = dict.fromkeys(form for word in vocabulary for form in (word, word.lower(), word.capitalize()))
     keyword = " | ".join(json.dumps(form, ensure_ascii=False) for form in spellings) or _FREE_KEYWORD
-    return f'root ::= " "? keyword (", " keyword){{0,{MOST_KEYWORDS - 1}}} "."?\nkeyword ::= {keyword}\n'
+    # Small models number a list whatever they are asked, and write nonsense if they may not.
+    numbered = " ".join(f'("\\n{number}. " keyword' for number in range(2, MOST_KEYWORDS + 1))
+    return (
+        f'root ::= " "? (listed | numbered)\n'
+        f'listed ::= keyword (", " keyword){{0,{MOST_KEYWORDS - 1}}} "."?\n'
+        f'numbered ::= "1. " keyword {numbered}{")?" * (MOST_KEYWORDS - 1)}\n'
+        f"keyword ::= {keyword}\n"
+    )
 
 
 def _asking(request: Request, prompt: str, **shape: Any) -> Request:

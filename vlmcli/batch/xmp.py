@@ -27,6 +27,9 @@ _PREFIXES = {_RDF: "rdf", _DC: "dc", _OWN: "vlmcli"}
 _EMPTY = f'<x:xmpmeta xmlns:x="adobe:ns:meta/">\n<rdf:RDF xmlns:rdf="{_RDF}">\n</rdf:RDF>\n</x:xmpmeta>'.encode()
 _MOST_BYTES = 16 << 20
 _NOT_XML = re.compile("[\x00-\x08\x0b-\x1f\ud800-\udfff\ufffe\uffff]")
+# minidom would write these bare, which makes them spaces in an attribute. No XML file can hold their stand-ins.
+_TO_STAND_INS = str.maketrans("\t\n", "\x01\x02")
+_TO_REFERENCES = str.maketrans({"\x01": "&#x9;", "\x02": "&#xA;", "\r": "&#xD;"})
 _DEFAULT_LANGUAGE = "x-default"
 
 
@@ -131,8 +134,11 @@ class Packet:
             self._set_text(self._add_property(_OWN, _ADDED), json.dumps(new, ensure_ascii=False))
 
     def save(self) -> None:
+        for element in self._document.getElementsByTagName("*"):
+            for attribute in element.attributes.values():
+                attribute.value = attribute.value.translate(_TO_STAND_INS)
         # Node by node, since XMP has no XML declaration before its `xpacket`.
-        text = "".join(node.toxml() + "\n" for node in self._document.childNodes)
+        text = "".join(node.toxml() + "\n" for node in self._document.childNodes).translate(_TO_REFERENCES)
         with replacing(self._path) as file:
             file.write(text.encode())
 
