@@ -48,12 +48,14 @@ static bool is_dense(const Tensor *tensor) {
 static int64_t count_of(const Tensor *tensor) { return tensor->ne[0] * tensor->ne[1] * tensor->ne[2] * tensor->ne[3]; }
 
 // Repacked weights have a buffer that is not the host's, or something in `extra`.
+static bool is_in_ram(const Hook *hook, const Tensor *tensor) {
+    return tensor->data && tensor->buffer && !tensor->extra && hook->engine.backend_buffer_is_host(tensor->buffer);
+}
+
 static bool is_readable(const Hook *hook, const Tensor *tensor) {
-    if (!tensor->data || !tensor->buffer || tensor->extra || !hook->engine.backend_buffer_is_host(tensor->buffer))
-        return false;
     const TypeTraits *traits = hook->engine.get_type_traits(tensor->type);
-    return count_of(tensor) > 0 && tensor->nb[0] == traits->block_bytes && MAX_BLOCK % traits->block == 0 &&
-           (tensor->type == TYPE_F32 || traits->to_float);
+    return is_in_ram(hook, tensor) && count_of(tensor) > 0 && tensor->nb[0] == traits->block_bytes &&
+           MAX_BLOCK % traits->block == 0 && (tensor->type == TYPE_F32 || traits->to_float);
 }
 
 // The callback is not told who will compute a node. Beside a GPU, the CPU works in a buffer such as "CUDA_Host".
@@ -96,15 +98,22 @@ static Product product_of(const Hook *hook, const Tensor *node, int64_t index) {
     };
 }
 
+// Sequences that each add one token are done at once, as tokens with lists of their own.
+static int64_t sequences_at_once(const Tensor *node) {
+    return node->src[CELL_LIST] && node->ne[2] == 1 && node->src[MASK]->ne[3] == node->ne[3] ? node->ne[3] : 1;
+}
+
 static Attention attention_of(const Hook *hook, const Tensor *node, int64_t sequence) {
     const Tensor *queries = node->src[QUERIES], *keys = node->src[KEYS], *values = node->src[VALUES];
-    const Tensor *mask = node->src[MASK];
-    return (Attention){
+    const Tensor *mask = node->src[MASK], *list = node->src[CELL_LIST];
+    Attention attention = {
         .queries = rows_of(hook, queries, 0, sequence),
         .keys = rows_of(hook, keys, 0, sequence / (queries->ne[3] / keys->ne[3])),
         .values = rows_of(hook, values, 0, sequence / (queries->ne[3] / values->ne[3])),
         .tokens = queries->ne[1],
-        .cells = keys->ne[1],
+        .cells = list ? list->ne[0] : keys->ne[1],
+        .list = list ? (const int32_t *)list->data + sequence * list->ne[0] : NULL,
+        .stored_rows = keys->ne[1],
         .heads = queries->ne[2],
         .kv_heads = keys->ne[2],
         .key_size = keys->ne[0],
@@ -116,6 +125,13 @@ static Attention attention_of(const Hook *hook, const Tensor *node, int64_t sequ
         .softcap = params_of(node).softcap,
         .out = (float *)node->data + sequence * node->ne[0] * node->ne[1] * node->ne[2],
     };
+    if (sequences_at_once(node) > 1) {
+        attention.tokens = node->ne[3];
+        attention.queries.stride = queries->nb[3];
+        attention.mask_stride = mask->nb[3];
+        attention.list_stride = list->ne[0];
+    }
+    return attention;
 }
 
 static void run_product(Tensor *node, int thread, int threads, void *userdata) {
@@ -137,7 +153,7 @@ static void run_attention(Tensor *node, int thread, int threads, void *userdata)
     if (thread >= (threads = min(threads, hook->team.threads)))
         return;
     Worker worker = team_join(&hook->team, thread, threads);
-    for (int64_t sequence = 0; sequence < node->ne[3]; sequence++) {
+    for (int64_t sequence = 0; sequence < node->ne[3]; sequence += sequences_at_once(node)) {
         Attention attention = attention_of(hook, node, sequence);
         hook->kernels->attend(&attention, &worker);
     }
@@ -175,12 +191,14 @@ static void take_attention(Hook *hook, Tensor *node) {
         if (node->src[source] && !is_readable(hook, node->src[source]))
             return;
     const Tensor *keys = node->src[KEYS], *values = node->src[VALUES], *mask = node->src[MASK];
-    if (options.alibi != 0 || node->src[CELL_LIST] || keys->ne[1] != values->ne[1] || keys->ne[2] != values->ne[2] ||
-        !runs_on_cpu(hook, node))
+    const Tensor *list = node->src[CELL_LIST];
+    if (list && !(mask && is_in_ram(hook, list)))
+        return;
+    if (options.alibi != 0 || keys->ne[1] != values->ne[1] || keys->ne[2] != values->ne[2] || !runs_on_cpu(hook, node))
         return;
     Attention attention = attention_of(hook, node, 0);
     if (mask &&
-        (mask->type != TYPE_F16 || mask->ne[0] < attention.cells || mask->ne[1] < attention.tokens || mask->ne[2] != 1))
+        (mask->type != TYPE_F16 || mask->ne[0] < attention.cells || mask->ne[1] < node->ne[2] || mask->ne[2] != 1))
         return;
     if (attention.heads % attention.kv_heads == 0 && hook->kernels->can_attend(&attention))
         take(hook, node, run_attention, (Params){.scale = options.scale, .softcap = options.softcap});

@@ -46,7 +46,10 @@ typedef struct {
 typedef struct {
     Rows queries, keys, values;
     int64_t tokens, cells, heads, kv_heads, key_size, value_size;
-    const char *mask; // f16, a row for each token, or NULL.
+    // If there is a list, a cell is the row of the keys and values that it names. It names none for a hidden cell.
+    const int32_t *list;
+    int64_t list_stride, stored_rows; // With a stride, each token has its own list.
+    const char *mask;                 // f16, a row for each token, or NULL.
     size_t mask_stride;
     const float *sinks; // For each head, the score of a cell that has no value; or NULL.
     float scale, softcap;

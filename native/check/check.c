@@ -129,6 +129,15 @@ static Product random_product(void) {
     return product;
 }
 
+static void random_list(Attention *attention, int64_t used) {
+    attention->list_stride = attention->tokens <= 64 && below(2) ? attention->cells : 0;
+    int64_t count = attention->cells + (attention->tokens - 1) * attention->list_stride;
+    int32_t *list = allocate(count * sizeof *list);
+    for (int64_t at = 0; at < count; at++)
+        list[at] = at % attention->cells < used ? below(used) : -1;
+    attention->list = list;
+}
+
 // Causal, windows, interleaved sequences, or scattered with biases. Some tokens see nothing.
 static void random_mask(Attention *attention) {
     int64_t kind = below(4), period = 1 + below(70), unused = below(2) * below(attention->cells);
@@ -153,6 +162,8 @@ static void random_mask(Attention *attention) {
             size_t offset = at / attention->kv_heads * rows->stride + at % attention->kv_heads * rows->head_stride;
             memset((char *)rows->data + offset, 0xff, rows->block_bytes);
         }
+    if (below(2))
+        random_list(attention, used);
     attention->mask = (const char *)mask;
     attention->mask_stride = stride * sizeof *mask;
 }
@@ -163,6 +174,7 @@ static Attention random_attention(void) {
                            .kv_heads = 1 + below(2),
                            .key_size = PICK(64, 64, 72, 80, 96, 128, 256, 512, 1 + below(99))};
     attention.heads = attention.kv_heads * (attention.key_size > 128 ? 1 : PICK(1, 1, 2, 3, 7));
+    attention.stored_rows = attention.cells;
     attention.value_size = below(4) ? attention.key_size : PICK(64, 128, 1 + below(99));
     int64_t sizes = attention.key_size | attention.value_size, content = PICK(PLAIN, PLAIN, OUTLIERS, ZEROS, INFINITE),
             place = below(3);

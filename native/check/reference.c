@@ -81,6 +81,10 @@ static float mask_at(const Attention *attention, int64_t token, int64_t cell) {
                            : 0;
 }
 
+static int64_t row_of(const Attention *attention, int64_t token, int64_t cell) {
+    return attention->list ? attention->list[token * attention->list_stride + cell] : cell;
+}
+
 static void attend_query(const Attention *attention, Cells cells, int64_t token, int64_t head, Expected *out) {
     float query[MAX_HEAD_SIZE];
     int64_t size = attention->key_size;
@@ -89,10 +93,10 @@ static void attend_query(const Attention *attention, Cells cells, int64_t token,
     for (int64_t cell = 0; cell < attention->cells; cell++) {
         if ((cells.scores[cell] = mask_at(attention, token, cell)) == -INFINITY)
             continue;
-        double score = attention->scale * dot(query, cells.keys + cell * size, size);
+        double score = attention->scale * dot(query, cells.keys + row_of(attention, token, cell) * size, size);
         cells.scores[cell] += attention->softcap ? attention->softcap * tanh(score / attention->softcap) : score;
         largest = fmax(largest, cells.scores[cell]);
-        longest_key = fmax(longest_key, cells.key_lengths[cell]);
+        longest_key = fmax(longest_key, cells.key_lengths[row_of(attention, token, cell)]);
     }
     double sum = attention->sinks ? exp(sink - largest) : 0;
     memset(out, 0, attention->value_size * sizeof *out);
@@ -102,7 +106,7 @@ static void attend_query(const Attention *attention, Cells cells, int64_t token,
         double weight = exp(cells.scores[cell] - largest);
         sum += weight;
         for (int64_t at = 0; at < attention->value_size; at++)
-            out[at].value += weight * cells.values[cell * attention->value_size + at];
+            out[at].value += weight * cells.values[row_of(attention, token, cell) * attention->value_size + at];
     }
     // An error in a score is a relative error in its weight.
     double score_magnitude = attention->scale * sqrt(dot(query, query, size)) * longest_key;
@@ -113,7 +117,7 @@ static void attend_query(const Attention *attention, Cells cells, int64_t token,
 // The largest value in a column of the cells that any token sees.
 static double largest_value(const Attention *attention, const float *values, const bool *is_seen, int64_t at) {
     double largest = 0;
-    for (int64_t cell = 0; cell < attention->cells; cell++)
+    for (int64_t cell = 0; cell < attention->stored_rows; cell++)
         if (is_seen[cell])
             largest = fmax(largest, fabs(values[cell * attention->value_size + at]));
     return largest;
@@ -121,14 +125,16 @@ static double largest_value(const Attention *attention, const float *values, con
 
 void reference_attention(const Attention *attention, Expected *expected) {
     int64_t group = attention->heads / attention->kv_heads, size = attention->value_size;
-    bool *is_seen = calloc(attention->cells, sizeof *is_seen);
-    for (int64_t at = 0; at < attention->tokens * attention->cells; at++)
-        is_seen[at % attention->cells] |= mask_at(attention, at / attention->cells, at % attention->cells) != -INFINITY;
+    bool *is_seen = calloc(attention->stored_rows, sizeof *is_seen);
+    for (int64_t token = 0; token < attention->tokens; token++)
+        for (int64_t cell = 0; cell < attention->cells; cell++)
+            if (mask_at(attention, token, cell) != -INFINITY)
+                is_seen[row_of(attention, token, cell)] = true;
     for (int64_t head = 0; head < attention->heads; head++) {
-        Cells cells = {.keys = read_rows(&attention->keys, attention->cells, head / group, attention->key_size),
-                       .values = read_rows(&attention->values, attention->cells, head / group, size),
+        Cells cells = {.keys = read_rows(&attention->keys, attention->stored_rows, head / group, attention->key_size),
+                       .values = read_rows(&attention->values, attention->stored_rows, head / group, size),
                        .scores = malloc(attention->cells * sizeof(double))};
-        cells.key_lengths = lengths_of(cells.keys, attention->cells, attention->key_size);
+        cells.key_lengths = lengths_of(cells.keys, attention->stored_rows, attention->key_size);
         for (int64_t token = 0; token < attention->tokens; token++)
             attend_query(attention, cells, token, head, expected + (token * attention->heads + head) * size);
         for (int64_t at = 0; at < size; at++) {

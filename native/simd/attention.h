@@ -8,6 +8,7 @@ enum { FEW_QUERIES = 24, FEW_TOKENS = 64 };
 
 static bool can_attend(const Attention *attention) {
     return max(attention->key_size, attention->value_size) <= MAX_HEAD_SIZE &&
+           (!attention->list_stride || most_ranges(attention) > 0) &&
            panel_count(attention) * block_count(attention) <= SHARED_BYTES / (int64_t)sizeof(Summary);
 }
 
@@ -23,7 +24,8 @@ static bool sees_different_cells(const Attention *attention) {
 }
 
 static void attend(const Attention *attention, Worker *worker) {
-    bool is_sparse = attention->tokens == 1 || attention->tokens * group_of(attention) <= FEW_QUERIES ||
+    bool is_sparse = attention->tokens == 1 || attention->list_stride ||
+                     attention->tokens * group_of(attention) <= FEW_QUERIES ||
                      (attention->tokens <= FEW_TOKENS && sees_different_cells(attention));
     if (is_sparse && most_ranges(attention) > 0)
         attend_by_token(attention, worker);

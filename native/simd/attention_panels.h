@@ -92,19 +92,20 @@ static void pack_queries(const Attention *attention, int64_t kv_head, QueryPanel
 }
 
 // Cells that no query sees count as zeros: what an earlier sequence left in them must not change the rounding.
-static const float *cell_floats(const Rows *rows, int64_t size, int64_t kv_head, const CellBlock *block,
-                                const Summary *summary, int64_t cell) {
+static const float *cell_floats(const Attention *attention, const Rows *rows, int64_t size, int64_t kv_head,
+                                const CellBlock *block, const Summary *summary, int64_t cell) {
     float *buffer = block->buffers[cell % 2];
-    if (!is_seen(summary, cell))
+    int64_t row = is_seen(summary, cell) ? row_of_cell(attention, 0, block->start + cell) : -1;
+    if (row < 0)
         return memset(buffer, 0, round_up(size, PADDING) * sizeof(float));
-    const char *from = row_at(rows, block->start + cell, kv_head);
+    const char *from = row_at(rows, row, kv_head);
     prefetch((const void *)((uintptr_t)from + 16 * rows->stride), bytes_for(rows, size));
     return as_floats(rows, from, size, buffer);
 }
 
 static void pack_keys(const Attention *attention, int64_t kv_head, CellBlock *block, const Summary *summary) {
     for (int64_t cell = block->first; cell < block->end; cell++) {
-        const float *key = cell_floats(&attention->keys, attention->key_size, kv_head, block, summary, cell);
+        const float *key = cell_floats(attention, &attention->keys, attention->key_size, kv_head, block, summary, cell);
         block->key_scales[cell] = round_to_words(key, block->key_padded, block->keys + cell * block->key_padded);
     }
 }
@@ -114,7 +115,7 @@ static void pack_values(const Attention *attention, int64_t kv_head, CellBlock *
     Floats factors[MAX_HEAD_SIZE / LANES];
     memset(factors, 0, vectors * sizeof *factors);
     for (int64_t cell = block->first; cell < block->end; cell++) {
-        const float *value = cell_floats(&attention->values, size, kv_head, block, summary, cell);
+        const float *value = cell_floats(attention, &attention->values, size, kv_head, block, summary, cell);
         for (int64_t vector = 0; vector < vectors; vector++)
             factors[vector] += load_floats(value + vector * LANES) * load_floats(value + vector * LANES);
     }
@@ -124,8 +125,8 @@ static void pack_values(const Attention *attention, int64_t kv_head, CellBlock *
         ((float *)factors)[at] = VALUE_LENGTH / length;
     }
     for (int64_t cell = block->first; cell < block->end; cell += 2) {
-        const float *even = cell_floats(&attention->values, size, kv_head, block, summary, cell);
-        const float *odd = cell_floats(&attention->values, size, kv_head, block, summary, cell + 1);
+        const float *even = cell_floats(attention, &attention->values, size, kv_head, block, summary, cell);
+        const float *odd = cell_floats(attention, &attention->values, size, kv_head, block, summary, cell + 1);
         for (int64_t vector = 0; vector < vectors; vector++)
             block->values[cell / 2 * vectors + vector] =
                 word_pairs(nearest(load_floats(even + vector * LANES) * factors[vector]),

@@ -13,7 +13,7 @@ typedef struct {
 } Partial;
 
 typedef struct {
-    int64_t count, cells[BATCH_CELLS];
+    int64_t count, rows[BATCH_CELLS];
     float mask[BATCH_CELLS];
 } Batch;
 
@@ -97,8 +97,8 @@ NOINLINE void attend_batch(const Attention *attention, int64_t token, const Batc
         const char *key_rows[BATCH_CELLS], *value_rows[BATCH_CELLS];
         char *buffers = scratch;
         for (int cell = 0; cell < BATCH_CELLS; cell++) {
-            key_rows[cell] = row_at(keys, batch->cells[cell], kv_head);
-            value_rows[cell] = row_at(values, batch->cells[cell], kv_head);
+            key_rows[cell] = row_at(keys, batch->rows[cell], kv_head);
+            value_rows[cell] = row_at(values, batch->rows[cell], kv_head);
             if (!halves) {
                 float *key = carve(&buffers, round_up(attention->key_size, PADDING) * sizeof(float));
                 float *value = carve(&buffers, round_up(attention->value_size, PADDING) * sizeof(float));
@@ -109,8 +109,8 @@ NOINLINE void attend_batch(const Attention *attention, int64_t token, const Batc
         for (int64_t head = kv_head * group; head < (kv_head + 1) * group; head++) {
             for (int64_t end = min(next->count, fetched + share); fetched < end; fetched++)
                 for (int64_t other = 0; other < attention->kv_heads; other++) {
-                    prefetch(row_at(keys, next->cells[fetched], other), key_bytes);
-                    prefetch(row_at(values, next->cells[fetched], other), value_bytes);
+                    prefetch(row_at(keys, next->rows[fetched], other), key_bytes);
+                    prefetch(row_at(values, next->rows[fetched], other), value_bytes);
                 }
             const Rows *queries = &attention->queries;
             const float *query = as_floats(queries, row_at(queries, token, head), attention->key_size, query_buffer);
@@ -139,10 +139,11 @@ static void fill_batch(const Attention *attention, int64_t token, Cursor *cursor
         int64_t cell = cursor->next - MASK_WORD + __builtin_ctzll(cursor->seen);
         cursor->seen &= cursor->seen - 1;
         batch->mask[batch->count] = attention->mask ? f16_to_float(mask_row(attention, token)[cell]) : 0;
-        batch->cells[batch->count++] = cell;
+        batch->rows[batch->count] = row_of_cell(attention, token, cell);
+        batch->count += batch->rows[batch->count] >= 0;
     }
     for (int64_t spare = batch->count; batch->count && spare < BATCH_CELLS; spare++)
-        batch->cells[spare] = batch->cells[0], batch->mask[spare] = -INFINITY;
+        batch->rows[spare] = batch->rows[0], batch->mask[spare] = -INFINITY;
 }
 
 static void attend_range(const Attention *attention, int64_t token, Cursor cursor, char *partials, char *scratch) {

@@ -12,6 +12,12 @@ INLINE const uint16_t *mask_row(const Attention *attention, int64_t token) {
     return (const uint16_t *)(attention->mask + token * attention->mask_stride);
 }
 
+// The row of the keys and values, or -1.
+INLINE int64_t row_of_cell(const Attention *attention, int64_t token, int64_t cell) {
+    int64_t row = attention->list ? attention->list[token * attention->list_stride + cell] : cell;
+    return row >= 0 && row < attention->stored_rows ? row : -1;
+}
+
 // Of up to 64 cells: a bit for each that is seen, and whether the mask adds anything to any.
 typedef struct {
     uint64_t seen;
