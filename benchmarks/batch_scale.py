@@ -67,7 +67,7 @@ def resume(work: Path, flags: list[str], record: dict, originals: list[Path], co
         for path in link_images(folder, originals, count):
             stamp = {"path": str(path), "size": path.stat().st_size, "mtime_ns": path.stat().st_mtime_ns}
             print(json.dumps(record | {"batch": record["batch"] | stamp}), file=file)
-    result = measure([*VLMCLI, "batch", folder, "-o", out, *flags], interval=0.05)
+    result = measure([*VLMCLI, "batch", folder, "-o", out, "--ram", "150M", *flags], interval=0.05)
     if f"{count:,} skipped" not in result.err:
         raise SystemExit(result.err)
     return figures(result)
@@ -89,7 +89,7 @@ def main() -> None:
         photos, web = (sorted((work / kind).iterdir()) for kind in ("photos", "web"))
         results = {"resident_mib_by_items": memory(work / "small", work / "small.jsonl", flags)}
         record = json.loads((work / "small.jsonl").read_text().splitlines()[0])
-        results["list_and_resume"] = {n: resume(work, flags, record, photos, n) for n in (10_000, 50_000, 100_000)}
+        results["list_and_resume"] = {n: resume(work, flags, record, photos, n) for n in (20_000, 200_000)}
         results["plan_10000"] = {
             "five_sizes": dry_run(work / "plan-photos", flags, photos),
             "random_sizes": dry_run(work / "plan-web", flags, web),
