@@ -42,7 +42,10 @@ psutil.virtual_memory = virtual_memory
 
 def run_all(commands: Sequence[list[str]], at_once: int, environment: Mapping[str, str]) -> dict[str, Any]:
     def run(command: list[str]) -> dict[str, Any]:
-        return json.loads(subprocess.run(command, env=environment, capture_output=True, check=True).stdout)
+        record = json.loads(subprocess.run(command, env=environment, capture_output=True).stdout)
+        if record["error"]:
+            raise SystemExit(record["error"]["message"])
+        return record
 
     started, peak = time.perf_counter(), 0
     with ThreadPoolExecutor(at_once) as pool:

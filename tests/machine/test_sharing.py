@@ -95,7 +95,7 @@ def test_vram_is_planned_as_if_alone_and_then_waited_for(machine):
 
 
 @pytest.mark.skipif(os.name != "posix", reason="SIGSTOP")
-def test_a_stopped_process_is_not_waited_for_and_a_killed_one_leaves_no_claim(machine, tmp_path):
+def test_a_stopped_process_is_waited_for_a_while_and_a_killed_one_leaves_no_claim(machine, tmp_path):
     session, ask = machine
     code = (
         "from vlmcli.machine.sharing import *; "
@@ -108,7 +108,7 @@ def test_a_stopped_process_is_not_waited_for_and_a_killed_one_leaves_no_claim(ma
             assert ask(share, 700, 4) is Wait.MEMORY
             holder.send_signal(signal.SIGSTOP)
             wait_for(lambda: psutil.Process(holder.pid).status() == psutil.STATUS_STOPPED)
-            assert (ask(share, 700, 4), ask(share, 700, 4, after=2)) == (Wait.MEMORY, Shortage(300 * MIB))
+            assert [ask(share, 700, 4, after=gap) for gap in (1, 30, 31)] == [Wait.MEMORY] * 2 + [Shortage(300 * MIB)]
         finally:
             holder.kill()
     assert ask(share, 700, 4) is None

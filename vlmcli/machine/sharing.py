@@ -12,10 +12,13 @@ from typing import Any
 from vlmcli.machine.claims import Claim, Ledger
 from vlmcli.machine.cpus import allowed_cpus, usable_cpus
 from vlmcli.machine.memory import free_ram_bytes, private_bytes
+from vlmcli.units import MIB
 
 _TURN_SECONDS = 10.0  # After this, a session takes on no new job while another waits.
 _LOOK_SECONDS, _FIRST_IN_LINE_LOOK_SECONDS = 0.25, 0.04
 _SETTLE_SECONDS = 1.0  # For a process that has given up its claim to exit, and for waiters to stop their engines.
+_HOST_BYTES = 48 * MIB
+_HALTED_SECONDS = 60.0  # For a process that Ctrl-Z has stopped to be continued or ended.
 
 
 @dataclass(frozen=True)
@@ -63,8 +66,10 @@ class Share:
 
     def ram_of_others(self) -> int:
         """What would be free too, were this session alone."""
-        pids = {pid for other in self._ledger.others() if not other.halted for pid in (other.pid, *other.children)}
-        return sum(map(private_bytes, pids - {self._mine.pid}))
+        others = self._ledger.others()
+        # Of a program that embeds vlmcli, or a server with its requests, little is vlmcli's to give back.
+        hosts = [min(private_bytes(pid), _HOST_BYTES) for pid in {other.pid for other in others} - {self._mine.pid}]
+        return sum(hosts) + sum(map(private_bytes, {pid for other in others for pid in other.children}))
 
     def vram_alone(self, found: Mapping[str, int]) -> dict[str, int]:
         """What each device would have free, were this session alone."""
@@ -93,7 +98,7 @@ class Share:
             if verdict := self._obstacle(need, self._ledger.others(), now):
                 self._update(ram=mine.ram, cores=mine.cores, vram=mine.vram)
         if verdict is None:
-            self._turn_ends, self._short_since = self._turn_ends or now + _TURN_SECONDS, None
+            self._turn_ends = self._turn_ends or now + _TURN_SECONDS
             self._update(waiting_since=None, wants_memory=False, wants_cores=False)
         elif isinstance(verdict, Wait):
             self._refusal = now + (_LOOK_SECONDS if behind or busy else _FIRST_IN_LINE_LOOK_SECONDS), verdict
@@ -154,10 +159,14 @@ class Share:
         # Memory that a claim has yet to touch still looks free.
         promised = sum(max(0, one.ram - sum(map(private_bytes, one.children))) for one in others if one.ram)
         room = free_ram_bytes() + sum(map(private_bytes, self._children())) - promised
+        if holders:
+            self._short_since = None
         if need.ram > room:
-            self._short_since = None if holders else self._short_since or now
-            settled = self._short_since is not None and now - self._short_since > _SETTLE_SECONDS
-            return Shortage(max(0, room)) if settled else Wait.MEMORY
+            if holders:
+                return Wait.MEMORY
+            self._short_since = self._short_since or now
+            patience = _HALTED_SECONDS if any(one.ram for one in others) else _SETTLE_SECONDS
+            return Shortage(max(0, room)) if now - self._short_since > patience else Wait.MEMORY
 
         # The engine's threads spin while they wait for each other, so two engines on one core are slower than in turns.
         computing = [one for one in self._on_our_cpus(others) if one.cores and not one.halted]

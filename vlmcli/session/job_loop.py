@@ -34,6 +34,7 @@ from vlmcli.session.plan_record import plan_record
 from vlmcli.session.planner import Counter, Planned, Planner
 from vlmcli.session.recovery import Attempt
 from vlmcli.session.request import Request
+from vlmcli.units import format_bytes
 from vlmcli.watch import Watch
 
 OnProgress = Callable[[str, int, int | None], None]
@@ -228,8 +229,15 @@ class JobLoop:
         try:
             return self._planner.plan(request, budget, self._count, attempt.extra_tokens)
         except DoesNotFitError as error:
-            if attempt.number == 1 or attempt.budget is None or isinstance(error, ContextError):
+            if attempt.budget is None or isinstance(error, ContextError):
                 raise
+            if attempt.number == 1:
+                raise DoesNotFitError(
+                    f"The job needs {format_bytes(error.needed_bytes)}, but vlmcli processes that are stopped or "
+                    f"waiting leave {format_bytes(max(0, budget.ram))}. End them, or start fewer at once.",
+                    error.needed_bytes,
+                    budget.ram,
+                ) from None
             # A retry asked for less than anything takes, so it gets the least there is.
             least = replace(budget, ram=min(error.needed_bytes, allowed.ram))
         return self._planner.plan(request, least, self._count, attempt.extra_tokens)

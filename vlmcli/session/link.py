@@ -14,6 +14,7 @@ from vlmcli.engine.deaths import Cause, Death
 from vlmcli.engine.job_protocol import Delta, Failed, Finished
 from vlmcli.engine.protocol import Command, Event, Open, Probe, Probed, Progress
 from vlmcli.engine.supervisor import Supervisor
+from vlmcli.machine.sharing import Share
 from vlmcli.settings import Settings
 from vlmcli.watch import Watch, process_watch
 
@@ -49,6 +50,7 @@ class Link:
     def __init__(self, settings: Settings) -> None:
         self.on_news: Callable[[News], None] = _ignore
         self.on_death: Callable[[Supervisor, Death], None] = _ignore
+        self.on_close: Callable[[], None] = _ignore
         self.current: Supervisor | None = None
         self._settings, self._watch = settings, process_watch()
         self._opening: list[Command] = []  # What each new child is told first.
@@ -119,6 +121,7 @@ class Link:
         with self._lock:
             self._closed = True
         self.stop()
+        self.on_close()
 
     def _start(self) -> Supervisor:
         questions: deque[Future[Event]] = deque()
@@ -151,4 +154,6 @@ def early_link(settings: Settings) -> Link:
     link = Link(settings)
     with suppress(EngineDiedError):
         link.child()
+    # Other runs that start just now must know that this memory will come back, or they would plan for less.
+    link.on_close = Share(process_watch().pids, lasting=False, interactive=True).close
     return link
