@@ -32,7 +32,7 @@ def machine(tmp_path, monkeypatch):
         return share.request(Need(ram * MIB, cores, {"gpu": vram} if vram else {}), busy)
 
     monkeypatch.setenv("VLMCLI_CLAIMS_DIR", str(tmp_path))
-    monkeypatch.setattr(sharing, "time", SimpleNamespace(monotonic=clock, time=clock))
+    monkeypatch.setattr(sharing, "time", SimpleNamespace(monotonic=clock, time=clock, thread_time=float))
     monkeypatch.setattr(sharing, "free_ram_bytes", lambda: 1000 * MIB)
     monkeypatch.setattr(sharing, "usable_cpus", lambda: 4)
     return session, ask

@@ -1,15 +1,22 @@
 """The engine dies, hangs and overruns; every request still comes to an end."""
 
+import functools
+import sys
+from contextlib import closing
+
 import pytest
 
 from tests.asking import ask, noise, request, runner_for
 from tests.kit import make_pair, text_model
-from tests.program import engines, is_gone
+from tests.program import engines, is_gone, start
 from tests.sabotage import ENCODING, LOADING, WRITING, sabotage
+from vlmcli.engine import supervisor
 from vlmcli.errors import EngineError, ModelError
+from vlmcli.session import link
 from vlmcli.session.job_queue import JobQueue, Tick
 from vlmcli.session.runner import Workload
 from vlmcli.session.stream import Stream
+from vlmcli.settings import Settings
 
 
 @pytest.fixture
@@ -78,6 +85,24 @@ def test_a_timeout_costs_one_item(tiny, break_at, monkeypatch):
         slow, quick = runner.run_in_order(request(runner, [noise((width, 84))]) for width in (140, 112))
     assert "timeout of 6 s" in slow.error.message
     assert (quick.error, calls()) == (None, 2)
+
+
+def test_the_timeout_covers_questions_that_come_before_any_job(monkeypatch):
+    monkeypatch.setattr(link, "_START_SECONDS", 0)
+    monkeypatch.setattr(supervisor, "_BOOTSTRAP", "while True: pass")
+    with closing(link.Link(Settings(timeout=0.2))) as engine, pytest.raises(EngineError, match=r"timeout of 0\.2 s"):
+        engine.probe()
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="elsewhere the limit is not enforced")
+def test_a_limit_on_address_space_is_named(tiny, break_at, picture):
+    import resource
+
+    break_at(ENCODING, "b'x' * (4 << 30)")
+    limit = functools.partial(resource.setrlimit, resource.RLIMIT_AS, (2 << 30, 2 << 30))
+    process = start("run", picture(), *tiny.flags, "-t", 1, preexec_fn=limit)
+    assert b"`ulimit -v` allows only 2048 MiB" in process.communicate()[1]
+    assert process.returncode == 5
 
 
 def test_a_crash_among_many_costs_only_the_guilty_item(tiny, break_at):

@@ -6,8 +6,6 @@ import os
 import sys
 from pathlib import Path
 
-import psutil
-
 from vlmcli.machine.cgroups import cpu_quotas
 from vlmcli.machine.kernel_files import ROOT, read
 
@@ -26,12 +24,16 @@ def _allowed_cores(root: Path) -> int:
     cores = {read(root / f"sys/devices/system/cpu/cpu{cpu}/topology/thread_siblings_list") for cpu in allowed}
     if "" not in cores:
         return len(cores)
+    import psutil
+
     return min(len(allowed), psutil.cpu_count(logical=False) or len(allowed))
 
 
 def allowed_cpus() -> set[int]:
     if hasattr(os, "sched_getaffinity"):
         return os.sched_getaffinity(0)
+    import psutil
+
     process = psutil.Process()
     mask = process.cpu_affinity() if hasattr(process, "cpu_affinity") else None  # macOS has no masks.
     return set(mask or range(os.cpu_count() or 1))
@@ -39,6 +41,8 @@ def allowed_cpus() -> set[int]:
 
 def cpu_seconds(pid: int) -> float:
     """The processor time that a process has used, or 0 when it is gone."""
+    import psutil
+
     try:
         process = psutil.Process(pid)
         # On Windows a virtual environment's python.exe only launches the real one.

@@ -6,8 +6,6 @@ import os
 import sys
 from pathlib import Path
 
-import psutil
-
 from vlmcli.machine.cgroups import memory_limits
 from vlmcli.machine.kernel_files import ROOT
 from vlmcli.watch import high_water_bytes
@@ -15,6 +13,8 @@ from vlmcli.watch import high_water_bytes
 
 def free_ram_bytes(root: Path = ROOT) -> int:
     """What can be taken without swapping or being killed: the lower of the host's room and the container's."""
+    import psutil  # Late, because the engine's process imports this module too, and has no use for it.
+
     memory = psutil.virtual_memory()
     # On macOS "available" leaves out what the system would compress or purge, which is often most of it.
     host = max(memory.available, memory.total * _macos_free_percent() // 100)
@@ -23,6 +23,8 @@ def free_ram_bytes(root: Path = ROOT) -> int:
 
 def total_ram_bytes() -> int:
     """The host's memory, whatever a container may use of it."""
+    import psutil
+
     return int(psutil.virtual_memory().total)
 
 
@@ -32,6 +34,8 @@ def container_limit_bytes(root: Path = ROOT) -> int | None:
 
 def private_bytes(pid: int) -> int:
     """What a process's end would add to the free memory. Pages of mapped files count as free already."""
+    import psutil
+
     try:
         memory = psutil.Process(pid).memory_info()
     except psutil.Error:
@@ -42,6 +46,8 @@ def private_bytes(pid: int) -> int:
 def peak_resident_bytes() -> int:
     """The most that this process has held."""
     if sys.platform == "win32":
+        import psutil
+
         return int(psutil.Process().memory_info().peak_wset)
     if sys.platform == "linux":  # There ru_maxrss starts at the peak of the process that started this one.
         return high_water_bytes(os.getpid())

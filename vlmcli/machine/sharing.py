@@ -15,7 +15,8 @@ from vlmcli.machine.memory import free_ram_bytes, private_bytes
 from vlmcli.units import MIB
 
 _TURN_SECONDS = 10.0  # After this, a session takes on no new job while another waits.
-_LOOK_SECONDS, _FIRST_IN_LINE_LOOK_SECONDS = 0.25, 0.04
+_LOOK_SECONDS = 0.25
+_REST_PER_LOOK = 30  # However long the line, looking at it takes little of a core from those who work.
 _SETTLE_SECONDS = 1.0  # For a process that has given up its claim to exit, and for waiters to stop their engines.
 _HOST_BYTES = 48 * MIB
 _HALTED_SECONDS = 60.0  # For a process that Ctrl-Z has stopped to be continued or ended.
@@ -88,8 +89,9 @@ class Share:
         if now < self._refusal[0]:
             return self._refusal[1]
 
-        others = self._ledger.others()
-        behind = None if in_turn else self._behind(need, others)
+        started, others = time.thread_time(), self._ledger.others()
+        ahead = [] if in_turn else self._ahead(others)
+        behind = self._behind(need, ahead)
         verdict = behind or (None if covered else self._obstacle(need, others, now))
         if verdict is None and not covered:
             # Written before the second look, so of two that claim at once, at least one sees the other.
@@ -101,7 +103,8 @@ class Share:
             self._turn_ends = self._turn_ends or now + _TURN_SECONDS
             self._update(waiting_since=None, wants_memory=False, wants_cores=False)
         elif isinstance(verdict, Wait):
-            self._refusal = now + (_LOOK_SECONDS if behind or busy else _FIRST_IN_LINE_LOOK_SECONDS), verdict
+            rest = _REST_PER_LOOK * (time.thread_time() - started) * max(1, len(ahead))
+            self._refusal = now + max(rest, _LOOK_SECONDS if behind or busy else 0), verdict
             if not busy:
                 self._turn_ends = None
                 self._update(
@@ -124,7 +127,7 @@ class Share:
         now = time.monotonic()
         if now < self._next_idle_look or (self._turn_ends and now < self._turn_ends):
             return False
-        self._next_idle_look = now + _LOOK_SECONDS
+        self._next_idle_look = max(now + _LOOK_SECONDS, self._refusal[0])
         claims = (self._mine, *self._ledger.others())
         return any(one.wants_memory and one.is_first_in_line and not one.halted for one in claims)
 
@@ -140,10 +143,12 @@ class Share:
             self._mine = claim
             self._ledger.write(claim)
 
-    def _behind(self, need: Need, others: Sequence[Claim]) -> Wait | None:
-        """First come, first served."""
+    def _ahead(self, others: Sequence[Claim]) -> list[Claim]:
         since = self._mine.waiting_since or time.time()
-        ahead = [one for one in others if one.waiting_since and one.waiting_since < since and not one.halted]
+        return [one for one in others if one.waiting_since and one.waiting_since < since and not one.halted]
+
+    def _behind(self, need: Need, ahead: Sequence[Claim]) -> Wait | None:
+        """First come, first served."""
         if any(one.wants_memory for one in ahead):
             return Wait.MEMORY
         return Wait.CORES if need.cores and any(one.wants_cores for one in self._on_our_cpus(ahead)) else None

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from vlmcli.errors import EngineError
 from vlmcli.session.job_state import JobState, Status
+from vlmcli.session.link import timed_out
 
 _WORKING = (Status.PLANNING, Status.DECODING, Status.RUNNING)  # Waiting for others costs a job nothing.
 _CANCEL_GRACE_SECONDS = 1.0
@@ -16,9 +17,7 @@ def charge(job: JobState, seconds: float) -> None:
 
 
 def overdue(job: JobState, timeout: float | None) -> EngineError | None:
-    if not timeout or job.seconds_worked <= timeout:
-        return None
-    return EngineError(f"No answer within the timeout of {timeout:g} s. Raise --timeout.")
+    return timed_out(timeout) if timeout and job.seconds_worked > timeout else None
 
 
 def holds_engine_too_long(job: JobState, timeout: float | None) -> bool:

@@ -6,14 +6,16 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable
-from concurrent.futures import Future
+from concurrent.futures import Future, wait
 from contextlib import suppress
 from typing import TypeVar
 
+from vlmcli.clock import Stopwatch
 from vlmcli.engine.deaths import Cause, Death
 from vlmcli.engine.job_protocol import Delta, Failed, Finished
 from vlmcli.engine.protocol import Command, Event, Open, Probe, Probed, Progress
 from vlmcli.engine.supervisor import Supervisor
+from vlmcli.errors import EngineError
 from vlmcli.machine.sharing import Share
 from vlmcli.settings import Settings
 from vlmcli.watch import Watch, process_watch
@@ -28,12 +30,18 @@ _WITHOUT_GPUS = {
     "GGML_DISABLE_VULKAN": "1",
 }
 _REINSTALL_SECONDS = 60  # An engine that does not load is not started again before it can have been mended.
+_START_SECONDS = 5.0  # A question also waits for the engine to start, which is no item's doing.
+_LOOK_SECONDS = 0.1
 
 
 class EngineDiedError(Exception):
     def __init__(self, death: Death) -> None:
         super().__init__(death.message)
         self.death = death
+
+
+def timed_out(timeout: float) -> EngineError:
+    return EngineError(f"No answer within the timeout of {timeout:g} s. Raise --timeout.")
 
 
 def wants_gpus(settings: Settings) -> bool:
@@ -50,7 +58,7 @@ class Link:
     def __init__(self, settings: Settings) -> None:
         self.on_news: Callable[[News], None] = _ignore
         self.on_death: Callable[[Supervisor, Death], None] = _ignore
-        self.on_close: Callable[[], None] = _ignore
+        self.announcement: Share | None = None  # Until a runner has a share of its own.
         self.current: Supervisor | None = None
         self._settings, self._watch = settings, process_watch()
         self._opening: list[Command] = []  # What each new child is told first.
@@ -108,6 +116,11 @@ class Link:
             self._questions.append(question)
             child.has_questions = True
             child.send(command)
+        timeout, clock = self._settings.timeout, Stopwatch()
+        while timeout and not wait([question], _LOOK_SECONDS).done:
+            if clock.read() > timeout + _START_SECONDS:
+                child.kill()
+                raise timed_out(timeout)
         reply = question.result()
         assert isinstance(reply, kind)
         return reply
@@ -121,7 +134,8 @@ class Link:
         with self._lock:
             self._closed = True
         self.stop()
-        self.on_close()
+        if self.announcement:
+            self.announcement.close()
 
     def _start(self) -> Supervisor:
         questions: deque[Future[Event]] = deque()
@@ -155,5 +169,5 @@ def early_link(settings: Settings) -> Link:
     with suppress(EngineDiedError):
         link.child()
     # Other runs that start just now must know that this memory will come back, or they would plan for less.
-    link.on_close = Share(process_watch().pids, lasting=False, interactive=True).close
+    link.announcement = Share(process_watch().pids, lasting=False, interactive=True)
     return link

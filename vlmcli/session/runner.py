@@ -78,6 +78,8 @@ class Runner:
                 is_batch = workload.lasting and not workload.conversation
                 share = Share(self._watch.pids, lasting=workload.lasting, interactive=not is_batch)
                 cleanup.callback(share.close)
+                if self._link.announcement:
+                    self._link.announcement.close()
             cleanup.callback(self._link.close)
 
             located = locate(settings, download=not plan_only, on_progress=on_progress)
