@@ -1,13 +1,14 @@
 """Predicted against measured peak memory, over families, shapes, weight types, sizes, flash attention and contexts.
 
-Every run is the real program on the real engine, measured from outside. The models have random weights and few
-layers, which is enough because layers reuse one buffer. `--seed` draws another set of cases.
+Every run is the real program on the real engine, measured from outside. Most models have random weights and few
+layers, which is enough because layers reuse one buffer; those in `_REAL` come from the store. `--seed` draws others.
 """
 
 from __future__ import annotations
 
 import argparse
 import json
+import os
 import random
 import shutil
 import sys
@@ -17,7 +18,7 @@ from statistics import median
 from PIL import Image
 
 from benchmarks.measure import RESULTS, VLMCLI, WORK, measure, save
-from tests.kit import FAMILIES, make_pair
+from tests.kit import FAMILIES, lora_for, make_pair, text_model
 from vlmcli.units import MIB
 
 _WEIGHTS = ("F16", "Q8_0", "Q4_K")
@@ -29,7 +30,9 @@ _MODELS = (  # Width, heads, KV heads, feed-forward, layers, vocabulary.
     (1024, 8, 2, 2816, 2, 8192),
     (768, 12, 4, 2048, 2, 49280),
 )
-_DYNAMIC = ("qwen2vl", "qwen25vl", "qwen3vl", "pixtral", "mistral3")
+_REAL = ("smolvlm-256m", "smolvlm-500m", "smolvlm2-500m", "granite-docling-258m")
+_DYNAMIC = "qwen2vl qwen25vl qwen3vl pixtral mistral3 gemma4 qwen35 qwen3moe paddleocr glmocr dotsocr".split()  # noqa: SIM905
+_INTERVAL = 0.004
 
 
 def draw_case(family: str, index: int, dice: random.Random) -> dict:
@@ -43,22 +46,51 @@ def draw_case(family: str, index: int, dice: random.Random) -> dict:
         "format": dice.choice(("png", "jpg")),
         "flash": "off" if limited else dice.choice(("on", "off")),
         "context": dice.choice((None, None, 8192, 16384)),
+        "cache_type": dice.choice(("f16", "f16", "q8_0")),
+        "lora": dice.random() < 0.15,
         "extra_mib": dice.randrange(40, 240) if limited else None,  # The budget, beyond the least that works.
     }
 
 
-def command_for(case: dict, folder: Path) -> list[object]:
+def real_case(name: str, index: int, dice: random.Random) -> dict:
+    sizes = _SIZES[:2] if index % 2 else _SIZES[2:]
+    case = {"family": name, "weights": "real", "size": dice.choice(sizes), "format": "jpg", "extra_mib": None}
+    return case | {"flash": "on", "context": dice.choice((None, 8192)), "cache_type": "f16"}
+
+
+def model_options(case: dict, folder: Path) -> list[object]:
+    if case["weights"] == "real":
+        return ["-m", case["family"]]
     (width, heads, feed_forward), weights = case["encoder"], case["weights"]
     vision = {"width": width, "heads": heads, "feed_forward": feed_forward, "weights": weights}
     text = dict(zip(("width", "heads", "kv_heads", "feed_forward", "layers", "vocabulary"), case["model"], strict=True))
-    files = make_pair(folder, case["family"], text=text | {"weights": weights, "window": 1024}, vision=vision)
+    text |= {"weights": weights, "window": 1024}
+    flags = make_pair(folder, case["family"], text=text, vision=vision).flags
+    if case["lora"]:
+        flags += ["--lora", lora_for(text_model(FAMILIES[case["family"]], **text), 32).write(folder / "lora.gguf")]
+    return flags
+
+
+def command_for(case: dict, folder: Path) -> list[object]:
     image = WORK / "{}x{}.{}".format(*case["size"], case["format"])
     if not image.exists():
         Image.effect_mandelbrot((640, 480), (-2, -1, 1, 1), 50).convert("RGB").resize(case["size"]).save(image)
-    options = [image, *files.flags, "-p", "Describe it.", "-n", 4, "-fa", case["flash"], "--json", "--no-cache"]
+    options = [
+        image,
+        *model_options(case, folder),
+        "-p",
+        "Describe it.",
+        "-n",
+        4,
+        "-fa",
+        case["flash"],
+        "--json",
+        "--no-cache",
+    ]
     options += ["-c", case["context"]] if case["context"] else []
-    if case["extra_mib"] is None:
-        return [*options, "--image-max-tokens", 1200]  # Keeps the run short.
+    options += ["-ctk", case["cache_type"], "-ctv", case["cache_type"] if case["flash"] == "on" else "f16"]
+    if case["extra_mib"] is None:  # The cap keeps the run short. One of Gemma 4's tokens is nine patches.
+        return [*options, "--image-max-tokens", 400 if case["family"] in ("gemma4", *_REAL) else 1200]
     refusal = json.loads(measure([*VLMCLI, "plan", *options, "--ram", "1M"], interval=None).out)["error"]["message"]
     least = int(refusal.split("--ram ")[1].split("M")[0])
     return [*options, "--ram", f"{least + case['extra_mib']}M"]
@@ -66,8 +98,10 @@ def command_for(case: dict, folder: Path) -> list[object]:
 
 def run_case(case: dict, threads: list[str]) -> dict:
     folder = WORK / "memory"
-    run = measure([*VLMCLI, "run", *command_for(case, folder), *threads])
-    shutil.rmtree(folder)
+    options = [*command_for(case, folder), *threads]
+    run = measure([*VLMCLI, "run", *options], interval=_INTERVAL)
+    planned = measure([*VLMCLI, "plan", *options], interval=None)
+    shutil.rmtree(folder, ignore_errors=True)
     if run.code != 0:
         raise SystemExit(f"{case} failed: {run.err}")
     record = json.loads(run.out)
@@ -77,6 +111,8 @@ def run_case(case: dict, threads: list[str]) -> dict:
         "measured": run.peak_bytes,
         "budget": memory["budget_ram_bytes"] if case["extra_mib"] else None,
         "limited": record["images"][0]["limited_by"] == "memory",
+        "planned_tokens": json.loads(planned.out)["images"][0]["tokens"],
+        "tokens": record["images"][0]["tokens"],
         "attempts": record["attempts"],
         "phase": max(memory["phases"], key=memory["phases"].get),
     }
@@ -85,20 +121,20 @@ def run_case(case: dict, threads: list[str]) -> dict:
 def summarise(runs: list[dict]) -> dict:
     errors = [run["predicted"] / run["measured"] - 1 for run in runs]
     limited = [run["measured"] / run["budget"] for run in runs if run["limited"]]
-    too_low = [run for run in runs if run["measured"] - run["predicted"] > max(0.02 * run["measured"], 8 * MIB)]
     summary = {
         "runs": len(runs),
         "median_error": round(median(map(abs, errors)), 4),
         "lowest_error": round(min(errors), 4),
         "highest_error": round(max(errors), 4),
-        "too_low": len(too_low),
+        "too_low": sum(error < 0 for error in errors),
+        "wrong_tokens": sum(run["tokens"] != run["planned_tokens"] for run in runs),
         "over_budget": sum(run["measured"] > run["budget"] for run in runs if run["budget"]),
         "retried": sum(run["attempts"] > 1 for run in runs),
         "limited_by_memory": len(limited),
         "least_budget_used": round(min(limited, default=1), 4),
     }
-    faults = summary["too_low"] + summary["over_budget"] + summary["retried"]
-    met = summary["median_error"] <= 0.05 and summary["highest_error"] <= 0.15 and summary["least_budget_used"] >= 0.8
+    faults = summary["too_low"] + summary["wrong_tokens"] + summary["over_budget"] + summary["retried"]
+    met = summary["median_error"] <= 0.03 and summary["highest_error"] <= 0.12 and summary["least_budget_used"] >= 0.9
     return summary | {"targets_met": met and not faults}
 
 
@@ -111,9 +147,9 @@ def plot(runs: list[dict]) -> None:
     pyplot.rcParams["svg.fonttype"] = "none"
     figure, axes = pyplot.subplots(figsize=(6, 5), layout="constrained")
     top = 1.05 * max(run["predicted"] for run in runs) / MIB
-    axes.fill_between((0, top), (0, 0.98 * top), (0, 1.15 * top), color="0.9", label="2% under to 15% over")
+    axes.fill_between((0, top), (0, top), (0, 1.12 * top), color="0.9", label="up to 12% over")
     axes.plot((0, top), (0, top), color="0.4", linewidth=0.8)
-    for weights in _WEIGHTS:
+    for weights in (*_WEIGHTS, "real"):
         own = [run for run in runs if run["weights"] == weights]
         axes.scatter([run["measured"] / MIB for run in own], [run["predicted"] / MIB for run in own], 14, label=weights)
     axes.set(xlabel="measured peak (MiB)", ylabel="predicted peak (MiB)", xlim=(0, top), ylim=(0, top))
@@ -123,20 +159,25 @@ def plot(runs: list[dict]) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--runs-per-family", type=int, default=6)
+    parser.add_argument("--runs-per-family", type=int, default=3)
     parser.add_argument("--seed", type=int, default=1)
     parser.add_argument("--threads")
+    parser.add_argument("--families", nargs="+", default=[*FAMILIES, *_REAL])
     parser.add_argument("--no-save", action="store_true")
     arguments = parser.parse_args()
     dice, runs = random.Random(arguments.seed), []
     WORK.mkdir(exist_ok=True)
+    # A first run makes the profile, and that counts too.
+    shutil.rmtree(WORK / "profiles", ignore_errors=True)
+    os.environ["VLMCLI_PROFILE_DIR"] = str(WORK / "profiles")
     for index in range(arguments.runs_per_family):
-        for offset, family in enumerate(family for family in FAMILIES if family != "lfm2"):
-            run = run_case(draw_case(family, index + offset, dice), ["-t", arguments.threads] * bool(arguments.threads))
+        for offset, family in enumerate(arguments.families):
+            case = (real_case if family in _REAL else draw_case)(family, index + offset, dice)
+            run = run_case(case, ["-t", arguments.threads] * bool(arguments.threads))
             runs.append(run)
-            sizes = f"{run['predicted'] / MIB:.0f} MiB predicted, {run['measured'] / MIB:.0f} measured"
+            shown = " ".join(str(run[key]) for key in run if key not in ("predicted", "measured"))
             print(
-                f"{sizes}: {' '.join(str(run[key]) for key in run if key not in ('predicted', 'measured'))}", flush=True
+                f"{run['predicted'] / run['measured'] - 1:+.1%} of {run['measured'] / MIB:.0f} MiB: {shown}", flush=True
             )
     summary = summarise(runs)
     print(json.dumps(summary, indent=1))

@@ -85,6 +85,11 @@ def _sampling_tools(text: TextModel, demand: Demand) -> Counter[str]:
     return Counter(processes=_NUMPY) if demand.scores_tokens else Counter()
 
 
+def _converts(pair: Pair) -> bool:
+    """Whether large products still go through the engine's work buffer. On x86 vlmcli's kernels take them all."""
+    return not pair.kernels.startswith("avx")
+
+
 def _larger(side: _Side) -> Counter[str]:
     return max(side.host, side.loading, key=Counter.total)
 
@@ -108,12 +113,13 @@ def _encoder_side(pair: Pair, budget: Budget, layout: Layout, demand: Demand, wa
             largest_tensor=cost.largest,
             loading=loading + Counter(staging=header.largest_tensor_bytes),
         )
+    work = cost.work * _converts(pair)
     if warm or demand.passes * demand.piece.area * 3 * F32 > demand.prepared_bytes:  # An earlier image's buffer stays.
-        buffers = cost.buffer + cost.work + max(cost.staging, preparing)
+        buffers = cost.buffer + work + max(cost.staging, preparing)
     elif demand.passes > 1:
-        buffers = max(preparing, cost.buffer + cost.work + cost.staging)
+        buffers = max(preparing, cost.buffer + work + cost.staging)
     else:  # On the first pass the staging copies are gone before the rest of the buffer is touched.
-        buffers = max(cost.inputs + cost.staging, cost.buffer + cost.work)
+        buffers = max(cost.inputs + cost.staging, cost.buffer + work)
     return _Side(host=runtime + weights + Counter(encoder_buffers=buffers + output), loading=loading + weights)
 
 
@@ -179,4 +185,5 @@ def _touched_bytes(pair: Pair, layout: Layout, batches: list[tuple[int, int]]) -
     reserved = language.buffers.at(layout.micro_batch, layout.context, layout.sequences)
     packed = max(language.buffers.at(*batch, layout.sequences) for batch in batches)
     touched = min(reserved, packed + int(_SPREAD * language.buffers.at(rows, 0)))
-    return touched + int(rows * (language.work_row_bytes + adapter_row_bytes(pair)))
+    work = language.work_row_bytes * (layout.repack or _converts(pair))
+    return touched + int(rows * (work + adapter_row_bytes(pair)))
