@@ -114,6 +114,7 @@ def run_case(case: dict, threads: list[str]) -> dict:
         "planned_tokens": json.loads(planned.out)["images"][0]["tokens"],
         "tokens": record["images"][0]["tokens"],
         "attempts": record["attempts"],
+        "parts": memory["parts"],
         "phase": max(memory["phases"], key=memory["phases"].get),
     }
 
@@ -175,7 +176,7 @@ def main() -> None:
             case = (real_case if family in _REAL else draw_case)(family, index + offset, dice)
             run = run_case(case, ["-t", arguments.threads] * bool(arguments.threads))
             runs.append(run)
-            shown = " ".join(str(run[key]) for key in run if key not in ("predicted", "measured"))
+            shown = " ".join(str(run[key]) for key in run if key not in ("predicted", "measured", "parts"))
             print(
                 f"{run['predicted'] / run['measured'] - 1:+.1%} of {run['measured'] / MIB:.0f} MiB: {shown}", flush=True
             )

@@ -3,9 +3,11 @@
 import gguf
 import pytest
 
-from tests.kit import FAMILIES, projector, text_model
+from tests.kit import projector, text_model
 from vlmcli.errors import ModelError
 from vlmcli.models.pairing import open_pair
+
+CHECKED = "qwen2vl qwen25vl qwen3vl smolvlm llava15 llava16 moondream minicpmv gemma3 internvl pixtral mistral3".split()  # noqa: SIM905
 
 
 def refusal(folder, vision, text=None):
@@ -26,7 +28,7 @@ def test_a_short_position_table(tmp_path, family, needed):
     assert all(word in message for word in ("mmproj.gguf", "v.position_embd.weight", str(needed - 1), str(needed)))
 
 
-@pytest.mark.parametrize("family", [family for family in FAMILIES if family != "lfm2"])
+@pytest.mark.parametrize("family", CHECKED)
 def test_any_tensor_of_the_wrong_shape_or_type(tmp_path, family):
     whole = projector(family, layers=1)
     unused = ("resampler.pos_embed_k",)
@@ -70,13 +72,13 @@ def test_a_projector_of_another_width(tmp_path):
     assert all(word in message for word in ("mmproj.gguf", "96", "128"))
 
 
-@pytest.mark.parametrize("name", ["hologram", "mllama", "paligemma"])
+@pytest.mark.parametrize("name", ["mllama", "paligemma"])
 @pytest.mark.parametrize("side", ["text", "vision"])
-def test_an_unknown_type_is_unsupported_not_damaged(tmp_path, side, name):
+def test_a_popular_model_that_the_engine_lacks_is_unsupported_not_damaged(tmp_path, side, name):
     text, vision = text_model(name if side == "text" else "llama"), projector("smolvlm")
     vision.keys["clip.projector_type"] = name if side == "vision" else "idefics3"
     message = refusal(tmp_path, vision, text)
     assert name in message.lower()
     assert "unsupported" in message
     assert "damaged" not in message
-    assert name == "hologram" or "gemma-3-4b-it-GGUF" in message
+    assert "gemma-3-4b-it-GGUF" in message

@@ -14,6 +14,7 @@ from vlmcli.engine.child.native import llama, mtmd
 from vlmcli.engine.child.parameters import flash_type
 from vlmcli.engine.child.projector import Projector, is_text, listed, text_tokens, tokenized
 from vlmcli.engine.child.sampler import log_softmax
+from vlmcli.engine.install import package_dir
 from vlmcli.families.header import TensorType
 from vlmcli.planning.terms import Layout
 
@@ -130,7 +131,11 @@ def reference_logprobs(files, before, image, after):
     return scores
 
 
-def tensor_type(number):
-    name = native.ggml("ggml_type_name", ctypes.c_char_p, number).decode().upper()
-    sizes = (native.ggml(function, ctypes.c_int64, number) for function in ("ggml_blck_size", "ggml_type_size"))
-    return TensorType(name, *sizes)
+def tensor_types():
+    """Every type that ggml has not retired, by its number."""
+    header, types = (package_dir().parent / "include" / "ggml.h").read_text(), {}
+    for number in range(int(re.search(r"GGML_TYPE_COUNT += (\d+)", header)[1])):
+        name = native.ggml("ggml_type_name", ctypes.c_char_p, number).decode().upper()
+        sizes = [native.ggml(function, ctypes.c_int64, number) for function in ("ggml_blck_size", "ggml_type_size")]
+        types |= {number: TensorType(name, *sizes)} if sizes[0] else {}
+    return types

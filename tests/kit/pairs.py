@@ -31,6 +31,12 @@ FAMILIES = {
     "dotsocr": "qwen2",
     "granite4": "granite",
 }
+# More types, each with the separators that it needs. They show what becomes of one that nobody had in mind.
+OTHER_FAMILIES = {
+    "kimivl": (),
+    "cohere": ("<|IMG_LINE_BREAK|>",),
+    "step3": ("<im_start>", "<im_end>", "<patch_start>", "<patch_end>", "<patch_newline>"),
+}
 
 
 @dataclass(frozen=True)
@@ -53,7 +59,9 @@ def make_pair(folder, family="qwen2vl", *, text=None, vision=None, sparse=False,
     text, vision = dict(text or {}), vision or {}
     if family in ("qwen3vl", "qwen3moe"):
         text["deep_layers"] = len(vision.get("deep_layers", (0,)))
-    language = language or text_model(text.pop("architecture", FAMILIES[family]), **text)
+    language = language or text_model(text.pop("architecture", FAMILIES.get(family, "llama")), **text)
+    for index, token in enumerate(OTHER_FAMILIES.get(family, ()), 1):
+        language.keys["tokenizer.ggml.tokens"][-index], language.keys["tokenizer.ggml.token_type"][-index] = token, 3
     width = language.keys[f"{language.architecture}.embedding_length"]
     return Files(
         language.write(folder / "model.gguf", sparse),

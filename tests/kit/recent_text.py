@@ -153,7 +153,8 @@ def lora_for(model, rank=8, seed=1):
     keys = {"general.type": "adapter", "adapter.type": "lora", "adapter.lora.alpha": float(rank)}
     draft = Draft(model.architecture, keys, seed=seed)
     for name, (shape, _) in model.tensors.items():
-        if ".ffn_" in name and len(shape) == 2:
+        is_draft_head = f"{name.split('.ffn_')[0]}.nextn.enorm.weight" in model.tensors
+        if ".ffn_" in name and len(shape) == 2 and not is_draft_head:
             draft.tensors[f"{name}.lora_a"] = ((shape[0], rank), "F16")
             draft.tensors[f"{name}.lora_b"] = ((rank, shape[1]), "F16")
     return draft

@@ -1,4 +1,4 @@
-"""Today's projectors, with the keys that upstream's converter writes. vlmcli has no code for any of them."""
+"""Today's projectors, with the keys that upstream's converter writes."""
 
 
 def _keys(draft, **keys):
@@ -125,7 +125,32 @@ def _granite4(draft, family, width, output, patches):
         draft.matrix(f"{stem}.ffn_down", 2 * width, width, bias=True)
 
 
+def _kimivl(draft, family, width, output, patches):
+    siglip_parts(draft, width, patches)
+    _keys(draft, projector__scale_factor=2)
+    draft.norm("mm.input_norm", width)
+    _merger(draft, 4 * width, output)
+
+
+def _cohere(draft, family, width, output, patches):
+    siglip_parts(draft, width, patches)
+    _keys(draft, projector__scale_factor=2, preproc_max_tiles=12)
+    draft.matrix("mm.1", 4 * width, 4 * width, bias=True)
+    draft.matrix("mm.2", 2 * width, output, bias=True)
+
+
+def _step3(draft, family, width, output, patches):
+    draft.floats("v.position_embd.weight", width, patches)
+    _keys(draft, projector__scale_factor=4, preproc_image_size=3024)
+    _convolution(draft, "mm.0", 3, width, 2 * width)
+    _convolution(draft, "mm.1", 3, 2 * width, 4 * width)
+    draft.matrix("mm.model.fc", 4 * width, output)
+
+
 FINISHERS = {
+    "kimivl": _kimivl,
+    "cohere": _cohere,
+    "step3": _step3,
     "gemma4": _gemma4,
     "minicpmv46": _minicpmv46,
     "lfm2": _lfm2,

@@ -29,6 +29,9 @@ _KINDS = {
     "hunyuanocr": ("hunyuanvl", 2048, 16),
     "dotsocr": ("dots_ocr", 0, 14),
     "granite4": ("granite4_vision", 384, 16),
+    "kimivl": ("kimivl", 896, 14),
+    "cohere": ("cohere2v", 512, 16),
+    "step3": ("step3vl", 728, 14),
 }
 
 

@@ -4,9 +4,9 @@ import pytest
 
 from tests.asking import plan
 from tests.kit import make_pair
+from tests.kit.profiles import profiled_pair
 from tests.kit.published import qwen2_vl_7b
 from vlmcli.errors import DoesNotFitError
-from vlmcli.models.pairing import open_pair
 from vlmcli.units import GIB, MIB
 
 PAGE = "4132x5858"
@@ -19,10 +19,10 @@ def qwen(tmp_path_factory):
 
 
 def test_the_stand_in_has_the_published_sizes(qwen):
-    pair = open_pair(qwen.model, qwen.mmproj)
+    pair = profiled_pair(qwen)
     assert pair.text.header.weight_bytes / MIB == pytest.approx(4460.45, abs=0.01)
     assert pair.family.header.weight_bytes / MIB == pytest.approx(2577.82, abs=0.01)
-    assert sum(pair.text.kv_bytes(4096, 1, 512)) == 224 * MIB
+    assert sum(pair.language.cache_bytes(4096, 1, 512)) == 224 * MIB
 
 
 @pytest.mark.parametrize(("flash", "least", "reason"), [("on", 4000, "model"), ("off", 1500, "memory")])

@@ -94,11 +94,33 @@ def test_images_share_a_context_fairly(qwen):
 
 
 def test_what_cannot_fit_the_context_is_counted(qwen, pairs):
-    with pytest.raises(ContextError, match=r"6358 for the images.*-c allows 2048") as caught:
+    with pytest.raises(ContextError, match=r"6336 for the images.*-c allows 2048") as caught:
         plan(pairs("llava15"), ["300x300"] * 11, ctx_size=2048)
-    assert plan(pairs("llava15"), ["300x300"] * 11, ctx_size=caught.value.needed_tokens).usage.context > 6358
+    assert plan(pairs("llava15"), ["300x300"] * 11, ctx_size=caught.value.needed_tokens).usage.context > 6336
     with pytest.raises(ContextError):
         plan(qwen, [], "word " * 200, ctx_size=256)
+
+
+def test_a_long_prompt_is_planned_by_its_tokens_and_not_its_bytes(smolvlm):
+    record = plan(smolvlm, ["800x16000"], "picture " * 500, ctx_size=2048, fit="tile")
+    assert 500 < record.usage.prompt_tokens / len(record.tiles) < 2048
+
+
+def test_a_strip_keeps_its_shape_and_is_read_in_pieces_that_go_across_it(pairs):
+    record = plan(pairs("smolvlm"), ["800x16000"])
+    assert sizes(record) == [(103, 2048, 320, "model")]
+    assert "--fit tile" in record.notices[0]
+    tiled = plan(pairs("smolvlm"), ["800x16000"], fit="tile")
+    assert {(tile.box[0], tile.box[2], tile.box[3] - tile.box[1]) for tile in tiled.tiles} == {(0, 800, 2048)}
+    assert not tiled.images[0].downscaled
+
+
+def test_notices_about_size_are_news_and_make_sense(pairs):
+    for options in ({"detail": "low"}, {"resize": "300x200"}, {"image_max_tokens": 64}):
+        record = plan(pairs("smolvlm"), ["640x288"], **options)
+        assert (record.images[0].limited_by, record.notices) == ("user", [])
+    (notice,) = plan(pairs("smolvlm"), ["640x288"], ctx_size=200, max_tokens=20).notices
+    assert "(640x288) loses some of its width and is seen at 512x512" in notice
 
 
 def test_the_default_answer_length_gives_way_in_a_small_context(qwen):

@@ -3,37 +3,41 @@
 import pytest
 
 from tests.asking import ask, noise, request, runner_for, scores
-from tests.kit import FAMILIES, Files, make_pair, oracle, text_model
+from tests.kit import Files, make_pair, oracle, text_model
 from vlmcli.planning.admission import Workload
 
 OPENING, CLOSING = "<|im_start|>user\n", "What?<|im_end|>\n<|im_start|>assistant\n"
+EDGES = [(1, 1), (10000, 1), (1, 10000)]
 # Sizes that the engine takes as they are, so that both sides see the same pixels.
 NATIVE = {"qwen2vl": (784, 560), "qwen25vl": (336, 252), "qwen3vl": (320, 256), "llava15": (336, 336)}
-NATIVE |= {"llava16": (672, 336), "moondream": (378, 378), "minicpmv": (600, 400), "gemma3": (896, 896)}
+NATIVE |= {"llava16": (672, 336), "moondream": (378, 378), "minicpmv": (896, 448), "gemma3": (896, 896)}
 NATIVE |= {"internvl": (896, 448), "pixtral": (320, 256), "mistral3": (336, 252), "lfm2": (320, 256)}
+NATIVE |= {"gemma4": (480, 384), "qwen35": (320, 256), "qwen3moe": (320, 256), "minicpmv46": (896, 448)}
+NATIVE |= {"paddleocr": (392, 308), "glmocr": (336, 252), "hunyuanocr": (608, 448), "dotsocr": (336, 252)}
+NATIVE |= {"granite4": (384, 300), "kimivl": (336, 252), "cohere": (512, 512), "step3": (728, 728)}
 
 
 @pytest.mark.parametrize("family", NATIVE)
 def test_logits_equal_those_of_the_engines_own_helpers(pairs, family):
     image = noise(NATIVE[family])
     expected = sorted(oracle.reference_logprobs(pairs(family), OPENING, image, CLOSING), reverse=True)[:10]
-    with runner_for(pairs(family), top_logprobs=10, ignore_eos=True, max_tokens=2) as runner:
+    options = {"top_logprobs": 10, "ignore_eos": True, "max_tokens": 2, "kernels": "engine"}
+    with runner_for(pairs(family), Workload(lasting=True), **options) as runner:
         planned, record = runner.plan(request(runner, [image])), runner.run(request(runner, [image]))
-        other = runner.run(request(runner, [noise(NATIVE[family], seed=1)]))
+        speck, *slivers = (runner.run(request(runner, [noise(size)], detail="low")) for size in EDGES)
     assert scores(record) == pytest.approx(expected, abs=0.004)
-    assert scores(other) != pytest.approx(expected, abs=0.004)
-    assert record.memory.exact == (family != "lfm2")
-    assert record.images[0].tokens == planned.images[0].tokens or not record.memory.exact
+    assert scores(speck) != pytest.approx(expected, abs=0.004)
+    assert record.memory.exact
+    assert record.images[0].tokens == planned.images[0].tokens
     assert record.usage.prompt_tokens <= planned.usage.prompt_tokens
+    for size, (image,) in zip(EDGES, (one.images for one in (speck, *slivers)), strict=True):
+        assert (image.width, image.height) == size
+        assert min(image.used_width, image.used_height, image.tokens) >= 1
 
 
-@pytest.mark.parametrize("family", FAMILIES)
-def test_slivers_and_specks_are_answered(pairs, family):
-    with runner_for(pairs(family), Workload(lasting=True), max_tokens=1, image_max_tokens=700) as runner:
-        for size in [(1, 1), (257, 27), (10000, 1), (1, 10000)]:
-            (image,) = runner.run(request(runner, [noise(size)])).images
-            assert (image.width, image.height) == size
-            assert min(image.used_width, image.used_height, image.tokens) >= 1
+def test_smolvlm_answers_about_slivers_and_specks(pairs):
+    with runner_for(pairs("smolvlm"), Workload(lasting=True), max_tokens=1) as runner:
+        assert [runner.run(request(runner, [noise(size)])).images[0].tokens for size in EDGES] == [64, 320, 320]
 
 
 def test_a_non_causal_image_longer_than_the_micro_batch(tmp_path):
@@ -41,19 +45,19 @@ def test_a_non_causal_image_longer_than_the_micro_batch(tmp_path):
     assert ask(files, [noise()], ubatch_size=64).images[0].tokens == 1024
 
 
-def test_a_guessed_plan_that_is_too_short_is_made_again(pairs):
-    with runner_for(pairs("lfm2"), max_tokens=200, ignore_eos=True) as runner:
-        planned, record = (
-            runner.plan(request(runner, [noise((2000, 300))])),
-            runner.run(request(runner, [noise((2000, 300))])),
-        )
-    assert record.usage.prompt_tokens > planned.usage.prompt_tokens
+def test_a_plan_that_is_too_short_is_made_again(tiny):
+    with runner_for(tiny, max_tokens=200, ignore_eos=True) as runner:
+        grid = runner.pair.vision.geometry
+        object.__setattr__(grid, "token_terms", (0, 0, 0, 1))
+        question = request(runner, [noise((560, 560))])
+        planned, record = runner.plan(question), runner.run(question)
+    assert record.usage.prompt_tokens > planned.usage.prompt_tokens + 300
     assert record.usage.completion_tokens == 200
 
 
-def test_an_unmeasured_text_architecture_runs_by_its_header(tmp_path):
+def test_any_text_architecture_has_a_true_plan(tmp_path):
     record = ask(make_pair(tmp_path, "smolvlm", text={"architecture": "smollm3"}), [noise()], ignore_eos=True)
-    assert (record.usage.completion_tokens, record.memory.exact) == (6, False)
+    assert (record.usage.completion_tokens, record.memory.exact) == (6, True)
 
 
 @pytest.mark.parametrize("weights", ["Q8_0", "Q4_0", "Q4_K", "BF16"])

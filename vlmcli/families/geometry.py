@@ -47,6 +47,7 @@ class View:
     handed_area: int  # The pixels of all the bitmaps that the engine is handed.
     prepared_area: int  # The pixels that it holds as floats at one time.
     slack: int = 0  # Pixels that a side may lose to the patch grid without counting as a downscale.
+    bitmaps: int = 1
 
     def shrinks(self, size: Size) -> bool:
         return self.used.width < size.width - self.slack or self.used.height < size.height - self.slack

@@ -78,4 +78,5 @@ class Tiles(OwnGeometry):
             marker_tokens=passes * _TOKENS_PER_LABEL,
             handed_area=passes * tile.area,
             prepared_area=2 * tile.area,  # The engine makes an overview of each tile, which is all that is encoded.
+            bitmaps=passes,
         )

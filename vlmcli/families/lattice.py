@@ -13,6 +13,7 @@ from vlmcli.families.geometry import Geometry, Size, View
 from vlmcli.families.grid import Grid
 
 _SHORTEST_SIDE = 8  # Below this the engine's arithmetic can round a slice's side to nothing.
+_CLOSE_ASPECTS = math.log(1.07)  # Probes that are further apart can agree and yet have another grid between them.
 
 
 class Outcome(NamedTuple):
@@ -61,6 +62,7 @@ class Lattice(Geometry):
     aspects: tuple[float, ...]  # Width over height, rising.
     sides: tuple[int, ...]  # Long sides, rising.
     outcomes: tuple[tuple[Outcome, ...], ...]  # By aspect, then by side.
+    has_fixed_tiles: bool  # Slices that follow the image's shape round in ways that no four probes can vouch for.
     usual_side: int  # The encoder's own input size.
     small: Grid | None  # For the images that it takes in one piece, if it takes those at any size.
 
@@ -91,11 +93,12 @@ class Lattice(Geometry):
         nearest = self.outcomes[shapes[0]]
         # The longer side loses no detail, so it is taken unless it costs more passes.
         scale = max(scales) if nearest[max(scales)].passes == nearest[scales[0]].passes else scales[0]
+        gap = max(abs(math.log(self.aspects[shape] / aspect)) for shape in shapes)
+        is_close = self.has_fixed_tiles and gap < _CLOSE_ASPECTS
         for length, probed in ((side, scales), (self.sides[scale], [scale])):
             own = size.with_long_side(length)
             corners = [self.outcomes[shape][index] for shape in shapes for index in probed]
-            is_inside = self.aspects[0] <= aspect <= self.aspects[-1] and min(own) >= 8 * _SHORTEST_SIDE
-            if is_inside and len({corner.counts for corner in corners}) == 1:
+            if is_close and min(own) >= 8 * _SHORTEST_SIDE and len({corner.counts for corner in corners}) == 1:
                 markers = max(corner.marker_tokens for corner in corners)
                 return own, max(corners, key=lambda corner: corner.area)._replace(marker_tokens=markers)
         return size_at(self.aspects[shapes[0]], self.sides[scale]), nearest[scale]

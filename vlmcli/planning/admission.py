@@ -117,4 +117,4 @@ def _speed(layout: Layout) -> tuple[int, bool, bool]:
 
 
 def _peak_of(demand: Demand) -> Demand:
-    return replace(demand, cells=0, tokens=0, passes=0, pixel_bytes=0, decode_bytes=0, request_bytes=0)
+    return replace(demand, cells=0, tokens=0, passes=0, bitmaps=0, pixel_bytes=0, decode_bytes=0, request_bytes=0)

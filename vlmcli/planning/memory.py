@@ -114,7 +114,7 @@ def _encoder_side(pair: Pair, budget: Budget, layout: Layout, demand: Demand, wa
             loading=loading + Counter(staging=header.largest_tensor_bytes),
         )
     work = cost.work * _converts(pair)
-    if warm or demand.passes * demand.piece.area * 3 * F32 > demand.prepared_bytes:  # An earlier image's buffer stays.
+    if warm or demand.bitmaps > 1:  # An earlier one's buffer stays.
         buffers = cost.buffer + work + max(cost.staging, preparing)
     elif demand.passes > 1:
         buffers = max(preparing, cost.buffer + work + cost.staging)
@@ -184,6 +184,7 @@ def _touched_bytes(pair: Pair, layout: Layout, batches: list[tuple[int, int]]) -
     language, rows = pair.language, batches[0][0]
     reserved = language.buffers.at(layout.micro_batch, layout.context, layout.sequences)
     packed = max(language.buffers.at(*batch, layout.sequences) for batch in batches)
-    touched = min(reserved, packed + int(_SPREAD * language.buffers.at(rows, 0)))
+    small, full = (language.buffers.at(count, 0) for count in (rows, layout.micro_batch))
+    touched = min(reserved, packed + min(int(_SPREAD * small), full - small))
     work = language.work_row_bytes * (layout.repack or _converts(pair))
     return touched + int(rows * (work + adapter_row_bytes(pair)))

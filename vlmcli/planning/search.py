@@ -174,6 +174,7 @@ class _Search:
             piece=view.piece,
             piece_tokens=view.piece_tokens,
             passes=view.passes,
+            bitmaps=view.bitmaps,
             tokens=view.tokens,
             pixel_bytes=3 * view.handed_area,
             prepared_bytes=3 * F32 * view.prepared_area,

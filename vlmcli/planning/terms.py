@@ -53,6 +53,7 @@ class Demand:
     piece: Size | None = None  # The largest input to the encoder.
     piece_tokens: int = 0
     passes: int = 0
+    bitmaps: int = 0
     tokens: int = 0  # Image embeddings.
     pixel_bytes: int = 0
     prepared_bytes: int = 0  # The engine's float copy of the image that it is encoding.
@@ -73,6 +74,7 @@ class Demand:
             piece=max(pieces, key=lambda piece: piece.area, default=None),
             piece_tokens=max(self.piece_tokens, other.piece_tokens),
             passes=self.passes + other.passes,
+            bitmaps=self.bitmaps + other.bitmaps,
             tokens=self.tokens + other.tokens,
             pixel_bytes=self.pixel_bytes + other.pixel_bytes,
             prepared_bytes=max(self.prepared_bytes, other.prepared_bytes),

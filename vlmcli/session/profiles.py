@@ -32,7 +32,7 @@ from vlmcli.session.recovery import final_error
 from vlmcli.settings import Settings
 from vlmcli.units import MIB
 
-_FORMAT = 1  # Raise it whenever a profile's fields or their meaning change.
+_FORMAT = 3  # Raise it whenever a profile's fields or their meaning change.
 _STORE_BYTES = 32 * MIB
 _CLASSES = {
     (kind.__module__, kind.__name__): kind

@@ -26,10 +26,10 @@ _AREA_STEP = 1.5  # Between the pieces whose cost is measured.
 _MEASURED_PATCHES, _MEASURED_PATCHES_WITH_PIXELS = 1 << 16, 1 << 12
 
 # Semitones for ordinary pictures, wider steps for strips, and the shapes of paper, screens and cameras.
-_WIDE_ASPECTS = {2 ** (step / 12) for step in (*range(1, 24), *range(24, 73, 3))} | {4 / 3, 3 / 2, 16 / 9, 11 / 8.5, 3}
+_WIDE_ASPECTS = {2 ** (step / 12) for step in (*range(1, 30), *range(30, 73, 3))} | {4 / 3, 3 / 2, 16 / 9, 11 / 8.5, 3}
 _ASPECTS = tuple(sorted({1, *_WIDE_ASPECTS, *(1 / aspect for aspect in _WIDE_ASPECTS)}))
-_SIDES_PER_OCTAVE = 5
-_LEAST_SIDE, _MOST_SIDE = 128, 8192
+_SIDES_PER_OCTAVE = 10  # No range of areas with a grid of its own then fits between four probes.
+_MOST_SIDE = 6000
 # A few types draw their pieces even without pixels, which takes a hundred times as long. They get a coarse lattice.
 _SLOW_SECONDS = 0.002
 _COARSE_ASPECTS, _COARSE_SCALES = (1 / 4, 1 / 2, 2 / 3, 3 / 4, 1, 4 / 3, 3 / 2, 2, 4), (0.5, 1, 1.5, 3)
@@ -148,8 +148,8 @@ def _grid_sizes(grid: Grid, probe: EncoderProbe) -> list[Size]:
 
 def _lattice(probe: EncoderProbe, small: Grid | None, coarse: bool) -> Lattice:
     usual = probe.figure("image_size:") or 448
-    scales = _COARSE_SCALES if coarse else (2 ** (step / _SIDES_PER_OCTAVE) for step in range(-30, 30))
-    sides = tuple(round(usual * scale) for scale in scales if _LEAST_SIDE <= usual * scale <= _MOST_SIDE)
+    scales = _COARSE_SCALES if coarse else (2 ** (step / _SIDES_PER_OCTAVE) for step in range(-_SIDES_PER_OCTAVE, 60))
+    sides = tuple(round(usual * scale) for scale in scales if usual * scale <= _MOST_SIDE)
     aspects = _COARSE_ASPECTS if coarse else _ASPECTS
     known: dict[Outcome, Outcome] = {}
 
@@ -158,7 +158,8 @@ def _lattice(probe: EncoderProbe, small: Grid | None, coarse: bool) -> Lattice:
         return known.setdefault(found, found)
 
     outcomes = tuple(tuple(outcome(aspect, side) for side in sides) for aspect in aspects)
-    return Lattice(aspects, sides, outcomes, usual, small)
+    has_fixed_tiles = len({one.tile for one in known if one.tiles > 1}) <= 1
+    return Lattice(aspects, sides, outcomes, has_fixed_tiles, usual, small)
 
 
 def _lattice_sizes(lattice: Lattice) -> list[Size]:
