@@ -17,7 +17,7 @@ LIBRARY = SOURCES.parent / "vlmcli" / "kernels" / "libvlmcli-kernels.so"
 _FLAGS = (
     "-std=gnu11 -O2 -Wall -Wextra -fPIC -fvisibility=hidden -fno-strict-aliasing -fno-math-errno -ffp-contract=fast"
 )
-_AVX2 = "-mavx2 -mfma -mf16c"
+_AVX2 = "-mavx2 -mfma -mf16c -mprfchw"
 _X86 = {"avx512.c": f"{_AVX2} -mavx512f -mavx512bw -mavx512dq -mavx512vl -mavx512vnni", "avx2.c": _AVX2}
 _ARM = {"neon.c": "-march=armv8.2-a+dotprod"}
 _INSTRUCTION_SETS = {"x86_64": _X86, "amd64": _X86, "aarch64": _ARM, "arm64": _ARM}

@@ -4,7 +4,7 @@
 
 #include "softmax.h"
 
-enum { BATCH_CELLS = 32, BATCH_VECTORS = BATCH_CELLS / LANES, MIN_RANGE = 128 };
+enum { BATCH_CELLS = 32, BATCH_VECTORS = BATCH_CELLS / LANES, MAX_TOGETHER = 3, MIN_RANGE = 128 };
 
 // One head's softmax over a range of cells. The weighted sum of the values follows it.
 typedef struct {
@@ -30,95 +30,163 @@ INLINE Floats load_lanes(bool halves, const char *row, int64_t at) {
     return halves ? load_f16(row + 2 * at) : load_floats(row + 4 * at);
 }
 
-INLINE Floats score_lanes(bool halves, const float *query, const char *const *keys, int64_t size) {
-    enum { TOGETHER = LANES < 8 ? LANES : 8 };
-    Floats sums[2 * LANES];
-    UNROLL(group, LANES / TOGETHER) {
-        Floats *sum = sums + group * TOGETHER;
-        UNROLL(key, TOGETHER)
-            sum[key] = floats(0);
+// Heads that share their keys and values, so that each of those is loaded and widened once for all of them.
+typedef struct {
+    const char *keys[BATCH_CELLS], *values[BATCH_CELLS];
+    const float *queries[MAX_TOGETHER];
+    Partial *partials[MAX_TOGETHER];
+    Floats weights[MAX_TOGETHER][BATCH_VECTORS];
+    float kept[MAX_TOGETHER];
+} Heads;
+
+INLINE void score_cells(bool halves, int count, Heads *heads, int vector, int64_t size) {
+    enum { PARTS = LANES / 4 };
+    Floats parts[MAX_TOGETHER][2 * PARTS];
+    for (int part = 0; part < PARTS; part++) {
+        const char *const *keys = heads->keys + vector * LANES + 4 * part;
+        Floats sums[MAX_TOGETHER][4];
+        UNROLL(head, count)
+            UNROLL(cell, 4)
+                sums[head][cell] = floats(0);
         for (int64_t at = 0; at < size; at += LANES) {
-            Floats x = load_floats(query + at);
-            UNROLL(key, TOGETHER)
-                sum[key] += x * load_lanes(halves, keys[group * TOGETHER + key], at);
-        }
-    }
-    return sum_each(sums);
-}
-
-// Even and odd cells have sums of their own, which hides the latency of the additions.
-INLINE void add_values(bool halves, int vectors, const char *const *values, const float *weights, int64_t at,
-                       float kept, Floats *out) {
-    Floats sums[2][4];
-    UNROLL(vector, vectors)
-        sums[0][vector] = out[vector] * kept, sums[1][vector] = floats(0);
-    for (int cell = 0; cell < BATCH_CELLS; cell += 2)
-        UNROLL(odd, 2)
-            UNROLL(vector, vectors) {
-                sums[odd][vector] += weights[cell + odd] * load_lanes(halves, values[cell + odd], at + vector * LANES);
+            Floats key[4];
+            UNROLL(cell, 4)
+                key[cell] = load_lanes(halves, keys[cell], at);
+            UNROLL(head, count) {
+                Floats query = load_floats(heads->queries[head] + at);
+                UNROLL(cell, 4)
+                    sums[head][cell] += query * key[cell];
             }
-    UNROLL(vector, vectors)
-        out[vector] = sums[0][vector] + sums[1][vector];
+        }
+        UNROLL(head, count)
+            parts[head][part] =
+                add_pairs(add_pairs(sums[head][0], sums[head][1]), add_pairs(sums[head][2], sums[head][3]));
+    }
+    UNROLL(head, count) {
+        UNROLL(step, PARTS - 1)
+            parts[head][PARTS + step] = add_pairs(parts[head][2 * step], parts[head][2 * step + 1]);
+        heads->weights[head][vector] = parts[head][2 * PARTS - 2];
+    }
 }
 
-INLINE void attend_head(bool halves, const Attention *attention, const float *query, const char *const *keys,
-                        const char *const *values, const float *mask, Partial *partial) {
-    Floats weights[BATCH_VECTORS], top = floats(partial->largest);
-    for (int vector = 0; vector < BATCH_VECTORS; vector++) {
-        Floats scores = score_lanes(halves, query, keys + vector * LANES, attention->key_size);
-        scores *= attention->scale * LOG2_E;
+INLINE void weigh_cells(const Attention *attention, const float *mask, Heads *heads, int head) {
+    Partial *partial = heads->partials[head];
+    Floats *weights = heads->weights[head], top = floats(partial->largest);
+    UNROLL(vector, BATCH_VECTORS) {
+        Floats scores = weights[vector] * (attention->scale * LOG2_E);
         weights[vector] = capped_and_masked(attention, scores, load_floats(mask + vector * LANES));
         top = larger(top, weights[vector]);
     }
-    float largest = max_lane(top), kept = power_of_two(floats(partial->largest - largest))[0];
+    float largest = max_lane(top);
+    heads->kept[head] = power_of_two(floats(partial->largest - largest))[0];
     partial->largest = largest;
-    partial->sums *= kept;
+    partial->sums *= heads->kept[head];
     UNROLL(vector, BATCH_VECTORS)
         partial->sums += weights[vector] = power_of_two(weights[vector] - largest);
-    Floats *out = (Floats *)(partial + 1);
-    int64_t at = 0;
-    for (; at + 4 * LANES <= attention->value_size; at += 4 * LANES)
-        add_values(halves, 4, values, (const float *)weights, at, kept, out + at / LANES);
-    for (; at < attention->value_size; at += LANES)
-        add_values(halves, 1, values, (const float *)weights, at, kept, out + at / LANES);
 }
 
-// `next` is fetched meanwhile, a share for each head.
-NOINLINE void attend_batch(const Attention *attention, int64_t token, const Batch *batch, const Batch *next,
-                           char *partials, char *scratch) {
-    const Rows *keys = &attention->keys, *values = &attention->values;
-    bool halves = keys->format == FORMAT_F16 && values->format == FORMAT_F16 && attention->key_size % LANES == 0 &&
-                  attention->value_size % LANES == 0;
-    float *query_buffer = carve(&scratch, MAX_HEAD_SIZE * sizeof(float));
-    int64_t group = attention->heads / attention->kv_heads, fetched = 0;
-    size_t key_bytes = bytes_for(keys, attention->key_size), value_bytes = bytes_for(values, attention->value_size);
-    int64_t share = divide_up(next->count, attention->heads);
-    for (int64_t kv_head = 0; kv_head < attention->kv_heads; kv_head++) {
-        const char *key_rows[BATCH_CELLS], *value_rows[BATCH_CELLS];
-        char *buffers = scratch;
-        for (int cell = 0; cell < BATCH_CELLS; cell++) {
-            key_rows[cell] = row_at(keys, batch->rows[cell], kv_head);
-            value_rows[cell] = row_at(values, batch->rows[cell], kv_head);
-            if (!halves) {
-                float *key = carve(&buffers, round_up(attention->key_size, PADDING) * sizeof(float));
-                float *value = carve(&buffers, round_up(attention->value_size, PADDING) * sizeof(float));
-                key_rows[cell] = (const char *)as_floats(keys, key_rows[cell], attention->key_size, key);
-                value_rows[cell] = (const char *)as_floats(values, value_rows[cell], attention->value_size, value);
-            }
+INLINE void add_values(bool halves, int count, int vectors, const Heads *heads, int64_t at) {
+    Floats sums[MAX_TOGETHER][TILE_VECTORS], *out[MAX_TOGETHER];
+    UNROLL(head, count) {
+        out[head] = (Floats *)(heads->partials[head] + 1) + at / LANES;
+        UNROLL(vector, vectors)
+            sums[head][vector] = out[head][vector] * heads->kept[head];
+    }
+    for (int cell = 0; cell < BATCH_CELLS; cell++) {
+        Floats value[TILE_VECTORS];
+        UNROLL(vector, vectors)
+            value[vector] = load_lanes(halves, heads->values[cell], at + vector * LANES);
+        UNROLL(head, count) {
+            Floats weight = floats(((const float *)heads->weights[head])[cell]);
+            UNROLL(vector, vectors)
+                sums[head][vector] += weight * value[vector];
         }
-        for (int64_t head = kv_head * group; head < (kv_head + 1) * group; head++) {
-            for (int64_t end = min(next->count, fetched + share); fetched < end; fetched++)
-                for (int64_t other = 0; other < attention->kv_heads; other++) {
-                    prefetch(row_at(keys, next->rows[fetched], other), key_bytes);
-                    prefetch(row_at(values, next->rows[fetched], other), value_bytes);
-                }
-            const Rows *queries = &attention->queries;
-            const float *query = as_floats(queries, row_at(queries, token, head), attention->key_size, query_buffer);
-            Partial *partial = (Partial *)(partials + head * partial_bytes(attention));
+    }
+    UNROLL(head, count)
+        UNROLL(vector, vectors)
+            out[head][vector] = sums[head][vector];
+}
+
+// Rows to fetch, a few at a time between the steps of the work: a burst would stall it.
+typedef struct {
+    const char *const *next, *const *end;
+    size_t bytes;
+} Ahead;
+
+INLINE void fetch_rows(Ahead *ahead, int count) {
+    for (; count > 0 && ahead->next < ahead->end; count--)
+        prefetch(*ahead->next++, ahead->bytes);
+}
+
+INLINE void attend_heads(bool halves, int count, const Attention *attention, const float *mask, Heads *heads,
+                         Ahead *ahead) {
+    for (int vector = 0; vector < BATCH_VECTORS; vector++) {
+        fetch_rows(ahead, LANES);
+        score_cells(halves, count, heads, vector, attention->key_size);
+    }
+    fetch_rows(ahead, BATCH_CELLS / 2);
+    for (int head = 0; head < count; head++)
+        weigh_cells(attention, mask, heads, head);
+    fetch_rows(ahead, BATCH_CELLS / 2);
+    int64_t at = 0;
+    for (; at + TILE_VECTORS * LANES <= attention->value_size; at += TILE_VECTORS * LANES)
+        add_values(halves, count, TILE_VECTORS, heads, at);
+    for (; at < attention->value_size; at += LANES)
+        add_values(halves, count, 1, heads, at);
+}
+
+#define DEFINE_ATTEND(name, halves, count)                                                                             \
+    NOINLINE void name(const Attention *attention, const float *mask, Heads *heads, Ahead *ahead) {                    \
+        attend_heads(halves, count, attention, mask, heads, ahead);                                                    \
+    }
+
+DEFINE_ATTEND(attend_one_widened, false, 1)
+DEFINE_ATTEND(attend_two_widened, false, 2)
+DEFINE_ATTEND(attend_one, true, 1)
+DEFINE_ATTEND(attend_two, true, 2)
+DEFINE_ATTEND(attend_three, true, 3)
+
+// `next` is fetched meanwhile.
+static void attend_batch(const Attention *attention, int64_t token, const Batch *batch, const Batch *next,
+                         char *partials, char *scratch) {
+    const Rows *queries = &attention->queries, *keys = &attention->keys, *values = &attention->values;
+    int64_t key_size = attention->key_size, value_size = attention->value_size;
+    bool halves = keys->format == FORMAT_F16 && values->format == FORMAT_F16 && (key_size | value_size) % LANES == 0;
+    float (*query_buffers)[MAX_HEAD_SIZE] = carve(&scratch, MAX_TOGETHER * sizeof *query_buffers);
+    int64_t group = attention->heads / attention->kv_heads, together = even_part(group, halves ? MAX_TOGETHER : 2, 1);
+    size_t row_bytes = max(bytes_for(keys, key_size), bytes_for(values, value_size));
+    for (int64_t kv_head = 0; kv_head < attention->kv_heads; kv_head++) {
+        Heads heads;
+        const char *coming[2 * BATCH_CELLS];
+        Ahead ahead = {coming, coming + 2 * next->count, row_bytes};
+        for (int cell = 0; cell < next->count; cell++) {
+            coming[2 * cell] = row_at(keys, next->rows[cell], kv_head);
+            coming[2 * cell + 1] = row_at(values, next->rows[cell], kv_head);
+        }
+        for (int cell = 0; cell < BATCH_CELLS; cell++) {
+            heads.keys[cell] = row_at(keys, batch->rows[cell], kv_head);
+            heads.values[cell] = row_at(values, batch->rows[cell], kv_head);
+        }
+        char *buffers = scratch;
+        for (int cell = 0; !halves && cell < BATCH_CELLS; cell++) {
+            float *key = carve(&buffers, round_up(key_size, PADDING) * sizeof(float));
+            float *value = carve(&buffers, round_up(value_size, PADDING) * sizeof(float));
+            heads.keys[cell] = (const char *)as_floats(keys, heads.keys[cell], key_size, key);
+            heads.values[cell] = (const char *)as_floats(values, heads.values[cell], value_size, value);
+        }
+        for (int64_t first = kv_head * group, end = first + group; first < end; first += together) {
+            int64_t count = min(together, end - first);
+            for (int index = 0; index < count; index++) {
+                heads.queries[index] =
+                    as_floats(queries, row_at(queries, token, first + index), key_size, query_buffers[index]);
+                heads.partials[index] = (Partial *)(partials + (first + index) * partial_bytes(attention));
+            }
             if (halves)
-                attend_head(true, attention, query, key_rows, value_rows, batch->mask, partial);
+                (count == 1   ? attend_one
+                 : count == 2 ? attend_two
+                              : attend_three)(attention, batch->mask, &heads, &ahead);
             else
-                attend_head(false, attention, query, key_rows, value_rows, batch->mask, partial);
+                (count == 1 ? attend_one_widened : attend_two_widened)(attention, batch->mask, &heads, &ahead);
         }
     }
 }

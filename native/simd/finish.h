@@ -43,7 +43,7 @@ NOINLINE void finish_tile(const Product *shared, Target target, int64_t first_ro
 static void prefetch_target(const Product *product, Target target, int64_t first_row, int64_t rows) {
     for (int64_t row = first_row; row < first_row + rows; row++) {
         int64_t at = row * product->columns + target.column;
-        prefetch(product->out + at, target.columns * sizeof(float));
+        prefetch_to_write(product->out + at, target.columns * sizeof(float));
         if (target.is_last && product->residual)
             prefetch(product->residual + at, target.columns * sizeof(float));
     }

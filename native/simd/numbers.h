@@ -16,6 +16,12 @@ INLINE void prefetch(const void *from, size_t bytes) {
         __builtin_prefetch((const void *)((uintptr_t)from + at), 0, 2);
 }
 
+// Another core may hold these lines, and a store waits much longer to take one over than a load does to share it.
+INLINE void prefetch_to_write(const void *to, size_t bytes) {
+    for (size_t at = 0; at < bytes; at += CACHE_LINE)
+        __builtin_prefetch((const void *)((uintptr_t)to + at), 1, 3);
+}
+
 INLINE Floats load_halves(Format format, const void *from) {
     return format == FORMAT_F16 ? load_f16(from) : (Floats)((Bits)load_u16(from) << 16);
 }
@@ -72,10 +78,3 @@ INLINE Floats scaled_power_of_two(Floats x, int bits) {
 
 INLINE Floats power_of_two(Floats x) { return scaled_power_of_two(x, 0); }
 INLINE Floats sigmoid(Floats x) { return 1 / (1 + power_of_two(smaller(floats(60), x * -LOG2_E))); }
-
-// Lane i of the result is the sum of x[i]. The array's second half is for the sums along the way.
-INLINE Floats sum_each(Floats x[2 * LANES]) {
-    UNROLL(step, LANES - 1)
-        x[LANES + step] = add_pairs(x[2 * step], x[2 * step + 1]);
-    return x[2 * LANES - 2];
-}

@@ -22,7 +22,7 @@ typedef struct {
     float *scales;
 } Block;
 
-static void round_inputs(const Block *block, int64_t row, float *buffer) {
+static void round_inputs(const Block *block, int64_t row, int64_t end, float *buffer) {
     const Rows *inputs = &block->product->inputs;
     const char *from = row_at(inputs, block->first_row + min(row, block->rows - 1), 0);
     for (int64_t start = block->start, index = 0; start < block->end; start += block->slice, index++) {
@@ -30,6 +30,8 @@ static void round_inputs(const Block *block, int64_t row, float *buffer) {
         prefetch((const void *)((uintptr_t)from + inputs->stride + bytes_for(inputs, start)), bytes_for(inputs, depth));
         const float *values = as_floats(inputs, from + bytes_for(inputs, start), depth, buffer);
         void *slice = block->inputs + index * block->slice_bytes;
+        if (row + 1 < end)
+            prefetch_to_write((int16_t *)slice + (row + 1) * padded, padded * sizeof(int16_t));
         block->scales[index * block->even_rows + row] = round_to_words(values, padded, (int16_t *)slice + row * padded);
     }
 }
@@ -46,8 +48,9 @@ INLINE void word_tile(int rows, Pairs pairs, const float *row_scales, const Ints
 }
 
 // A function of its own, or the compiler keeps the caller's values in registers that the tile needs.
-NOINLINE void run_tile(int64_t rows, Pairs pairs, const float *row_scales, const Ints *strip,
+NOINLINE void run_tile(int64_t rows, const char *inputs, const float *row_scales, const Ints *strip,
                        const Floats *column_scales, int64_t steps, Floats *out) {
+    Pairs pairs = {inputs, steps * 4, 4};
     WITH_ROWS(rows, word_tile, pairs, row_scales, strip, column_scales, steps, out);
 }
 
@@ -77,10 +80,10 @@ NOINLINE void run_words(const Block *block, Target target, int64_t index, int64_
     for (int64_t row = first; row < end; row += TILE_ROWS) {
         Floats tile[TILE_ROWS][PANEL_VECTORS];
         int64_t rows = min(TILE_ROWS, end - row);
-        Pairs pairs = {block->inputs + index * block->slice_bytes + row * steps * 4, steps * 4, 4};
+        const char *inputs = block->inputs + index * block->slice_bytes + row * steps * 4;
         prefetch_target(product, target, block->first_row + row, rows);
         for (int vector = 0; vector * LANES < target.columns; vector += TILE_VECTORS)
-            run_tile(rows, pairs, block->scales + index * block->even_rows + row, panel + panel_offset(steps, vector),
+            run_tile(rows, inputs, block->scales + index * block->even_rows + row, panel + panel_offset(steps, vector),
                      scales + vector, steps, &tile[0][vector]);
         finish_tile(product, target, block->first_row + row, rows, (float *)tile, PANEL);
     }
@@ -111,8 +114,8 @@ static int64_t rows_per_part(int64_t rows, int64_t panels, int threads) {
 static void run_block(const Block *block, Worker *worker) {
     int64_t task, step = min(ROWS_PER_TASK, divide_up(block->even_rows, worker->threads));
     for (begin_stage(worker, divide_up(block->even_rows, step)); next_task(worker, &task);)
-        for (int64_t row = task * step; row < min((task + 1) * step, block->even_rows); row++)
-            round_inputs(block, row, (float *)worker->own);
+        for (int64_t row = task * step, end = min(row + step, block->even_rows); row < end; row++)
+            round_inputs(block, row, end, (float *)worker->own);
 
     int64_t panels = divide_up(block->product->columns, PANEL);
     int64_t part = rows_per_part(block->rows, panels, worker->threads);
