@@ -39,8 +39,8 @@ class World:
         self.queue = JobQueue(Admission(runner.pair, runner.budget, settings, Workload(jobs=8, lasting=True)), self)
         self.sent, self.cancelled, self.announced, self.stops, self.verdict = [], [], set(), 0, None
 
-    def submit(self, on_text=None):
-        job = JobState(request(self.runner, ["112x84"]), PartialAnswer(on_text))
+    def submit(self, on_text=None, **options):
+        job = JobState(request(self.runner, ["112x84"], **options), PartialAnswer(on_text))
         self.queue.handle(Submitted(job))
         return job
 
@@ -134,6 +134,16 @@ def test_a_slow_job_is_overtaken(world, status):
     world.queue.handle(Tick(1.5))
     world.bring(quick, Status.ENDED)
     assert slow.status is status
+
+
+def test_a_large_job_is_passed_only_while_a_slow_decoder_keeps_it_out(world):
+    slow, large, small = world.bring(world.submit(), Status.DECODING), world.submit(max_tokens=9000), world.submit()
+    world.queue.handle(Tick(1.5))
+    world.step(large)
+    world.bring(small, Status.ENDED)
+    world.bring(slow, Status.RUNNING)
+    late = world.submit()
+    assert (large.status, late.status) == (Status.PLANNED, Status.QUEUED)
 
 
 @pytest.mark.parametrize("status", [Status.PLANNING, Status.DECODING, Status.RUNNING])

@@ -112,7 +112,7 @@ class JobQueue:
         self._queued: OrderedDict[JobState, None] = OrderedDict()
         self._active: list[JobState] = []
         self._seat: Seat | None = None  # The last that was given in the present engine.
-        self._offer: tuple[object, Seat | None] = (None, None)
+        self._offers: dict[JobState, tuple[object, Seat | None]] = {}
         self.engine_is_loaded = self._fault_needs_image = False
         self._ids = itertools.count(1)
 
@@ -257,7 +257,8 @@ class JobQueue:
             self._end(job)
 
     def _plan_next(self) -> bool:
-        if not self._queued or self._having(Status.PLANNED) or not self._has_worker(Status.PLANNING):
+        is_ahead = len(self._having(Status.PLANNED)) >= self._candidates()
+        if not self._queued or is_ahead or not self._has_worker(Status.PLANNING):
             return False
         if self._timeout and self._is_full():  # Counting its tokens would wait for the engine, on its own clock.
             return False
@@ -268,15 +269,24 @@ class JobQueue:
         return True
 
     def _admit_next(self) -> bool:
-        """In order of arrival, so that a large job is not starved by small ones."""
-        job = next(iter(self._having(Status.PLANNED)), None)
-        if job is None or self._is_full() or not self._has_worker(Status.DECODING):
+        if self._is_full() or not self._has_worker(Status.DECODING):
             return False
+        return any(map(self._admit, self._having(Status.PLANNED)[: self._candidates()]))
+
+    def _candidates(self) -> int:
+        """How many planned jobs are tried for a seat.
+
+        One, so that a large job is not starved by small ones; but while a slow decoder keeps it out, others may pass.
+        """
+        is_held_up = any(job.seconds_in_status >= _SLOW_SECONDS for job in self._having(Status.DECODING))
+        return _WORKERS if is_held_up else 1
+
+    def _admit(self, job: JobState) -> bool:
         seated = self._having(Status.DECODING, *_IN_ENGINE)
-        situation = job, job.planned, self._seat, [(other, other.status) for other in seated]
-        if self._offer[0] != situation:  # A search for a layout is too dear for every tick.
-            self._offer = situation, self._find_seat(job, seated)
-        seat = self._offer[1]
+        situation = self._seat, [(other, other.status) for other in seated]
+        if self._offers.get(job, (None,))[0] != situation:  # A search for a layout is too dear for every tick.
+            self._offers[job] = situation, self._find_seat(job, seated)
+        seat = self._offers[job][1]
         if seat is None:
             return False
         if verdict := self._effects.claim(job, seat, busy=bool(seated)):
@@ -285,7 +295,7 @@ class JobQueue:
             self._effects.stop_engine()
             self.engine_is_loaded = False
         self._seat = job.seat = seat
-        self._offer = None, None
+        self._offers.clear()
         try:
             job.record = self._effects.plan_record(job)
             job.tell(job.record.notices)
@@ -347,6 +357,7 @@ class JobQueue:
     def _requeue(self, job: JobState, attempt: Attempt) -> None:
         job.move(Status.QUEUED)
         job.attempt, job.seat = attempt, None
+        self._offers.clear()
         self._active.remove(job)
         self._queued[job] = None
         self._queued.move_to_end(job, last=False)
@@ -359,6 +370,6 @@ class JobQueue:
         else:
             self._active.remove(job)
         job.move(Status.ENDED)
-        self._offer = None, None
+        self._offers.clear()
         if outcome is not None:
             job.resolve(outcome)

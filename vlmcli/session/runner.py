@@ -7,13 +7,16 @@ from collections.abc import Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import AbstractContextManager, ExitStack, closing, suppress
 from dataclasses import replace
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 from vlmcli.engine.deaths import Cause
 from vlmcli.errors import VlmError
+from vlmcli.families.geometry import Size
+from vlmcli.images import ImageInfo, render_peak_bytes
 from vlmcli.machine.sharing import Share
 from vlmcli.models.locate import locate
 from vlmcli.planning.admission import Admission, Workload
+from vlmcli.planning.detail import detail_range
 from vlmcli.planning.terms import Device
 from vlmcli.record import Record
 from vlmcli.session import fields, pieces
@@ -43,6 +46,15 @@ __all__ = ["OnNotice", "OnProgress", "OnReasoning", "OnText", "Runner", "Workloa
 
 Key = TypeVar("Key")
 _ONE_QUESTION = Workload()
+
+
+class Wanted(NamedTuple):
+    """How an image is seen if neither memory nor context limits it. Its memory grows with each figure of `load`."""
+
+    load: tuple[int, ...]
+    tokens: int
+    downscaled: bool
+    limited_by: str | None
 
 
 class Runner:
@@ -141,6 +153,14 @@ class Runner:
         if not boxes:
             return self._record(whole)
         return pieces.joined(request, boxes, [self._record(self._plan(request.of_box(box), count)) for box in boxes])
+
+    def wanted(self, info: ImageInfo) -> Wanted:
+        """Far cheaper than a plan."""
+        size = Size(info.width, info.height)
+        detail = detail_range(self.pair, size, self.settings)
+        view = detail.wanted
+        load = view.tokens, view.marker_tokens, view.passes, view.piece.area, view.pixels.area
+        return Wanted((*load, render_peak_bytes(info, view.pixels)), view.tokens, view.shrinks(size), detail.limited_by)
 
     def plan_crowded(self, request: Request) -> Record:
         """The plan in a busy engine, with as many requests like this one beside it as would be let in."""
