@@ -53,9 +53,8 @@ def chat(
     interactive = sys.stdin is not None and sys.stdin.isatty()
     if interactive:  # Imported before the budget is drawn up, so that it is counted.
         from vlmcli.cli.chat_prompt import terminal_lines
-    from vlmcli.planning.admission import Workload
     from vlmcli.session.conversation import Conversation
-    from vlmcli.session.runner import Runner
+    from vlmcli.session.runner import Runner, Workload
 
     if sys.platform != "win32":  # A closed terminal must not leave the copies of the images behind.
         signal.signal(signal.SIGHUP, lambda number, _: sys.exit(128 + number))

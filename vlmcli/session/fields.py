@@ -75,7 +75,7 @@ def _joined(request: Request, records: Sequence[Record]) -> Record:
         prompt=request.prompt,
         text=json.dumps(data, ensure_ascii=False),
         data=data,
-        confidence=confidence,
+        confidence={name: round(value, 3) for name, value in confidence.items()},
         usage=replace(summed([record.usage for record in records]), context=records[0].usage.context),
         timings=summed([record.timings for record in records]),
         notices=list(dict.fromkeys(notices)),
