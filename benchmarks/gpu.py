@@ -1,7 +1,7 @@
 """On a GPU: planned against measured VRAM, and time against llama-mtmd-cli. `make test-gpu` runs both.
 
-VRAM is the rise in what NVIDIA's driver reports for the card, so nothing else may use it meanwhile. Other GPUs have no
-such gauge here, and the plan is only checked to cover the buffers in the engine's log.
+VRAM is the rise in what NVIDIA's driver reports for the card, so nothing else may use it meanwhile. On other GPUs the
+plan is only checked to cover the allocations in the engine's log, which leave out the driver's own.
 """
 
 from __future__ import annotations
@@ -33,6 +33,7 @@ _MEMORY_CASES = {
     "qwen2-vl-7b": [(_PHOTO, ""), ((4132, 5858), "--detail high"), (_PAGE, "--vram 4G")],
     "tiny": [((224, 168), ""), ((224, 168), "-ngl 1 -fa off")],
 }
+_UNITS = {"B": 1, "KiB": 1 << 10, "MiB": 1 << 20, "GiB": 1 << 30}
 _MOST_ERROR = 0.05
 _ANSWER_TOKENS = 256
 
@@ -45,9 +46,9 @@ def picture(size: tuple[int, int]) -> Path:
     return path
 
 
-def run(command: list[object]) -> Measurement:
+def run(command: list[object], **env: str) -> Measurement:
     with tempfile.TemporaryDirectory() as empty:
-        done = measure(command, {"VLMCLI_HOME": empty}, interval=None)
+        done = measure(command, {"VLMCLI_HOME": empty, **env}, interval=None)
     if done.code != 0:
         raise SystemExit(f"{' '.join(map(str, command))} exited {done.code}: {done.err[-2000:]}")
     return done
@@ -56,7 +57,7 @@ def run(command: list[object]) -> Measurement:
 def with_peak_vram(command: list[object]) -> tuple[Measurement, int]:
     idle = peak = sum(nvidia_used_bytes().values())
     with ThreadPoolExecutor(1) as pool:
-        running = pool.submit(run, command)
+        running = pool.submit(run, command, GGML_VK_MEMORY_LOGGER="1")
         while not running.done():
             peak = max(peak, sum(nvidia_used_bytes().values()))
             time.sleep(0.002)
@@ -66,16 +67,22 @@ def with_peak_vram(command: list[object]) -> tuple[Measurement, int]:
     return running.result(), peak - idle
 
 
+def logged_bytes(log: str, device: str) -> int:
+    """Vulkan keeps a running total of all that it allocates. The others name only the language model's buffers."""
+    totals = [float(size) * _UNITS[unit] for size, unit in re.findall(r"Total device: ([\d.]+) (\w+)", log)]
+    buffers = dict(re.findall(rf"(\w+: +{device}(?:\[.*\])? +\w+) buffer size = +([\d.]+) MiB", log))
+    return round(max(totals, default=sum(map(float, buffers.values())) * MIB))
+
+
 def memory_case(model: str, size: tuple[int, int], flags: str, device: dict) -> dict:
     line = ["run", picture(size), *model_files(model).flags, "-p", "Describe it.", "-n", 16, "--ignore-eos"]
     done, peak = with_peak_vram([*VLMCLI, *line, *flags.split(), "--json", "-v"])
     record = json.loads(done.out)
-    buffers = dict(re.findall(rf"(\w+: +{device['name']}(?:\[.*\])? +\w+) buffer size = +([\d.]+) MiB", done.err))
     memory = record["memory"]
     return {
         "case": "{} {}x{} {}".format(model, *size, flags).strip(),
         "planned": memory["estimated_vram_bytes"],
-        "measured": peak or round(sum(map(float, buffers.values())) * MIB),
+        "measured": peak or logged_bytes(done.err, device["name"]),
         "gauge": "driver" if peak else "log",
         "parts": memory["vram_parts"],
         "planned_ram": memory["estimated_ram_bytes"],
