@@ -14,7 +14,8 @@ from vlmcli.machine.sharing import Shortage, Wait
 from vlmcli.planning.admission import Admission, Workload
 from vlmcli.record import Record
 from vlmcli.session.answer import PartialAnswer
-from vlmcli.session.job_queue import Abandoned, Decoded, JobQueue, PlanMade, Submitted, Tick, WorkFailed
+from vlmcli.session.job_events import Abandoned, Decoded, PlanMade, Submitted, Tick, WorkFailed
+from vlmcli.session.job_queue import JobQueue
 from vlmcli.session.job_state import JobState, Status
 from vlmcli.session.planner import Planner
 from vlmcli.units import MIB

@@ -13,7 +13,8 @@ from tests.sabotage import ENCODING, LOADING, WRITING, sabotage
 from vlmcli.engine import supervisor
 from vlmcli.errors import EngineError, ModelError
 from vlmcli.session import link
-from vlmcli.session.job_queue import JobQueue, Tick
+from vlmcli.session.job_events import Tick
+from vlmcli.session.job_queue import JobQueue
 from vlmcli.session.runner import Workload
 from vlmcli.session.stream import Stream
 from vlmcli.settings import Settings

@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
+from vlmcli.engine.deaths import Cause
 from vlmcli.engine.job_protocol import Count, Counted, Text
-from vlmcli.session.link import Link
+from vlmcli.session.link import EngineDiedError, Link
 
 _FIRST_CHARACTERS = 1 << 15
 _REMEMBERED = 256
@@ -39,7 +40,12 @@ class TokenCounter:
         return self._ask(parts)
 
     def _ask(self, parts: Sequence[Text | None]) -> int:
-        return self._link.ask(Count(tuple(parts)), Counted).tokens
+        while True:
+            try:
+                return self._link.ask(Count(tuple(parts)), Counted).tokens
+            except EngineDiedError as error:
+                if error.death.kind is not Cause.STOPPED:  # For another job's sake.
+                    raise
 
 
 def _beginning(parts: Sequence[Text | None], characters: int) -> list[Text | None]:

@@ -7,10 +7,12 @@ import os
 import time
 from collections.abc import Callable
 from concurrent.futures import Future
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
 from vlmcli.engine.deaths import Death
+from vlmcli.errors import UsageError
 from vlmcli.families.pair import Pair
 from vlmcli.images import as_source, probe
 from vlmcli.record import Record
@@ -40,7 +42,8 @@ class Health:
             return None
         if time.monotonic() >= self._next_trial and (self._trial is None or self._trial.done()):
             self._next_trial = time.monotonic() + _TRIAL_SECONDS
-            self._trial = self._submit(self._trial_request())
+            with suppress(UsageError):  # It is closing.
+                self._trial = self._submit(self._trial_request())
         return fault.message
 
     def _trial_request(self) -> Request:

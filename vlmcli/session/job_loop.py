@@ -25,7 +25,8 @@ from vlmcli.planning.admission import Admission, Seat
 from vlmcli.record import Record
 from vlmcli.session.budget import device_key
 from vlmcli.session.image_cache import ImageCache
-from vlmcli.session.job_queue import Abandoned, Decoded, JobEvent, JobQueue, PlanMade, Submitted, Tick, WorkFailed
+from vlmcli.session.job_events import Abandoned, Decoded, JobEvent, PlanMade, Submitted, Tick, WorkFailed
+from vlmcli.session.job_queue import JobQueue
 from vlmcli.session.job_state import JobState
 from vlmcli.session.jobs import job_command
 from vlmcli.session.link import EngineDiedError, Link
@@ -137,8 +138,10 @@ class JobLoop:
         """An idle server or chat must not keep other processes waiting."""
         if self.jobs.is_idle:
             self._share.rest()
-        has_engine = self._link.current and not self._link.current.death
-        if (has_engine or self._share.holds_memory) and not self.jobs.needs_engine and self._share.memory_is_wanted():
+        child = self._link.current
+        if self.jobs.needs_engine or (child and child.has_questions and not child.death):
+            return
+        if (self._share.holds_memory or (child and not child.death)) and self._share.memory_is_wanted():
             self._child = None
             self._link.stop()
             self._images.clear()

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import itertools
 from collections import OrderedDict
-from dataclasses import dataclass, replace
-from typing import Protocol
+from dataclasses import replace
 
 from vlmcli.engine.deaths import STOPPED, Cause, Death
 from vlmcli.engine.job_protocol import Delta, Failed, Finished
@@ -15,10 +14,9 @@ from vlmcli.planning.admission import Admission, Seat
 from vlmcli.planning.terms import Demand
 from vlmcli.record import Record
 from vlmcli.session import deadlines
+from vlmcli.session.job_events import Abandoned, Decoded, Effects, JobEvent, PlanMade, Submitted, Tick, WorkFailed
 from vlmcli.session.job_state import JobState, Status
 from vlmcli.session.link import EngineDiedError
-from vlmcli.session.pixels import Rendered
-from vlmcli.session.planner import Planned
 from vlmcli.session.recovery import Attempt, after_death
 from vlmcli.session.request import Request
 from vlmcli.units import MIB
@@ -31,71 +29,6 @@ _WORKERS = 4  # For each of planning and decoding.
 _QUIET_WAIT_SECONDS = 3.0
 _SHORTAGE_MARGIN = 8 * MIB  # Free memory is never the same twice.
 _IN_ENGINE = (Status.RUNNING, Status.CANCELLING)
-
-
-@dataclass(frozen=True)
-class Submitted:
-    job: JobState
-
-
-@dataclass(frozen=True)
-class Abandoned:
-    """The caller has cancelled the job's future."""
-
-    job: JobState
-
-
-@dataclass(frozen=True)
-class PlanMade:
-    job: JobState
-    planned: Planned
-
-
-@dataclass(frozen=True)
-class Decoded:
-    job: JobState
-    images: Rendered
-
-
-@dataclass(frozen=True)
-class WorkFailed:
-    job: JobState
-    error: Exception
-
-
-@dataclass(frozen=True)
-class Tick:
-    seconds: float  # That were run since the last one.
-
-
-JobEvent = Submitted | Abandoned | PlanMade | Decoded | WorkFailed | Tick | Delta | Finished | Failed | Death
-
-
-class Effects(Protocol):
-    """None of these waits for a worker or for the engine."""
-
-    def start_planning(self, job: JobState) -> None:
-        """Leads to `PlanMade` or `WorkFailed`."""
-
-    def claim(self, job: JobState, seat: Seat, busy: bool) -> Wait | Shortage | None:
-        """Asks the other vlmcli processes for what the seat takes. `None` grants it."""
-
-    def start_decoding(self, job: JobState, upcoming: Request | None) -> None:
-        """Leads to `Decoded` or `WorkFailed`."""
-
-    def send(self, job: JobState, images: Rendered, upcoming: Request | None, configure: bool) -> None:
-        """Leads to `Finished`, `Failed` or a `Death`."""
-
-    def announce(self, job: JobState, notice: str) -> None: ...
-
-    def cancel(self, job: JobState) -> None: ...
-
-    def stop_engine(self) -> None:
-        """No `Death` follows."""
-
-    def plan_record(self, job: JobState) -> Record: ...
-
-    def answer_record(self, job: JobState, finished: Finished) -> Record: ...
 
 
 def capacity(seat: Seat, timeout: float | None) -> int:
