@@ -86,7 +86,7 @@ class Attention:
         return 4 * self.cells * self.kv_heads * self.size
 
     def arithmetic(self, name: str) -> str:
-        return "f32" if self.mask == "sequences" or self.tokens * self.heads <= 24 * self.kv_heads else "16-bit"
+        return "f32" if self.mask == "sequences" or self.tokens * self.heads <= 16 * self.kv_heads else "16-bit"
 
     def builder(self, graph: Graph, copies: int) -> Callable:
         queries, shape = graph.tensor(noise(self.tokens, self.heads, self.size)), (self.cells, self.kv_heads, self.size)

@@ -1,15 +1,16 @@
 """Whole-process time against llama.cpp's own tools: same files, same threads, runs interleaved.
 
-Each part that is run replaces its own rows in results/speed.json.
+Each part that is run replaces its own rows in results/speed.json. A row counts only if both sides report the same
+numbers of tokens, unless doing less is its point.
 """
 
 from __future__ import annotations
 
 import argparse
 import json
+import re
 import struct
 import tempfile
-import time
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
@@ -20,9 +21,12 @@ from PIL import Image
 from benchmarks import peers
 from benchmarks.measure import RESULTS, VLMCLI, WORK, Measurement, measure, save
 from benchmarks.turns import take_turns
+from tests.kit.files import Draft
 from tests.kit.published import qwen2_vl_7b
+from tests.kit.text import text_model
+from tests.kit.vision import projector
+from vlmcli import kernels
 from vlmcli.machine import usable_cpus
-from vlmcli.models.reader import read_header
 from vlmcli.models.store import pull
 from vlmcli.sample import draw_sample
 from vlmcli.units import MIB
@@ -30,6 +34,7 @@ from vlmcli.units import MIB
 _QUESTION, _OTHER_QUESTION = "What does the sign say?", "What colour is the sign?"
 _SCHEMA = json.dumps({"type": "array", "items": {"type": "string", "maxLength": 40}, "minItems": 300})
 _TWO_TILES = (1024, 480)
+_PEER_COUNTS = ("-lv", 4)  # The level at which it logs its tokens.
 _MEMORY_INTERVAL = 0.1  # Sampling more often would take CPU from the runs; their peaks last for seconds.
 
 
@@ -49,10 +54,15 @@ def row(ours: Sequence[float], theirs: Sequence[float], target: float, **more: o
     }
 
 
-def succeeded(command: Sequence[object], run: Measurement, codes: Sequence[int] = (0,)) -> Measurement:
-    if run.code not in codes:
+def succeeded(command: Sequence[object], run: Measurement) -> Measurement:
+    if run.code != 0 and not is_cut_short(run):
         raise SystemExit(f"{command} exited {run.code}: {run.err[-2000:]}")
     return run
+
+
+def is_cut_short(run: Measurement) -> bool:
+    """To vlmcli, JSON that -n cuts off is an error."""
+    return run.out.startswith("{") and json.loads(run.out)["finish_reason"] == "length"
 
 
 def checked(command: Sequence[object], home: str | None = None) -> Measurement:
@@ -60,11 +70,44 @@ def checked(command: Sequence[object], home: str | None = None) -> Measurement:
         return succeeded(command, measure(command, {"VLMCLI_HOME": home or empty}, _MEMORY_INTERVAL))
 
 
-def seconds_in_turns(commands: Sequence[Sequence[object]], codes: Sequence[int]) -> list[float]:
-    """Each has an empty cache of its own."""
-    with tempfile.TemporaryDirectory() as homes:
-        runs = take_turns([(command, {"VLMCLI_HOME": f"{homes}/{index}"}) for index, command in enumerate(commands)])
-    return [succeeded(command, run, codes).seconds for command, run in zip(commands, runs, strict=True)]
+def equal_work(ours: Measurement, theirs: Measurement, answer_tokens: int | None) -> dict:
+    """The prompts may differ by the few tokens that the two put around an image."""
+    usage = json.loads(ours.out)["usage"]
+    prompt, decoded = map(int, re.findall(r"eval time = +[\d.]+ ms / +(\d+)", theirs.err))
+    # The peer decodes every token but the last, and says 1 for none.
+    is_whole = answer_tokens is None or (usage["completion_tokens"], decoded) == (
+        answer_tokens,
+        max(1, answer_tokens - 1),
+    )
+    if not is_whole or abs(usage["prompt_tokens"] - prompt) > 8 or usage["cached_tokens"] or usage["drafted_tokens"]:
+        raise SystemExit(f"The work is not equal: {usage}, against {prompt} and {decoded} tokens.")
+    return {"prompt_tokens": usage["prompt_tokens"], "peer_prompt_tokens": prompt}
+
+
+def race(line: Sequence[object], answer_tokens: int, rounds: int, target: float, *own: object) -> dict:
+    """Both programs take turns with the same arguments, and vlmcli has `own` and an empty cache besides."""
+    line = [*line, "--temp", 0, "-n", answer_tokens]
+    commands = [[*VLMCLI, *line, *own, "--json"], [peers.mtmd_cli(), *line, *_PEER_COUNTS]]
+    seconds = []
+    for _ in range(rounds):
+        with tempfile.TemporaryDirectory() as home:
+            runs = take_turns([(command, {"VLMCLI_HOME": home}) for command in commands])
+        ours, theirs = map(succeeded, commands, runs)
+        tokens = equal_work(ours, theirs, answer_tokens)
+        seconds.append((ours.seconds, theirs.seconds))
+    timings = {name: round(value, 2) for name, value in json.loads(ours.out)["timings"].items()}
+    return row(*zip(*seconds, strict=True), target, **tokens, engine_seconds=timings)
+
+
+def decoding_alone(whole: dict, first_token: dict, target: float) -> dict:
+    """From the medians of two races that differ only in the length of the answer."""
+    ours, theirs = (whole[side]["median"] - first_token[side]["median"] for side in ("seconds", "peer_seconds"))
+    return {
+        "seconds": round(ours, 3),
+        "peer_seconds": round(theirs, 3),
+        "faster": round(theirs / ours, 3),
+        "target": target,
+    }
 
 
 def photo(name: str, size: tuple[int, int], word: str = "OPEN", seed: int = 0) -> Path:
@@ -87,7 +130,8 @@ def one_question(files: list[object], arguments: argparse.Namespace) -> dict:
     image, runs = photo("photo.jpg", (640, 480)), defaultdict(list)
     for _ in range(arguments.rounds):
         line = [*files, "--image", image, "--temp", 0, "-p"]
-        runs["peer"].append(checked([peers.mtmd_cli(), *line, _QUESTION]))
+        runs["peer"].append(checked([peers.mtmd_cli(), *line, _QUESTION, *_PEER_COUNTS]))
+        line.insert(0, "--json")
         runs["auto"].append(checked([*VLMCLI, *line, _QUESTION]))
         runs["low"].append(checked([*VLMCLI, *line, _QUESTION, "--detail", "low"]))
         with tempfile.TemporaryDirectory() as home:
@@ -97,35 +141,75 @@ def one_question(files: list[object], arguments: argparse.Namespace) -> dict:
     peaks = {name: round(median(run.peak_bytes for run in group) / MIB) for name, group in runs.items()}
     return {
         name: row(seconds[name], seconds["peer"], target, peak_mib=peaks[name], peer_peak_mib=peaks["peer"])
-        | {"answer": runs[name][0].out.strip(), "peer_answer": runs["peer"][0].out.strip()}
-        for name, target in (("auto", 3.5), ("low", 8), ("high", 1), ("high, new question", 15))
+        | {"answer": json.loads(runs[name][0].out)["text"], "peer_answer": runs["peer"][0].out.strip()}
+        | (equal_work(runs[name][0], runs["peer"][0], None) if name == "high" else {})
+        for name, target in (("auto", 7), ("low", 8), ("high", 2), ("high, new question", 15))
     }
 
 
 def decoding(files: list[object], arguments: argparse.Namespace) -> dict:
-    """The peer needs an image, so the time is also given with that of a one-token answer taken off."""
-    line = [
-        *without_upscaling(files),
-        "--image",
-        photo("wide.jpg", _TWO_TILES),
-        "--temp",
-        0,
-        "-p",
-        "List many animals.",
-    ]
-    programs = {"peer": [peers.mtmd_cli(), *line], "ours": [*VLMCLI, *line]}
+    line = [*without_upscaling(files), "--image", photo("wide.jpg", _TWO_TILES), "-c", 2560, "-p"]
+    story = " ".join(f"Animal {number} is a cat." for number in range(1, 209))
+    cases = {
+        "256 tokens after 2,000": ([*line, f"{story} List many animals.", "--ignore-eos"], 1.4),
+        "256 tokens, schema": ([*line, "List many animals.", "--json-schema", _SCHEMA], 0.97),
+    }
     rows = {}
-    for name, shape in (("256 tokens", ["--ignore-eos"]), ("256 tokens, schema", ["--json-schema", _SCHEMA])):
-        whole, alone = defaultdict(list), defaultdict(list)
-        # To vlmcli, an array that is cut short is an error, with exit code 5.
-        commands = {(side, count): [*programs[side], *shape, "-n", count] for side in programs for count in (1, 256)}
-        for _ in range(arguments.rounds):
-            seconds = dict(zip(commands, seconds_in_turns(list(commands.values()), codes=(0, 5)), strict=True))
-            for side in programs:
-                whole[side].append(seconds[side, 256])
-                alone[side].append(seconds[side, 256] - seconds[side, 1])
-        rows[name] = row(whole["ours"], whole["peer"], 0.97, decoding_alone=row(alone["ours"], alone["peer"], 0.97))
+    for name, (asked, target) in cases.items():
+        whole, first_token = (race(asked, count, arguments.rounds, target) for count in (256, 1))
+        rows[name] = whole | {"decoding_alone": decoding_alone(whole, first_token, target)}
     return rows
+
+
+def qwen_files(name: str, text: Draft, arguments: argparse.Namespace) -> list[object]:
+    """With random weights. One in every eight of the encoder's layers attends to the whole image, as in the real 32."""
+    width = text.keys["qwen2vl.embedding_length"]
+    vision = projector("qwen25vl", width, width=1280, heads=16, layers=arguments.encoder_layers, feed_forward=3420)
+    model, mmproj = text.write(WORK / f"{name}.gguf"), vision.write(WORK / f"{name}-mmproj.gguf")
+    return ["-m", model, "--mmproj", mmproj, "-t", usable_cpus(), "--ignore-eos"]
+
+
+def encoder(files: list[object], arguments: argparse.Namespace) -> dict:
+    """The language model is tiny, so that the time is the encoder's."""
+    line = [*qwen_files("encoder", text_model("qwen2vl", weights="Q8_0"), arguments), "-c", 4352, "-p", "What?"]
+    cases = {"1,000": ((1120, 700), arguments.rounds), "4,000": ((2240, 1400), arguments.long_rounds)}
+    return {
+        f"Qwen2.5-VL encoder, {tokens} tokens": race(
+            [*line, "--image", photo("page.jpg", size)], 1, rounds, 1.7, "--detail", "high"
+        )
+        | {"layers": arguments.encoder_layers}
+        for tokens, (size, rounds) in cases.items()
+    }
+
+
+def quantised(files: list[object], arguments: argparse.Namespace) -> dict:
+    """Work on which the kernels gain little, and must not lose. In the test kit's vocabulary a byte is a token."""
+    shape = {"width": 1536, "layers": 28, "heads": 12, "kv_heads": 2, "feed_forward": 8960, "vocabulary": 151936}
+    line = [
+        *qwen_files("2b", q4_k_m("qwen2vl", **shape), arguments),
+        "-c",
+        1024,
+        "--image",
+        photo("icon.jpg", (112, 112)),
+    ]
+    cases = {
+        "prefill of 512": ("What is it? " * 40, 1),
+        "64 tokens": ("What?", 64),
+        "short prompt, small image": ("What?", 4),
+    }
+    return {
+        f"2B Q4_K_M, {name}": race([*line, "-p", prompt], count, arguments.rounds, 0.97, "--detail", "high")
+        for name, (prompt, count) in cases.items()
+    }
+
+
+def q4_k_m(architecture: str, **shape: int) -> Draft:
+    """That mix keeps the output, and the values and down projections of half the layers, in Q6_K."""
+    text = text_model(architecture, weights="Q4_K", **shape)
+    for name, (size, _) in text.tensors.items():
+        if re.fullmatch(r"(output|blk\.\d*[02468]\.(attn_v|ffn_down))\.weight", name):
+            text.tensors[name] = size, "Q6_K"
+    return text
 
 
 def batch(files: list[object], arguments: argparse.Namespace) -> dict:
@@ -135,14 +219,17 @@ def batch(files: list[object], arguments: argparse.Namespace) -> dict:
     # Slots only change how answers are decoded, so the best number is found without images.
     trials = {slots: peers.serve_and_ask(server, slots, [None] * len(images), prompt, 16)[0] for slots in (4, 8, 16)}
     slots, ours, theirs = min(trials, key=trials.get), [], []
-    for _ in range(arguments.batch_rounds):
+    for _ in range(arguments.long_rounds):
         seconds, usages = peers.serve_and_ask(server, slots, images, prompt, 64)
         theirs.append(seconds)
         run = checked([*VLMCLI, "batch", *images, *files, "-p", prompt, "-n", 64, "--ignore-eos"])
         ours.append(run.seconds)
     records = [json.loads(line) for line in run.out.splitlines()]
     inside = {name: sum(record["timings"][name] for record in records) for name in records[0]["timings"]}
-    tiles = sum(record["images"][0]["tokens"] for record in records) // 64
+    for record, usage in zip(records, usages, strict=True):
+        answers = record["usage"]["completion_tokens"], usage["completion_tokens"]
+        if answers != (64, 64) or abs(record["usage"]["prompt_tokens"] - usage["prompt_tokens"]) > 8:
+            raise SystemExit(f"The work is not equal: {record['usage']}, against {usage}.")
     more = {
         "images": len(images),
         "peer_slots": slots,
@@ -150,31 +237,8 @@ def batch(files: list[object], arguments: argparse.Namespace) -> dict:
         "peer_prompt_tokens": usages[0]["prompt_tokens"],
         "engine_seconds": {name: round(value, 1) for name, value in inside.items()},
         "share_outside_engine": round(1 - sum(inside.values()) / run.seconds, 4),
-        "encoder_gflops": round(tiles * tile_gflop(Path(str(files[3]))) / inside["encode_s"], 1),
-        "matrix_peak_gflops": round(matrix_peak(), 1),
     }
-    return {"batch": row(ours, theirs, 1, **more)}
-
-
-def tile_gflop(projector: Path) -> float:
-    header = read_header(projector)
-    patches = (header.integer("clip.vision.image_size") // header.integer("clip.vision.patch_size")) ** 2
-    matrices = [tensor for name, tensor in header.tensors.items() if name.startswith("v.blk") and tensor.shape[1:]]
-    products = sum(2 * patches * tensor.shape[0] * tensor.shape[1] for tensor in matrices)
-    attention = 4 * patches**2 * header.integer("clip.vision.embedding_length")
-    return (products + attention * header.integer("clip.vision.block_count")) / 1e9
-
-
-def matrix_peak() -> float:
-    """Single precision, by the BLAS that NumPy ships."""
-    import numpy
-
-    matrix, best = numpy.ones((3072, 3072), numpy.float32), 0.0
-    for _ in range(4):
-        started = time.perf_counter()
-        _ = matrix @ matrix
-        best = max(best, 2 * 3072**3 / (time.perf_counter() - started) / 1e9)
-    return best
+    return {"batch": row(ours, theirs, 1.7, **more)}
 
 
 def start_up(files: list[object], arguments: argparse.Namespace) -> dict:
@@ -191,7 +255,14 @@ def start_up(files: list[object], arguments: argparse.Namespace) -> dict:
         }
 
 
-PARTS = {"start-up": start_up, "question": one_question, "decoding": decoding, "batch": batch}
+PARTS = {
+    "start-up": start_up,
+    "question": one_question,
+    "decoding": decoding,
+    "encoder": encoder,
+    "quantised": quantised,
+    "batch": batch,
+}
 
 
 def main() -> None:
@@ -199,7 +270,8 @@ def main() -> None:
     parser.add_argument("--only", nargs="+", choices=PARTS, default=list(PARTS))
     parser.add_argument("--model", default="smolvlm-500m")
     parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--batch-rounds", type=int, default=2)
+    parser.add_argument("--long-rounds", type=int, default=2, help="For the rows that take minutes.")
+    parser.add_argument("--encoder-layers", type=int, default=8)
     parser.add_argument("--images", type=int, default=16)
     arguments = parser.parse_args()
     WORK.mkdir(exist_ok=True)
@@ -211,7 +283,7 @@ def main() -> None:
             print(f"{name}: {json.dumps(result)}", flush=True)
         saved = RESULTS / "speed.json"
         earlier = json.loads(saved.read_text())["rows"] if saved.exists() else {}
-        save("speed", {"model": arguments.model, "rows": earlier | rows})
+        save("speed", {"model": arguments.model, "kernels": kernels.status().name, "rows": earlier | rows})
 
 
 if __name__ == "__main__":
