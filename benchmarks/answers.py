@@ -1,7 +1,8 @@
 """Answers right against seconds, for each detail of both SmolVLM sizes, on a folder with a questions.csv.
 
 It takes hours on a small machine, so every answer is appended to results/answers.jsonl and a new run goes on from
-there. Time is CPU time, so other work may share the machine. `--report` only draws the table and the plot.
+there. Time is CPU time, so other work may share the machine. `--report` only draws the table and the plot. With
+another `--log`, such as for other kernels, the answers are compared with those in results/answers.jsonl.
 """
 
 from __future__ import annotations
@@ -11,6 +12,7 @@ import csv
 import hashlib
 import json
 import re
+from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 from statistics import mean
@@ -27,6 +29,7 @@ from vlmcli.session.runner import Runner
 MODELS = ("smolvlm-500m", "smolvlm-256m")
 DETAILS = ("low", "auto", "high")
 _ANSWER_TOKENS = 32
+_LOG = RESULTS / "answers.jsonl"
 
 
 def words(text: str) -> list[str]:
@@ -68,6 +71,7 @@ def ask(model: str, folder: Path, todo: list[tuple[str, dict[str, str], str]], t
                 "model": model,
                 "detail": detail,
                 "question": key,
+                "kernels": record.model.kernels,
                 "text": record.text,
                 "right": is_right(record.text or "", row["answer"]),
                 "tokens": record.images[0].tokens,
@@ -112,13 +116,26 @@ def report(rows: list[dict], total: int) -> None:
     figure.savefig(RESULTS / "answers.svg", metadata={"Date": None})
 
 
+def compare(entries: list[dict], earlier: list[dict]) -> None:
+    before = {(entry["model"], entry["detail"], entry["question"]): entry for entry in earlier}
+    groups = defaultdict(list)
+    for entry in entries:
+        if old := before.get((entry["model"], entry["detail"], entry["question"])):
+            groups[entry["model"], entry["detail"], entry["kernels"]].append((old, entry))
+    for names, pairs in groups.items():
+        was, now = (sum(entry["right"] for entry in side) for side in zip(*pairs, strict=True))
+        same = sum(old["text"] == new["text"] for old, new in pairs)
+        print(f"{', '.join(names)}: {now} of {len(pairs)} right, against {was}; {same} with the same words")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, help="images, and a questions.csv of image, question and answer")
     parser.add_argument("--models", nargs="+", default=MODELS)
+    parser.add_argument("--details", nargs="+", choices=DETAILS, default=DETAILS)
     parser.add_argument("--threads", type=int)
     parser.add_argument("--shard", default="1/1", help="K/N, to run N processes side by side")
-    parser.add_argument("--log", type=Path, default=RESULTS / "answers.jsonl")
+    parser.add_argument("--log", type=Path, default=_LOG)
     parser.add_argument("--report", action="store_true")
     arguments = parser.parse_args()
     questions = read_questions(arguments.folder)
@@ -127,12 +144,15 @@ def main() -> None:
     for model in () if arguments.report else arguments.models:
         done = {(entry["question"], entry["detail"]) for entry in read_log(arguments.log) if entry["model"] == model}
         mine = list(questions.items())[shard - 1 :: shards]
-        todo = [(key, row, detail) for key, row in mine for detail in DETAILS if (key, detail) not in done]
+        todo = [(key, row, detail) for key, row in mine for detail in arguments.details if (key, detail) not in done]
         for entry in ask(model, arguments.folder, todo, arguments.threads):
             with arguments.log.open("a") as file:
                 file.write(json.dumps(entry) + "\n")
     entries = [entry for entry in read_log(arguments.log) if entry["question"] in questions]
-    report(summarise(entries), len(questions))
+    if arguments.log == _LOG:
+        report(summarise(entries), len(questions))
+    else:
+        compare(entries, read_log(_LOG))
 
 
 if __name__ == "__main__":
