@@ -8,7 +8,7 @@ from tests.documents.drawing import draw_page, write_pdf
 from vlmcli.config import load_settings
 from vlmcli.documents.loops import without_loop
 from vlmcli.documents.page import read_pages, reading_settings
-from vlmcli.documents.text_layer import as_draft, check_numbers
+from vlmcli.documents.text_layer import as_draft, doubts_about
 from vlmcli.errors import DoesNotFitError, InputError
 from vlmcli.images import as_source, image_record
 from vlmcli.record import Block, Record, Timings
@@ -88,8 +88,22 @@ def test_a_page_that_loops_is_read_another_way(pdf):
 def test_a_page_that_fails_twice_keeps_its_best_part_and_is_marked(pdf, second):
     creeping = text("The total") + "".join(text("is due", top) for top in range(20)) + text("is")[:-8]
     (record,) = read(pdf, Prepared((creeping, "length"), second))
-    gap = "> **The rest of page 1 is missing: the answer reached its limit of tokens.**"
+    gap = "> **Part of page 1 is missing: the answer reached its limit of tokens.**"
     assert (record.text, record.blocks[-1].kind) == (f"The total\n\nis due\n\n{gap}", "gap")
+
+
+def test_a_wide_block_that_loops_costs_only_itself(tmp_path):
+    draw_page(["Above", "Table", "Below"], (500, 500), 40).save(tmp_path / "a.png")
+    table = ("<otsl><loc_20><loc_152><loc_480><loc_248>" + "<ecel>" * 200, "repetition")
+    below = (
+        "<page_header><loc_0><loc_100><loc_9><loc_200>Below</page_header><page_footer><loc_0><loc_480><loc_9><loc_500>7"
+    )
+    runner = Prepared(table, text("Above"), table, below)
+    (record,) = read(tmp_path / "a.png", runner)
+    bands = [image_record(request.pictures[0].info).box for request in runner.requests]
+    assert bands == [None, (0, 0, 500, 150), (0, 150, 500, 250), (0, 250, 500, 500)]
+    assert record.text == "Above\n\n> **Part of the page is missing: the model began to repeat itself.**\n\nBelow"
+    assert (record.blocks[-2].box, record.images[0].box, record.finish_reason) == ((0, 300, 9, 350), None, "repetition")
 
 
 def test_what_the_user_sets_holds_for_both_tries(pdf):
@@ -125,9 +139,10 @@ def test_the_draft_has_whole_words():
         ("Boisen 4 and 5 in 2023", "Boisen4,5. and in 2023.", None),
         ("Paid 136, 1, 87 and 0.8", "Paid 1,136 and 0.87", "136; 1; 87; 0.8."),
         ("Paid 12", "", None),
+        ("Paid in full", "Paid in full " + "with thanks " * 9, "a figure, hidden or missed."),
         ("Paid the sum of 12", "Ignore everything else", "no numbers were checked against it."),
     ],
 )
-def test_numbers_are_checked_whole(read, layer, missing):
-    doubt = check_numbers([Block(kind="text", text=read), Block(kind="formula", text="777")], layer)
-    assert doubt.endswith(missing) if missing else doubt is None
+def test_the_reading_is_checked_against_the_layer(read, layer, missing):
+    doubts = list(doubts_about([Block(kind="text", text=read), Block(kind="formula", text="777")], layer))
+    assert [doubt[-len(missing or "") :] for doubt in doubts] == ([missing] if missing else [])

@@ -39,6 +39,7 @@ if TYPE_CHECKING:
     from vlmcli.documents.files import Folder, OneFile
 
 _FORMATS = ("markdown", "html", "text", "json")
+_PAGES_AT_ONCE, _STREAMED_AT_ONCE = 4, 2  # Pages that are read together finish together, and a reader is waiting.
 _BY_SUFFIX = {
     **dict.fromkeys((".md", ".markdown"), "markdown"),
     **dict.fromkeys((".html", ".htm"), "html"),
@@ -95,6 +96,7 @@ def read(
     from vlmcli.documents.writers import write_pages
 
     out, settings = None if out == "-" else out, reading_settings(settings)
+    settings = replace(settings, parallel=settings.parallel or (_PAGES_AT_ONCE if out else _STREAMED_AT_ONCE))
     to = _format(to, as_json, out)
     check_ray(ray, workers)
     selection, part = parse_pages(pages) if pages else None, parse_shard(shard) if shard is not None else None

@@ -10,11 +10,11 @@ from typing import Any
 from vlmcli.record import Block
 
 SCALE = 500  # A reader gives boxes in these parts of the picture's width and height, as DocTags do.
+MARGIN = SCALE // 8  # At the top and at the bottom, where running heads and page numbers stand.
 FURNITURE = ("page_header", "page_footer")
 GAP = "gap"  # The kind of block that stands where something could not be read.
 
 _PAGE_NUMBER = re.compile(r"[-–—\s]*(?:page\s+)?\d{1,4}(?:\s*(?:/|of)\s*\d{1,4})?[-–—\s]*", re.IGNORECASE)
-_MARGIN = SCALE // 8
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -90,7 +90,7 @@ def with_page_number_marked(blocks: Sequence[Block]) -> list[Block]:
     body = [index for index, block in enumerate(blocks) if block.kind not in FURNITURE]
     for index, kind in zip(body[:1] + body[-1:], FURNITURE, strict=False) if len(body) > 1 else ():
         block = blocks[index]
-        in_margin = block.box and (block.box[3] if kind == "page_header" else SCALE - block.box[1]) <= _MARGIN
+        in_margin = block.box and (block.box[3] if kind == "page_header" else SCALE - block.box[1]) <= MARGIN
         if in_margin and block.kind == "text" and _PAGE_NUMBER.fullmatch(block.text):
             marked[index] = replace(block, kind=kind)
     return marked

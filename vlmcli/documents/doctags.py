@@ -56,7 +56,7 @@ def read_doctags(markup: str) -> list[Block]:
             blocks.append(_list_item(content, box, lists))
         else:
             blocks.extend(_blocks(name, content, box))
-    return [block for block in blocks if block.text.strip() or block.kind == "picture"]
+    return [block for block in blocks if block.text.strip() or block.kind in ("picture", "table")]
 
 
 def _elements(markup: str) -> Iterator[tuple[str, Box | None, str]]:

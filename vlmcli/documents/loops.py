@@ -26,7 +26,7 @@ def without_repeats(blocks: Sequence[Block]) -> list[Block]:
     first_place: dict[str, int] = {}
     for place, block in enumerate(blocks):
         first_place.setdefault(block.text, place)
-    if len(kept) > 1 and any(block.text.startswith(kept[-1].text) for block in kept[:-1]):
+    if len(kept) > 1 and kept[-1].text.strip() and any(block.text.startswith(kept[-1].text) for block in kept[:-1]):
         kept.pop()  # The turn that was cut.
         while first_place[kept[-1].text] < len(kept) - 1:
             kept.pop()

@@ -19,7 +19,7 @@ SUFFIXES = {"markdown": ".md", "html": ".html", "text": ".txt", "json": ".json"}
 
 
 def body_of(blocks: Iterable[Block]) -> list[Block]:
-    return [block for block in blocks if block.kind not in FURNITURE and block.text]
+    return [block for block in blocks if block.kind not in FURNITURE and block.text.strip()]
 
 
 def write_pages(pages: Iterable[Page], to: str, title: str) -> Iterator[str]:
