@@ -6,7 +6,7 @@ from PIL import Image
 from vlmcli.config import load_settings
 from vlmcli.images import as_source, probe
 from vlmcli.planning.admission import Workload
-from vlmcli.session.items import imagined
+from vlmcli.session.items import placeholder_image
 from vlmcli.session.request import question
 from vlmcli.session.runner import Runner
 
@@ -23,7 +23,7 @@ def runner_for(files, workload=None, plan_only=False, **options):
 
 
 def request(runner, images=(), prompt="What?", **options):
-    infos = [imagined(image) if isinstance(image, str) else probe(as_source(image))[0] for image in images]
+    infos = [placeholder_image(image) if isinstance(image, str) else probe(as_source(image))[0] for image in images]
     return question(infos, prompt, runner.settings.updated(options))
 
 
