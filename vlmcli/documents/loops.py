@@ -2,21 +2,23 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 
 from vlmcli.record import Block
 
+_OPEN_TAG = re.compile(r"</?\w*\Z")
 _LONGEST_TURN, _LEAST_TURNS, _LEAST_CHARACTERS = 2000, 3, 100
 
 
 def without_loop(markup: str) -> str:
-    """Up to the end of the loop's first turn."""
+    """Up to the end of the loop's first turn, which may lie inside a tag."""
     for period in range(1, min(_LONGEST_TURN, len(markup) // _LEAST_TURNS) + 1):
         start = len(markup) - period
         while start and markup[start - 1] == markup[start - 1 + period]:
             start -= 1
         if len(markup) - start >= max(_LEAST_CHARACTERS, _LEAST_TURNS * period):
-            return markup[: start + period]
+            return _OPEN_TAG.sub("", markup[: start + period])
     return markup
 
 
