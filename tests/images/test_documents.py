@@ -90,12 +90,22 @@ def test_a_page_that_outgrows_the_budget_fails_alone_and_by_name():
     source = source_of(strokes, b"200 0 0 100 0 0 cm/I Do", pdf_text("Light"), objects=[picture, mask])
     with watch.Watch(80 * MIB).applied():
         pages = images.probe(source)
+        assert images.render_peak_bytes(pages[1], (200, 100)) > 150_000_000
         for page in pages[:2]:
             with pytest.raises(DoesNotFitError, match=f"a.pdf page {page.page} takes more memory"):
                 images.render(page, (200, 100))
         assert images.text_layer(pages[2]) == "Light"
         with pytest.raises(DoesNotFitError, match=r"a\.pdf page 1"):
             selected_pages(source, images.parse_pages("1"))
+
+
+def test_pages_that_are_listed_but_missing_fail_in_their_places():
+    data = pdf([pdf_text("Here")]).replace(b"/Count 1/", b"/Count 99/")
+    first, *missing = images.probe(images.as_source(data, "a"))
+    assert images.text_layer(first) == "Here"
+    assert images.notices_of(missing) == [f"Cannot read a: page {n} is damaged or missing." for n in range(2, 100)]
+    (item,) = items_of([first.source], images.parse_pages("1-2"), Settings(together=True))
+    assert [(info.page, "page 2 is damaged" in info.notices[0]) for info in item] == [(1, True)]
 
 
 def test_together_makes_one_item_with_numbered_pages():

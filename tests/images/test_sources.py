@@ -12,6 +12,7 @@ import threading
 import warnings
 import zlib
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 from PIL import Image, features
@@ -266,6 +267,16 @@ def test_threads_leave_the_hosts_pillow_settings_alone(quadrants, encode, shown,
 def test_importing_loads_no_decoder():
     code = "import sys, vlmcli.images; print({'PIL', 'numpy', 'pillow_heif', 'pypdfium2'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
+
+
+def test_the_cost_of_decoding_needs_no_process():
+    code = "import sys, vlmcli.images.cost; print('subprocess' in sys.modules)"
+    assert (
+        subprocess.check_output(
+            [sys.executable, "-S", "-c", code], text=True, cwd=Path(images.__file__).parents[2]
+        ).strip()
+        == "False"
+    )
 
 
 def test_page_selection():

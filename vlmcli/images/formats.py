@@ -42,7 +42,7 @@ _CONTAINERS = {
     "mov": rb"....(ftyp|moov|mdat|wide|free)",
     "matroska": rb"\x1a\x45\xdf\xa3",
     "avi": rb"RIFF....AVI ",
-    "mpegts": rb"(G.{187}){4}|(....G.{187}){4}",
+    "mpegts": rb"(G.{187}){4}|(?!BM)(....G.{187}){4}",
     "mpeg": rb"\0\0\x01\xba",
     "asf": rb"\x30\x26\xb2\x75",
     "flv": rb"FLV\x01",

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Iterator
 from contextlib import AbstractContextManager
 from dataclasses import replace
@@ -148,16 +149,18 @@ def _pdf_pages(source: ImageSource, selection: PageSelection | None) -> list[Ima
     count = page_count(source)
     numbers = [number for number in range(1, count + 1) if selection is None or number in selection]
     found: list[ImageInfo] = []
-    while len(found) < len(numbers):
+    while following := numbers[len(found) : len(found) + _PAGES_PER_REQUEST]:
         try:
-            with _request(source.name, "PDF", "pages", source, numbers[len(found) :][:_PAGES_PER_REQUEST]) as replies:
+            with _request(source.name, "PDF", "pages", source, following) as replies:
                 for info in replies:
                     found.append(info)
         except (InputError, DoesNotFitError) as error:
             if len(found) == len(numbers):
                 break
             number = numbers[len(found)]
-            named = type(error)(str(error).replace(source.name, f"{source.name} page {number}", 1))
+            named = type(error)(
+                re.sub(rf"(?<=\s){re.escape(source.name)}(?=[:.\s])", rf"\g<0> page {number}", str(error), count=1)
+            )
             found.append(bad_page(source, number, count, "PDF", named))
     return found
 

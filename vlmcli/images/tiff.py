@@ -37,7 +37,10 @@ def is_raw(stream: BinaryIO) -> bool:
         beneath = first.get(Tag.SubIFDs, ())
         others = [_directory(stream, header, at) for at in (beneath if isinstance(beneath, tuple) else (beneath,))[:8]]
         kinds = (tags.get(Tag.PhotometricInterpretation) for tags in (first, *others))
-        return Tag.DNGVersion in first or any(kind in _SENSOR_DATA for kind in kinds)
+        hides_its_picture = (
+            bool(others) and not first.next and bool(first.get(Tag.NewSubfileType, 0) & _THUMBNAIL_OR_MASK)
+        )
+        return Tag.DNGVersion in first or hides_its_picture or any(kind in _SENSOR_DATA for kind in kinds)
     return False
 
 

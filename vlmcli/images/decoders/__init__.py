@@ -18,7 +18,7 @@ class Decoder(NamedTuple):
 
 
 DECODERS = {
-    "PDF": Decoder("pypdfium2", "pypdfium2", "pdf", 33 * MIB),
+    "PDF": Decoder("pypdfium2", "pypdfium2", "pdf", 36 * MIB),
     "HEIF": Decoder("pillow_heif", "pillow-heif", None, 31 * MIB),
     "SVG": Decoder("resvg_py", "resvg-py", "svg", 34 * MIB),
     "JXL": Decoder("pillow_jxl", "pillow-jxl-plugin", "jxl", 34 * MIB),

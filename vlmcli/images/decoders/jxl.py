@@ -37,7 +37,7 @@ def render(info: ImageInfo, size: Size, box: Box) -> Image.Image:
         if turned(image.size, info.orientation) != info.size:
             raise info.source.unreadable("it changed while vlmcli was working. Try again")
         with decoding(info.source):
-            image.load()
+            image.load()  # type: ignore[no-untyped-call]
         return render_loaded(image, resizing_of(info, size, box))
 
 

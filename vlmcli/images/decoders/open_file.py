@@ -17,7 +17,7 @@ _current: dict[object, Any] = {}
 
 
 def kept_open(source: ImageSource, opener: Callable[[ImageSource], AbstractContextManager[Opened]]) -> Opened:
-    key = opener, source, _version(source)
+    key = opener, source, version(source)
     if key not in _current:
         close()
         _current[key] = _closing.enter_context(opener(source))
@@ -30,7 +30,7 @@ def close() -> None:
     trim_heap()
 
 
-def _version(source: ImageSource) -> object:
+def version(source: ImageSource) -> object:
     with suppress(OSError):
         if source.path is not None:
             status = os.stat(source.path)

@@ -6,15 +6,18 @@ import math
 import os
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
+from functools import lru_cache, partial
 from typing import Any
 
 import pypdfium2 as pdfium
 from PIL import Image
 
+from vlmcli.errors import InputError
 from vlmcli.images.decoders import open_file
 from vlmcli.images.decoders.pdf_content import content_cost, is_visible, missing_fonts
-from vlmcli.images.info import Box, ImageInfo, Size
+from vlmcli.images.decoders.pdf_masks import mask_sizes
+from vlmcli.images.info import Box, ImageInfo, Size, bad_page
 from vlmcli.images.source import ImageSource
 from vlmcli.units import MIB
 from vlmcli.watch import resident_bytes
@@ -29,26 +32,19 @@ _WHITE = (255, 255, 255, 255)
 
 
 def page_count(source: ImageSource) -> int:
-    return len(open_file.kept_open(source, _opened).pdf)
+    count = len(open_file.kept_open(source, _opened).pdf)
+    if count == 0:
+        raise source.unreadable("the PDF has no pages")
+    return count
 
 
 def pages(source: ImageSource, numbers: Sequence[int]) -> Iterator[ImageInfo]:
     count = page_count(source)
     for number in numbers:
-        with _page(source, number) as page:
-            width, height = page.get_size()
-            cost = content_cost(page, kept_bytes=_PAGE_ENTRY_BYTES * count + _REOPEN_AFTER_BYTES * (count > 1))
-            fonts = missing_fonts(page)
-        scale = min(_PIXELS_PER_POINT, math.sqrt(_MAX_PAGE_PIXELS / max(1, width * height)))
-        size = max(1, round(width * scale)), max(1, round(height * scale))
-        info = ImageInfo(ImageSource(source.name), number, *size, "PDF", number - 1, cost=cost, pages=count)
-        yield info.noting(
-            *(
-                f"{source.name} does not hold the font {font}, and this machine has none for its characters, so "
-                "that text is blank. Install the font, or one for its script such as Noto."
-                for font in fonts
-            )
-        )
+        try:
+            yield _describe(source, number, count)
+        except InputError as error:
+            yield bad_page(ImageSource(source.name), number, count, "PDF", error)
 
 
 def render(info: ImageInfo, size: Size, box: Box) -> Image.Image:
@@ -90,6 +86,29 @@ def text_turn(info: ImageInfo) -> int | None:
     return turns.most_common(1)[0][0] if turns.total() >= _ANGLE_SAMPLES / 2 else None
 
 
+def _describe(source: ImageSource, number: int, count: int) -> ImageInfo:
+    with _page(source, number) as page:
+        width, height = page.get_size()
+        kept = _PAGE_ENTRY_BYTES * count + _REOPEN_AFTER_BYTES * (count > 1)
+        cost = content_cost(page, kept, partial(_masks, source, open_file.version(source)))
+        notices = [
+            f"{source.name} does not hold the font {font}, and this machine has none for its characters, so that text "
+            "is blank. Install the font, or one for its script such as Noto."
+            for font in missing_fonts(page)
+        ]
+    scale = min(_PIXELS_PER_POINT, math.sqrt(_MAX_PAGE_PIXELS / max(1, width * height)))
+    size = max(1, round(width * scale)), max(1, round(height * scale))
+    return ImageInfo(ImageSource(source.name), number, *size, "PDF", number - 1, cost=cost, pages=count).noting(
+        *notices
+    )
+
+
+@lru_cache(maxsize=1)
+def _masks(source: ImageSource, version: object) -> dict[Size, Size]:
+    with source.open() as stream:
+        return mask_sizes(stream)
+
+
 class _Document:
     def __init__(self, pdf: Any) -> None:
         self.pdf = pdf
@@ -103,11 +122,10 @@ def _page(source: ImageSource, number: int) -> Iterator[Any]:
     try:
         document.pdf.get_page_size(number - 1)
         document.least_bytes = document.least_bytes or resident_bytes(os.getpid())
-        page = document.pdf[number - 1]
+        with closing(document.pdf[number - 1]) as page:
+            yield page
     except pdfium.PdfiumError as error:
-        raise source.unreadable("the page is damaged or missing") from error
-    with closing(page):
-        yield page
+        raise source.unreadable(f"page {number} is damaged or missing") from error
     if resident_bytes(os.getpid()) > document.least_bytes + _REOPEN_AFTER_BYTES:
         open_file.close()
 
@@ -115,7 +133,8 @@ def _page(source: ImageSource, number: int) -> Iterator[Any]:
 @contextmanager
 def _opened(source: ImageSource) -> Iterator[_Document]:
     with source.open() as stream, closing(_unlocked(source, stream)) as pdf:
-        pdf.init_forms()
+        with suppress(pdfium.PdfiumError):  # The pages are drawn without their fields then.
+            pdf.init_forms()
         yield _Document(pdf)
 
 

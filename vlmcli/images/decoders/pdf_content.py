@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import io
 import math
+from collections.abc import Callable, Mapping
 from contextlib import closing, suppress
 from typing import Any
 
@@ -13,7 +14,7 @@ from PIL import Image
 from pypdfium2 import raw
 
 from vlmcli.images.decoder_memory import decode_cost
-from vlmcli.images.info import DecodeCost
+from vlmcli.images.info import DecodeCost, Size
 from vlmcli.images.pillow_guard import DAMAGE, pillow_settings
 
 _OBJECT_BYTES = 1024  # A parsed text run or form, with its graphics state.
@@ -25,8 +26,8 @@ _LAST_BUILT_IN = "\xff"  # PDFium's own fonts stand in for any other up to here.
 _NAME_BYTES = 256
 
 
-def content_cost(page: Any, kept_bytes: int) -> DecodeCost:
-    """PDFium holds each picture at its full size."""
+def content_cost(page: Any, kept_bytes: int, masks: Callable[[], Mapping[Size, Size]]) -> DecodeCost:
+    """PDFium holds each picture at its full size, and a byte for each pixel of its mask."""
     total = tallest = 0
     for item in page.get_objects():
         if item.type == raw.FPDF_PAGEOBJ_PATH:
@@ -35,8 +36,9 @@ def content_cost(page: Any, kept_bytes: int) -> DecodeCost:
         total += _OBJECT_BYTES
         if item.type == raw.FPDF_PAGEOBJ_IMAGE:
             with suppress(pdfium.PdfiumError):  # It will not be drawn either.
-                total += _picture_bytes(item)
-                tallest = max(tallest, item.get_px_size()[1])
+                mask_width, mask_height = masks().get(item.get_px_size(), (0, 0))
+                total += _picture_bytes(item) + mask_width * mask_height
+                tallest = max(tallest, item.get_px_size()[1], mask_height // 2)  # A mask's rows are lighter.
     return DecodeCost(0, total, kept_bytes, embedded_rows=tallest)
 
 
@@ -75,10 +77,9 @@ def _picture_bytes(picture: Any) -> int:
     if "JBIG2Decode" in filters or "CCITTFaxDecode" in filters:
         return int(compressed + pixels * 2 // 8)  # One bit, decoded and cached.
     bitmap = math.ceil(pixels * (picture.get_metadata().bits_per_pixel or 24) / 8)
-    mask = pixels  # It may have one, and PDFium does not tell.
     if "DCTDecode" not in filters:
-        return int(compressed + bitmap + mask)
-    return int(compressed + (bitmap if bitmap < _STREAMED_BYTES else 0) + mask + _coefficient_bytes(picture))
+        return int(compressed + bitmap)
+    return int(compressed + (bitmap if bitmap < _STREAMED_BYTES else 0) + _coefficient_bytes(picture))
 
 
 def _coefficient_bytes(picture: Any) -> int:
