@@ -10,6 +10,7 @@ from __future__ import annotations
 import argparse
 import io
 import json
+import os
 import tempfile
 import time
 import zlib
@@ -115,8 +116,10 @@ def heavy_files(folder: Path, model: list[object]) -> dict[str, object]:
 
 
 def command(*arguments: object) -> dict[str, object]:
+    started = sum(os.times()[2:4])
     result = measure([*VLMCLI, *arguments], interval=0.004)
-    return {"exit": result.code, "peak_mib": round(result.peak_bytes / MIB), "seconds": round(result.seconds, 1)}
+    seconds = sum(os.times()[2:4]) - started
+    return {"exit": result.code, "peak_mib": round(result.peak_bytes / MIB), "cpu_seconds": round(seconds, 1)}
 
 
 def main() -> None:

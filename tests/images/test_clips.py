@@ -5,10 +5,12 @@ from fractions import Fraction
 import pytest
 from PIL import Image
 
+import vlmcli
 from tests.images.making import video
+from tests.kit import make_pair
 from vlmcli import images
-from vlmcli.errors import ContextError, InputError
-from vlmcli.session.frames import fit_frames, labelled
+from vlmcli.errors import InputError
+from vlmcli.session.frames import labelled
 from vlmcli.session.items import items_of
 from vlmcli.session.request import question
 from vlmcli.settings import Settings
@@ -140,20 +142,24 @@ def test_all_frames_are_trimmed_alike(tmp_path):
     assert first == second == pytest.approx((60, 100, 220, 120), abs=14)
 
 
-def test_as_many_frames_as_fit_are_kept_with_their_times(tmp_path):
-    request = question(frames_of(video(tmp_path / "a.mp4", clock_faces(60), rate=5)), "What happens?", Settings())
-
-    def plan(fewer):
-        if len(fewer.pictures) > 3:
-            raise ContextError("Too long.")
-        return fewer
-
-    fitted = fit_frames(request, plan)
-    infos = [picture.info for picture in fitted.pictures]
-    assert [int(info.time_s / 4) for info in infos] == [0, 1, 2]
-    assert images.notices_of(infos)[:2] == [
-        "clip (0:12) is seen as 3 frames.",
-        "Only 3 of 12 frames of clip fit the context.",
+def test_fewer_frames_are_taken_before_each_becomes_too_small(tmp_path):
+    path = video(tmp_path / "a.mp4", [face.resize((448, 448)) for face in clock_faces(60)[::5]], rate=1)
+    files = make_pair(tmp_path)
+    options = {"model": files.model, "mmproj": files.mmproj, "max_tokens": 8}
+    assert len(vlmcli.plan(path, "What happens?", **options).images) == 12
+    record = vlmcli.ask(path, "What happens?", ctx_size=512, **options)
+    count = len(record.images)
+    assert 1 < count < 8
+    assert all(image.tokens >= 64 for image in record.images)
+    assert [int(image.time_s * count / 12) for image in record.images] == list(range(count))
+    assert record.notices[:2] == [
+        f"{path} (0:12) is seen as {count} frames.",
+        f"Only {count} of 12 frames of {path} fit the context.",
     ]
-    prompt = "".join(part if isinstance(part, str) else "*" for part in labelled(fitted)[0].parts)
-    assert prompt.endswith("0:02.4:*\nFrame from 0:06.4:*\nFrame from 0:10.4:*\n\nWhat happens?")
+    assert record.prompt == "What happens?"
+
+
+def test_each_frame_follows_its_time(tmp_path):
+    request = question(frames_of(video(tmp_path / "a.mp4", clock_faces(60)), frames=2), "What happens?", Settings())
+    prompt = "".join(part if isinstance(part, str) else "*" for part in labelled(request)[0].parts)
+    assert prompt.endswith("0:06 long, in order.\n\nFrame from 0:01:*\nFrame from 0:04:*\n\nWhat happens?")

@@ -81,13 +81,13 @@ def test_nothing_is_asked_offline_off_the_command_line_or_past_a_check(host):
 @pytest.mark.parametrize("question", ["What is this?", "describe it", "Is it 1/2 full?", "Why?", "Is this v1.10 ?"])
 def test_a_question_in_place_of_a_file_suggests_the_flag(question):
     with pytest.raises(InputError, match="-p '"):
-        named.sources_of([question])
+        named.sources_of([question], Settings())
 
 
 def test_a_file_name_is_no_question(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "my scan").touch()
-    assert len(named.sources_of(["my scan", "my photo.jpg", "scans/page one", "missing"])) == 4
+    assert len(named.sources_of(["my scan", "my photo.jpg", "scans/page one", "missing"], Settings())) == 4
 
 
 def test_a_pipe_is_noticed_and_left_unread(monkeypatch):

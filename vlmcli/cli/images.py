@@ -32,7 +32,7 @@ def image_names(arguments: Sequence[str] | None, options: Sequence[str] | None) 
     return [*(arguments or ()), *(name for names in listed for name in names)]
 
 
-def sources_of(names: Sequence[str], settings: Settings | None = None) -> list[ImageSource]:
+def sources_of(names: Sequence[str], settings: Settings) -> list[ImageSource]:
     """Only what the user typed comes here, so only here is a URL fetched."""
     if names.count("-") > 1:
         raise UsageError("Only one image can come from stdin. Give - once.")
@@ -40,7 +40,7 @@ def sources_of(names: Sequence[str], settings: Settings | None = None) -> list[I
         raise UsageError("- reads an image from stdin, but nothing is piped in. Try: cat a.png | vlmcli run -")
     for name in names:
         refuse_question(name)
-    return [_source(name, settings or Settings()) for name in names]
+    return [_source(name, settings) for name in names]
 
 
 def refuse_question(name: str) -> None:

@@ -4,14 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from typing import TypeVar
+from typing import TYPE_CHECKING
 
-from vlmcli.errors import ContextError, DoesNotFitError
+from vlmcli.errors import DoesNotFitError
 from vlmcli.images.records import clock_time
 from vlmcli.planning.search import Picture
 from vlmcli.session.request import Message, Request
 
-Result = TypeVar("Result")
+if TYPE_CHECKING:
+    from vlmcli.session.planner import Planned
+
+_LIMITS = {"context": "context", "memory": "memory budget"}
+_USEFUL_TOKENS = 64  # For one frame. Rather than go below, a clip gets fewer frames.
 
 
 def labelled(request: Request) -> tuple[Message, ...]:
@@ -20,23 +24,35 @@ def labelled(request: Request) -> tuple[Message, ...]:
     return tuple(replace(message, parts=tuple(_with_labels(message, numbered))) for message in request.messages)
 
 
-def fit_frames(request: Request, plan: Callable[[Request], Result]) -> Result:
+def fit_frames(request: Request, plan: Callable[[Request], Planned]) -> Planned:
     """The plan for the most frames of each clip that fit, spread over it as evenly as all of them were."""
     most = max(map(len, _clips(request)), default=0)
-    try:
+    if most < 2:
         return plan(request)
-    except DoesNotFitError as error:
-        if most < 2:
-            raise
-        limit = "context" if isinstance(error, ContextError) else "memory budget"
-    best, fits, fails = plan(_thinned(request, 1, limit)), 1, most
+    whole = _planned_or_limit(request, plan)
+    if not isinstance(whole, str):
+        return whole
+    best, fits, fails = plan(_thinned(request, 1, whole)), 1, most
     while fails - fits > 1:
         count = (fits + fails) // 2
-        try:
-            best, fits = plan(_thinned(request, count, limit)), count
-        except DoesNotFitError:
+        fewer = _planned_or_limit(_thinned(request, count, whole), plan)
+        if isinstance(fewer, str):
             fails = count
+        else:
+            best, fits = fewer, count
     return best
+
+
+def _planned_or_limit(request: Request, plan: Callable[[Request], Planned]) -> Planned | str:
+    """The plan, or the name of the limit that leaves no useful size for this many frames."""
+    try:
+        planned = plan(request)
+    except DoesNotFitError as error:
+        return _LIMITS[error.kind]
+    for picture, image in zip(request.pictures, planned.plan.images, strict=True):
+        if picture.info.time_s is not None and image.limited_by in _LIMITS and image.view.tokens < _USEFUL_TOKENS:
+            return _LIMITS[image.limited_by]
+    return planned
 
 
 def _with_labels(message: Message, numbered: bool) -> Iterator[str | Picture]:

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
-from vlmcli import images
 from vlmcli.errors import DoesNotFitError, InputError, UsageError
 from vlmcli.images import ImageInfo, ImageSource, PageSelection, as_source, cropped, probe, rotated, trimmed
 from vlmcli.images.adjust import rotation_of
@@ -68,7 +67,6 @@ def placeholder_image(size: str) -> ImageInfo:
 
 
 imagined = placeholder_image
-image_record = images.image_record
 
 
 def _unused_options(firsts: Sequence[ImageInfo], pages: PageSelection | None, settings: Settings) -> list[str]:

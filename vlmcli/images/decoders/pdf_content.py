@@ -20,10 +20,11 @@ from vlmcli.images.pillow_guard import DAMAGE, pillow_settings
 _OBJECT_BYTES = 1024  # A parsed text run or form, with its graphics state.
 _PATH_BYTES = 384
 _SEGMENT_BYTES = 32  # A point of a path, parsed and rasterised.
-_JPEG_2000_PIXEL_BYTES = 24  # Four bytes for each sample, beside the codec's buffers and the bitmap.
+_JPEG_2000_SAMPLE_BYTES = 8  # Four for the sample itself, beside the codec's buffers and the bitmap.
 _STREAMED_BYTES = 60_000_000  # PDFium scales a larger JPEG as its rows arrive.
 _LAST_BUILT_IN = "\xff"  # PDFium's own fonts stand in for any other up to here.
 _NAME_BYTES = 256
+_UNREADABLE = (*DAMAGE, LookupError, TypeError, AssertionError, Image.DecompressionBombError)
 
 
 def content_cost(page: Any, kept_bytes: int, masks: Callable[[], Mapping[Size, Size]]) -> DecodeCost:
@@ -73,7 +74,7 @@ def _picture_bytes(picture: Any) -> int:
     filters, pixels = picture.get_filters(), math.prod(picture.get_px_size())
     compressed = 3 * int(raw.FPDFImageObj_GetImageDataRaw(picture, None, 0))
     if "JPXDecode" in filters:
-        return int(compressed + pixels * _JPEG_2000_PIXEL_BYTES)
+        return int(compressed + pixels * _jpeg_2000_channels(picture) * _JPEG_2000_SAMPLE_BYTES)
     if "JBIG2Decode" in filters or "CCITTFaxDecode" in filters:
         return int(compressed + pixels * 2 // 8)  # One bit, decoded and cached.
     bitmap = math.ceil(pixels * (picture.get_metadata().bits_per_pixel or 24) / 8)
@@ -82,9 +83,17 @@ def _picture_bytes(picture: Any) -> int:
     return int(compressed + (bitmap if bitmap < _STREAMED_BYTES else 0) + _coefficient_bytes(picture))
 
 
+def _jpeg_2000_channels(picture: Any) -> int:
+    """PDFium would decode the picture to tell."""
+    stream = io.BytesIO(picture.get_data(decode_simple=True))
+    with suppress(*_UNREADABLE), pillow_settings, Image.open(stream, formats=["JPEG2000"]) as header:
+        return len(header.getbands())
+    return 3
+
+
 def _coefficient_bytes(picture: Any) -> int:
     """A progressive JPEG is held twice."""
     stream = io.BytesIO(picture.get_data(decode_simple=True))
-    with suppress(*DAMAGE, Image.DecompressionBombError), pillow_settings, Image.open(stream, formats=["JPEG"]) as jpeg:
+    with suppress(*_UNREADABLE), pillow_settings, Image.open(stream, formats=["JPEG"]) as jpeg:
         return decode_cost(jpeg, stream).passing_bytes
     return 0
