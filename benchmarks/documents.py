@@ -3,7 +3,8 @@
     python -m benchmarks.documents FOLDER
 
 FOLDER holds one-page PDFs and `assertions.jsonl`. The peer takes no PDF, so it gets each page as a picture, whose
-making is not timed, and its DocTags go through vlmcli's own reader. `scan` is vlmcli on that same picture.
+making is not timed, and its DocTags go through vlmcli's own reader. `scan` is vlmcli on that same picture, for
+the pages that have no text of their own and every third of the others.
 Each run is a whole process with nothing cached. Finished runs are kept, so the benchmark can be stopped and resumed.
 """
 
@@ -81,8 +82,9 @@ def markdown_of(reader: str, out: str) -> str:
 
 
 def score(assertions: list[Assertion], texts: dict[str, str]) -> dict[str, object]:
+    assertions = [one for one in assertions if one["pdf"] in texts]
     met = [one for one in assertions if is_met(one, texts[one["pdf"]])]
-    return {"met": len(met), "by_kind": Counter(one["type"] for one in met)}
+    return {"met": len(met), "of": len(assertions), "by_kind": Counter(one["type"] for one in met)}
 
 
 def summary(pdfs: list[Path], assertions: list[Assertion], runs: dict[str, dict[str, Run]]) -> dict[str, object]:
@@ -90,7 +92,8 @@ def summary(pdfs: list[Path], assertions: list[Assertion], runs: dict[str, dict[
     layers = {name: text_layer(page) for name, page in pages.items()}
     # vlmcli skips a blank page, which would flatter its speed.
     printed = [name for name, page in pages.items() if not is_blank(page)]
-    timed = {"pdf": [name for name in printed if layers[name].strip()], "peer": printed, "scan": printed}
+    timed = {"pdf": [name for name in printed if layers[name].strip()], "peer": printed}
+    timed["scan"] = [name for name in printed if name in runs["scan"]]
     results = {"assertions": Counter(one["type"] for one in assertions), "text_layer": score(assertions, layers)}
     for reader, done in runs.items():
         ours, theirs = (sum(which[name].seconds for name in timed[reader]) for which in (done, runs["peer"]))
@@ -115,8 +118,10 @@ def main() -> None:
     pdfs = sorted(options.folder.glob("*.pdf"))
     _KEPT.mkdir(parents=True, exist_ok=True)
     runs: dict[str, dict[str, Run]] = {reader: {} for reader in _READERS}
+    born_digital = [pdf for pdf in pdfs if text_layer(probe(as_source(pdf))[0]).strip()]
+    scanned, left = {*pdfs} - {*born_digital} | {*born_digital[1::3]}, 0
     for pdf in pdfs:
-        for reader in _READERS:
+        for reader in _READERS if pdf in scanned else _READERS[:-1]:
             kept = _KEPT / f"{pdf.stem}.{reader}.json"
             if not kept.exists() and options.only in (None, reader) and time.monotonic() - started < options.seconds:
                 done = run(reader, pdf)
@@ -124,7 +129,9 @@ def main() -> None:
                 print(f"{reader} {pdf.name}: {done.seconds:.1f} s, others {done.others_share:.0%}", flush=True)
             if kept.exists():
                 runs[reader][pdf.name] = Run(**json.loads(kept.read_text()))
-    if left := sum(len(pdfs) - len(done) for done in runs.values()):
+            else:
+                left += 1
+    if left:
         raise SystemExit(f"{left} runs are left. Run this again to go on.")
     results = summary(pdfs, assertions, runs)
     print(json.dumps(results, indent=1))

@@ -7,18 +7,19 @@ from collections.abc import Sequence
 
 from vlmcli.record import Block
 
-_OPEN_TAG = re.compile(r"</?\w*\Z")
+_REST_OF_TAG = re.compile(r"/?\w*>")
 _LONGEST_TURN, _LEAST_TURNS, _LEAST_CHARACTERS = 2000, 3, 100
 
 
 def without_loop(markup: str) -> str:
-    """Up to the end of the loop's first turn, which may lie inside a tag."""
+    """Up to the end of the loop's first turn, or of the tag that this lies in."""
     for period in range(1, min(_LONGEST_TURN, len(markup) // _LEAST_TURNS) + 1):
         start = len(markup) - period
         while start and markup[start - 1] == markup[start - 1 + period]:
             start -= 1
         if len(markup) - start >= max(_LEAST_CHARACTERS, _LEAST_TURNS * period):
-            return _OPEN_TAG.sub("", markup[: start + period])
+            rest = _REST_OF_TAG.match(markup, start + period)
+            return markup[: rest.end() if rest else start + period]
     return markup
 
 
