@@ -16,7 +16,7 @@ from vlmcli.engine.child.faults import FatalError
 from vlmcli.engine.child.model import Model
 from vlmcli.engine.child.native import failure, llama, logged_errors
 from vlmcli.engine.child.parameters import context_parameters
-from vlmcli.engine.protocol import Configure
+from vlmcli.planning.terms import Layout
 
 Unit = int | bytes  # A token, or the key of a bitmap.
 
@@ -64,7 +64,7 @@ class Slot:
 
 
 class Context:
-    def __init__(self, model: Model, layout: Configure, threads: int, mixes_batches: bool) -> None:
+    def __init__(self, model: Model, layout: Layout, threads: int, mixes_batches: bool) -> None:
         params = context_parameters(layout, threads)
         self.handle = llama.llama_init_from_model(model.handle, params)
         if not self.handle:

@@ -11,7 +11,7 @@ from itertools import groupby
 from vlmcli.engine.child.native import failure, llama
 from vlmcli.engine.child.parameters import model_parameters
 from vlmcli.engine.job_protocol import Text
-from vlmcli.engine.protocol import Configure
+from vlmcli.planning.terms import Layout
 
 _DOCUMENT_TAGS = ("<doctag>", "<fcel>", "<td>", "<|det|>")  # DocTags, OTSL and HTML tables, and DeepSeek-OCR's boxes.
 
@@ -19,7 +19,7 @@ _DOCUMENT_TAGS = ("<doctag>", "<fcel>", "<td>", "<|det|>")  # DocTags, OTSL and 
 class Model:
     """Without `layout` only the header and the vocabulary are loaded, which is all that the projector needs."""
 
-    def __init__(self, path: str, layout: Configure | None = None, report: Callable[[float], None] | None = None):
+    def __init__(self, path: str, layout: Layout | None = None, report: Callable[[float], None] | None = None):
         params = self._parameters = model_parameters(layout)
 
         def on_progress(fraction: float, _: object) -> bool:
