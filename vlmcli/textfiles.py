@@ -115,8 +115,8 @@ def _decode(data: bytes, name: str) -> str:
             return data.decode()
     from charset_normalizer import from_bytes
 
-    allowed = _UNICODE if is_wide else ["cp1252"]
-    readings = from_bytes(data, cp_isolation=allowed, threshold=_MOST_CHAOS, preemptive_behaviour=False)
+    allowed, most_chaos = (_UNICODE, math.inf) if is_wide else (["cp1252"], _MOST_CHAOS)
+    readings = from_bytes(data, cp_isolation=allowed, threshold=most_chaos, preemptive_behaviour=False)
     text = max(map(str, readings), key=_plainness, default=None)
     if text is None:
         raise InputError(
