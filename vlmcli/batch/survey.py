@@ -14,9 +14,7 @@ from vlmcli.batch.local import open_runner, request_for
 from vlmcli.batch.names import is_document_name
 from vlmcli.batch.resume import Pending
 from vlmcli.errors import VlmError
-from vlmcli.families.geometry import Size
-from vlmcli.images import PageSelection, render_peak_bytes
-from vlmcli.planning.detail import detail_range
+from vlmcli.images import PageSelection
 from vlmcli.record import Record
 from vlmcli.session.records import failed
 from vlmcli.session.runner import Runner
@@ -97,19 +95,12 @@ def _plan(runner: Runner, item: BatchItem) -> Record:
 def _unconstrained(runner: Runner, item: BatchItem) -> tuple[_Load, tuple[int, bool, str | None]] | None:
     """What the item asks for, and how it would be counted if it got all that."""
     settings = runner.settings
-    if (
-        len(item.images) == 1
-        and not item.images[0].failure
-        and settings.fit != "tile"
-        and not (settings.markers or settings.fields)
-    ):
+    is_plain = settings.fit != "tile" and not settings.markers and not settings.fields
+    if is_plain and len(item.images) == 1 and not item.images[0].failure:
         with suppress(VlmError):  # The real plan reports it.
-            size = Size(item.images[0].width, item.images[0].height)
-            wish = detail_range(runner.pair, size, settings)
-            view, text_bytes = wish.wanted, len(item.prompt.encode(errors="replace"))
-            shape = view.tokens, view.marker_tokens, view.passes, view.piece.area, view.pixels.area
-            load = (*shape, render_peak_bytes(item.images[0], view.pixels), text_bytes)
-            return load, (view.tokens, view.shrinks(size), wish.limited_by)
+            wanted = runner.wanted(item.images[0])
+            load = (*wanted.load, len(item.prompt.encode(errors="replace")))
+            return load, (wanted.tokens, wanted.downscaled, wanted.limited_by)
     return None
 
 
