@@ -15,15 +15,16 @@ import json
 import os
 import random
 import shutil
+import signal
 import socket
 import sys
 import tempfile
 import time
 from collections import Counter, defaultdict
-from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Sequence
 from contextlib import closing, suppress
 from pathlib import Path
+from threading import Thread
 from typing import Any
 
 from benchmarks.measure import save
@@ -34,7 +35,7 @@ from vlmcli.units import MIB
 
 _BATCH_BUDGET, _SERVE_BUDGET = 170 * MIB, 240 * MIB
 _WATCH_SECONDS = 0.05
-_STALL_SECONDS = 180
+_STALL_SECONDS = 600
 _CLIENTS = 4
 _REFUSALS = ("input", "memory")
 
@@ -160,15 +161,23 @@ def soak_serve(
         outcomes["failed"] += 1
         faults.append(f"Request {number} ({one.kind} {one.suffix}) got {status}: {text[:300]}")
 
-    with ThreadPoolExecutor(_CLIENTS) as clients:
-        asked = clients.map(ask, range(items))
-        for mark in sorted(rng.sample(range(1, items * 9 // 10), blows)):
-            while outcomes.total() < mark:
-                time.sleep(0.05)
-            calm_since = float("inf")
-            program.disturb(rng)
-            calm_since = time.monotonic() + 0.5
-        list(asked)
+    def client(first: int) -> None:
+        for number in range(first, items, _CLIENTS):
+            ask(number)
+
+    clients = [Thread(target=client, args=(first,), daemon=True) for first in range(_CLIENTS)]
+    for thread in clients:
+        thread.start()
+    for mark in sorted(rng.sample(range(1, items * 9 // 10), blows)):
+        while outcomes.total() < mark:
+            time.sleep(0.05)
+        calm_since = float("inf")
+        program.disturb(rng)
+        calm_since = time.monotonic() + 0.5
+    for thread in clients:
+        thread.join()
+    if outcomes.total() != items:
+        faults.append(f"{outcomes.total()} of {items} requests came to an end.")
     status, text = _fetch(port, "GET", "/health")
     if status != 200 or json.loads(text)["requests"]:
         faults.append(f"At the end /health is {status}: {text[:300]}")
@@ -226,21 +235,29 @@ def main() -> None:
     parser.add_argument("--keep", type=Path, help="a new folder for the inputs, the results and the logs")
     options = parser.parse_args()
     results = {"items": options.items, "disturbances": options.disturbances, "seed": options.seed}
-    inputs, broken = Inputs(options.seed), False
+    inputs = Inputs(options.seed)
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(1))  # So that the programs are closed.
+
+    def half(name: str, soak: Callable[..., dict[str, Any]], folder: Path) -> None:
+        (folder / "model").mkdir(parents=True)
+        started, rng = time.monotonic(), random.Random(f"{name} {options.seed}")
+        result = soak(folder, make_pair(folder / "model"), inputs, rng, options.items // 2, options.disturbances // 2)
+        results[name] = result | {"seconds": round(time.monotonic() - started)}
+        print(name, json.dumps(results[name], indent=1), flush=True)
+
+    halves = {
+        name: soak for name, soak in (("batch", soak_batch), ("serve", soak_serve)) if options.only in (None, name)
+    }
     with tempfile.TemporaryDirectory() as temporary:
         folder = (options.keep or Path(temporary)).absolute()
-        (folder / "model").mkdir(parents=True)
-        model = make_pair(folder / "model")
-        for name, soak in (("batch", soak_batch), ("serve", soak_serve)):
-            if options.only in (None, name):
-                started, rng = time.monotonic(), random.Random(f"{name} {options.seed}")
-                result = soak(folder, model, inputs, rng, options.items // 2, options.disturbances // 2)
-                results[name] = result | {"seconds": round(time.monotonic() - started)}
-                broken |= bool(result["faults"])
-                print(json.dumps(results[name], indent=1), flush=True)
-    if not options.only and not options.keep:
+        threads = [Thread(target=half, args=(name, soak, folder / name), daemon=True) for name, soak in halves.items()]
+        for thread in threads:
+            thread.start()
+        for thread in threads:
+            thread.join()
+    if not options.only:
         save("soak", results)
-    sys.exit(broken)
+    sys.exit(any(name not in results or results[name]["faults"] for name in halves))
 
 
 if __name__ == "__main__":
