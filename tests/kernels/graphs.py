@@ -9,7 +9,7 @@ from vlmcli import kernels
 from vlmcli.engine.child import native
 from vlmcli.engine.child.kernels import hook
 
-TYPES = {"f32": 0, "f16": 1, "q4_0": 2, "q5_0": 6, "q8_0": 8, "q4_K": 12, "q5_K": 13, "q6_K": 14, "bf16": 30}
+TYPES = {"f32": 0, "f16": 1, "q4_0": 2, "q5_0": 6, "q8_0": 8, "q4_K": 12, "q5_K": 13, "q6_K": 14, "i32": 26, "bf16": 30}
 _NODES = 2048
 
 
@@ -26,6 +26,8 @@ def call(name, *arguments, result=c_void_p):
 
 def encode(values, kind):
     """Rows of floats as the bytes of a ggml type."""
+    if kind == "i32":
+        return np.ascontiguousarray(values, np.int32).view(np.uint8)
     values = np.ascontiguousarray(values, np.float32)
     width = values.shape[-1]
     data = np.empty((*values.shape[:-1], call("row_size", TYPES[kind], width, result=c_size_t)), np.uint8)

@@ -1,0 +1,109 @@
+"""Which nodes of a graph the hook takes, and that they then give the engine's results."""
+
+import numpy as np
+import pytest
+
+from tests.kernels.graphs import Graph, call
+from vlmcli import kernels
+
+RANDOM = np.random.default_rng(0)
+
+
+@pytest.fixture(params=["avx512", "avx2", "neon"])
+def name(request, best):
+    if request.param not in kernels.instruction_sets():
+        pytest.skip("not on this CPU")
+    return request.param
+
+
+def noise(*shape):
+    return RANDOM.standard_normal(shape, np.float32)
+
+
+def taken(graph, build, name, tolerance=0.002):
+    """How many nodes the kernels take. A graph that is run again must give the same bits."""
+    engine, own = (graph.plan(build, side) for side in (kernels.ENGINE, name))
+    engine.run()
+    count, first = own.run(), own.outputs()
+    assert own.run() == 0
+    for theirs, ours, again in zip(engine.outputs(), first, own.outputs(), strict=True):
+        assert np.linalg.norm(ours - theirs) <= tolerance * np.linalg.norm(theirs)
+        assert np.array_equal(ours, again)
+    return count
+
+
+@pytest.mark.parametrize("kind", ["f32", "f16", "bf16", "q8_0", "q4_0", "q5_0", "q4_K", "q6_K"])
+def test_products_of_each_type(name, kind):
+    """The engine itself rounds the inputs to 8 bits for quantised weights, and to bf16 for those."""
+    with Graph(threads=3) as graph:
+        weights, inputs = graph.tensor(noise(77, 512), kind), graph.tensor(noise(259, 512))
+        count = taken(graph, lambda op: [op("mul_mat", weights, inputs)], name, 0.001 if kind[0] == "f" else 0.01)
+    assert count == (kind in ("bf16", "q8_0") if name == "neon" else "K" not in kind)
+
+
+def test_stacks_of_products_with_shared_weights_and_permuted_inputs(name):
+    with Graph(threads=17) as graph:
+        weights, inputs = graph.tensor(noise(1, 2, 40, 64), "q8_0"), graph.tensor(noise(3, 33, 4, 64))
+        assert taken(graph, lambda op: [op("mul_mat", weights, op("permute", inputs, 0, 2, 1, 3))], name, 0.01) == 1
+
+
+@pytest.mark.parametrize(
+    ("steps", "fused"),
+    [
+        ("bias", 1),
+        ("bias gelu", 2),
+        ("gelu_quick residual", 2),
+        ("bias silu residual", 3),
+        ("gelu bias", 1),
+        ("residual gelu", 1),
+        ("bias bias", 1),
+        ("gelu gelu", 1),
+        ("gelu_erf", 0),
+        ("double", 0),
+        ("keep bias", 0),
+        ("bias keep gelu", 1),
+    ],
+)
+def test_later_steps_are_fused_only_where_that_changes_nothing(name, steps, fused):
+    with Graph() as graph:
+        weights, inputs = graph.tensor(noise(70, 96) / 10, "q8_0"), graph.tensor(noise(50, 96))
+        addends = {"bias": graph.tensor(noise(70)), "residual": graph.tensor(noise(50, 70))}
+
+        def build(op):
+            result, kept = op("mul_mat", weights, inputs), []
+            for step in steps.split():
+                if step == "keep":
+                    kept.append(result)
+                elif step == "double":
+                    result = op("add", result, result)
+                else:
+                    result = op("add", result, addends[step]) if step in addends else op(step, result)
+            return [op("scale", tensor, 2.0) for tensor in (result, *kept)]
+
+        assert taken(graph, build, name, 0.01) == 1 + fused
+
+
+@pytest.mark.parametrize("tokens", [1, 70])
+@pytest.mark.parametrize("case", ["plain", "softcap", "sinks", "q8_0", "q4_0", "lists", "alibi", "mask for each head"])
+def test_attention(name, case, tokens):
+    sequences, heads, cells, kind = 3, 4, 150, case if case[0] == "q" else "f16"
+    hidden = RANDOM.random((sequences, heads if case == "mask for each head" else 1, tokens, cells)) < 0.3
+    hidden[..., -9:] = True
+    lists = np.where(np.arange(cells) < cells - 9, RANDOM.integers(0, cells, (sequences, cells)), -1)
+    with Graph(threads=16) as graph:
+        queries = graph.tensor(noise(sequences, heads, tokens, 64))
+        cache = [graph.tensor(noise(1 if case == "lists" else sequences, 2, cells, 64), kind) for _ in "kv"]
+        mask, sinks = graph.tensor(np.where(hidden, -np.inf, 0), "f16"), graph.tensor(noise(heads) + 4)
+        rows = graph.tensor(lists, "i32")
+
+        def build(op):
+            options = 0.125, 8.0 * (case == "alibi"), 1.5 * (case == "softcap")
+            if case == "lists":
+                return [op("flash_attn_ext_rows", queries, *cache, mask, rows, *options)]
+            node = op("flash_attn_ext", queries, *cache, mask, *options)
+            if case == "sinks":
+                call("flash_attn_ext_add_sinks", node, sinks)
+            return [node]
+
+        count = taken(graph, build, name, 0.002 if kind == "f16" else 0.01)
+    assert count == (case not in ("alibi", "mask for each head"))
