@@ -40,6 +40,8 @@ class Program:
         return self._log.read_text(errors="replace")
 
     def start(self) -> None:
+        if self._is_closed:
+            raise SystemExit  # The soak itself is being ended.
         environment = {"VLMCLI_HOME": str(self._folder / "home"), "VLMCLI_CLAIMS_DIR": str(self._folder / "claims")}
         with self._log.open("ab") as log:
             self.process = psutil.Popen(
