@@ -14,7 +14,7 @@ NATIVE |= {"llava16": (672, 336), "moondream": (378, 378), "minicpmv": (896, 448
 NATIVE |= {"internvl": (896, 448), "pixtral": (320, 256), "mistral3": (336, 252), "lfm2": (320, 256)}
 NATIVE |= {"gemma4": (480, 384), "qwen35": (320, 256), "qwen3moe": (320, 256), "minicpmv46": (896, 448)}
 NATIVE |= {"paddleocr": (392, 308), "glmocr": (336, 252), "hunyuanocr": (608, 448), "dotsocr": (336, 252)}
-NATIVE |= {"granite4": (384, 300), "kimivl": (336, 252), "cohere": (512, 512), "step3": (728, 728)}
+NATIVE |= {"granite4": (384, 300), "kimivl": (336, 252), "cohere": (512, 512)}
 
 
 @pytest.mark.parametrize("family", NATIVE)

@@ -73,8 +73,7 @@ class Lattice(Geometry):
             return self.small.auto_view(size)
         used = max((size.fitted_in(frame) for frame in _frames(outcome)), key=lambda fitted: fitted.area)
         # The engine chooses again from what it is handed, so it gets fewer pixels only if its choice stands.
-        first = bisect_right(self.sides, max(used))
-        for side in (max(used), *self.sides[first : first + 4]):
+        for side in (max(used), *(side for side in self.sides if max(used) < side < max(pixels))):
             fewer, other = self._settled(size.with_long_side(side))
             if max(used) <= max(fewer) < max(pixels) and other.counts == outcome.counts:
                 return _view(fewer, used, other)

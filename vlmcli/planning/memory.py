@@ -103,8 +103,8 @@ def _encoder_side(pair: Pair, budget: Budget, layout: Layout, demand: Demand, wa
     output = demand.piece_tokens * pair.language.input_width * F32
     runtime = Counter(processes=_ENCODER_RUNTIME, pixels=demand.prepared_bytes)
     loading = Counter(processes=_ENCODER_RUNTIME, pixels=vision.load_bytes)
-    # Before the first pass the engine copies the pixels, resizes them and slices them, a byte for each float to come.
-    preparing = 3 * demand.prepared_bytes // F32
+    # Before the first pass the engine copies a bitmap twice, then resizes and slices it, a byte for each float to come.
+    preparing = 2 * (demand.pixel_bytes // max(1, demand.bitmaps) + demand.prepared_bytes // F32)
     if layout.projector_device is not None:
         scratch = scratch_bytes(budget.devices[layout.projector_device], header, demand.piece.area // vision.patch**2)
         return _Side(
@@ -186,5 +186,5 @@ def _touched_bytes(pair: Pair, layout: Layout, batches: list[tuple[int, int]]) -
     packed = max(language.buffers.at(*batch, layout.sequences) for batch in batches)
     small, full = (language.buffers.at(count, 0) for count in (rows, layout.micro_batch))
     touched = min(reserved, packed + min(int(_SPREAD * small), full - small))
-    work = language.work_row_bytes * (layout.repack or _converts(pair))
-    return touched + int(rows * (work + adapter_row_bytes(pair)))
+    adapted = small + rows * adapter_row_bytes(pair) if pair.adapters else 0
+    return max(touched, adapted) + int(rows * language.work_row_bytes) * (layout.repack or _converts(pair))

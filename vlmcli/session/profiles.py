@@ -55,7 +55,7 @@ def profiled(pair: Pair, settings: Settings, link: Link, devices: Sequence[Devic
     chosen = kernels.chosen(settings.kernels)
     pair = replace(pair, kernels=chosen, kernel_bytes=kernels.scratch_bytes(chosen, thread_count(settings)))
     family, text = pair.projector, pair.text
-    usable = (device for device in devices if settings.backend in (None, device.backend) and device.backend != "rpc")
+    usable = (device for device in devices if settings.backend in (None, device.backend))
     device = max(usable, key=lambda device: device.total, default=None)
     request = Measure(
         model=str(text.header.path.absolute()),

@@ -16,6 +16,7 @@ from vlmcli.families.engine_types import TENSOR_TYPES
 
 INPUT_FLAG = 1
 _CPU_DEVICE = 0
+_ERROR_LEVEL = 4
 # A matrix product first converts its activations to match the weights: bytes for each element.
 _CONVERTED_BYTES = {"F32": 0.0, "F16": 2.0, "BF16": 2.0}
 _QUANTISED_BYTES = 292 / 256
@@ -123,14 +124,16 @@ class Log(list[bytes]):
 
 
 @contextmanager
-def listening() -> Iterator[Log]:
-    """The engine's log, which holds figures that its C API does not give. The usual reader still hears it."""
+def listening(keep: bool = True) -> Iterator[Log]:
+    """The engine's log, which holds figures that its C API does not give. The usual reader hears only the errors."""
     usual, data, log = llama.llama_log_callback(), c_void_p(), Log()
     llama.llama_log_get(byref(usual), byref(data))
 
     def on_line(level: int, text: bytes | None, _: Any) -> None:
-        log.append(text or b"")
-        usual(level, text, data)
+        if keep and text:
+            log.append(text)
+        if level == _ERROR_LEVEL:
+            usual(level, text, data)
 
     def set_reader(reader: Any) -> None:
         llama.llama_log_set(reader, data)

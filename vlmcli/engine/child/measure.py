@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from vlmcli.engine.child.faults import FatalError, JobError
+from vlmcli.engine.child.graphs import listening
 from vlmcli.engine.child.text_profile import measure_text, weightless_model
 from vlmcli.engine.child.vision_profile import measure_vision
 from vlmcli.engine.protocol import Measure, Profiled
@@ -12,7 +13,8 @@ from vlmcli.heap import trim_heap
 
 def measure(request: Measure) -> Profiled:
     vision, fault = None, ""
-    with weightless_model(request) as model:
+    # With -v, the buffers of trial contexts would pass for those of the run.
+    with listening(keep=False), weightless_model(request) as model:
         text = measure_text(request, model)
         try:
             vision = measure_vision(request, model) if request.projector else None
