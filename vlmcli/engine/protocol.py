@@ -33,9 +33,6 @@ class Open:
     kernels: str
 
 
-Configure = Layout
-
-
 @dataclass(frozen=True)
 class Measure:
     """Asks for the profile of these files, which are opened without their weights."""

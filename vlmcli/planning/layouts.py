@@ -67,7 +67,10 @@ class Layouts:
 
     def variants(self, lean: Layout, demand: Demand, swap: bool) -> Iterator[Layout]:
         """`lean` with the same placement, and with what is faster put back."""
-        repacks = bool(self.pair.language.repacked) and lean.uses_cpu
+        # A local GPU borrows the CPU's layers for a prompt, but it cannot read a repacked weight.
+        placed = zip(self.budget.devices, lean.layers, strict=True)
+        borrows = any(count and device.backend != "rpc" for device, count in placed)
+        repacks = bool(self.pair.language.repacked) and lean.uses_cpu and not borrows
         for repack in (True, False) if repacks else (False,):
             for size in self.micro_batches(demand, lean.context):
                 yield replace(lean, micro_batch=size, swap=swap, repack=repack)

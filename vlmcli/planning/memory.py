@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from collections import Counter
 from dataclasses import dataclass, field
+from functools import lru_cache
 
+from vlmcli.families.header import Header
 from vlmcli.families.pair import Pair
 from vlmcli.families.profile import TextProfile, pad_cells, window_cells
 from vlmcli.families.text import TextModel
@@ -85,9 +87,13 @@ def _sampling_tools(text: TextModel, demand: Demand) -> Counter[str]:
     return Counter(processes=_NUMPY) if demand.scores_tokens else Counter()
 
 
-def _converts(pair: Pair) -> bool:
-    """Whether large products still go through the engine's work buffer. On x86 vlmcli's kernels take them all."""
-    return not pair.kernels.startswith("avx")
+@lru_cache(maxsize=64)
+def _converts(kernels: str, header: Header) -> bool:
+    """Whether large products go through the engine's work buffer. On x86, vlmcli's kernels leave it only some."""
+    tensors = header.tensors.items()
+    return not kernels.startswith("avx") or any(
+        one.type.block_elements == 256 or "_exps" in name for name, one in tensors
+    )
 
 
 def _larger(side: _Side) -> Counter[str]:
@@ -113,7 +119,7 @@ def _encoder_side(pair: Pair, budget: Budget, layout: Layout, demand: Demand, wa
             largest_tensor=cost.largest,
             loading=loading + Counter(staging=header.largest_tensor_bytes),
         )
-    work = cost.work * _converts(pair)
+    work = cost.work * _converts(pair.kernels, header)
     if warm or demand.bitmaps > 1:  # An earlier one's buffer stays.
         buffers = cost.buffer + work + max(cost.staging, preparing)
     elif demand.passes > 1:
@@ -143,6 +149,9 @@ def _language_side(pair: Pair, budget: Budget, layout: Layout, demand: Demand, w
     )
     # A large batch on a layer that stayed behind is still computed on the GPU, from a passing copy of its weights.
     extra = weights.largest_on_host if layout.gpu_layers else 0
+    caches = language.cache_bytes(layout.context, layout.sequences, rows)
+    if 0 < layout.gpu_layers <= language.layers:  # And from copies of its cache and of the hidden state.
+        extra += max(caches) + 2 * rows * language.input_width * F32
     if not layout.uses_cpu and sum(map(bool, layout.layers)) > 1:
         # Several devices that hold every layer form a pipeline, and each keeps copies of all that it is handed.
         extra = _PIPELINE_COPIES * (inputs + rows * language.input_width * F32)
@@ -157,7 +166,6 @@ def _language_side(pair: Pair, budget: Budget, layout: Layout, demand: Demand, w
                 model_buffers=reserved + rows * adapter_row_bytes(pair) + extra,
                 scratch=scratch_bytes(budget.devices[index], pair.text.header, rows),
             )
-    caches = language.cache_bytes(layout.context, layout.sequences, rows)
     for owner, size in zip(owners(language.layers, layout.layers), caches, strict=False):
         (side.host if owner is None else side.devices[owner])["kv_cache"] += size
     return side
@@ -187,4 +195,5 @@ def _touched_bytes(pair: Pair, layout: Layout, batches: list[tuple[int, int]]) -
     small, full = (language.buffers.at(count, 0) for count in (rows, layout.micro_batch))
     touched = min(reserved, packed + min(int(_SPREAD * small), full - small))
     adapted = small + rows * adapter_row_bytes(pair) if pair.adapters else 0
-    return max(touched, adapted) + int(rows * language.work_row_bytes) * (layout.repack or _converts(pair))
+    converts = layout.repack or _converts(pair.kernels, pair.text.header)
+    return max(touched, adapted) + int(rows * language.work_row_bytes) * converts

@@ -128,7 +128,7 @@ class _Search:
     def _reserve_answer(self) -> int:
         settings, prompt = self.settings, self._prompt_cells(0)
         room = self.limit - prompt
-        thought = _thought_tokens(settings)
+        thought = thought_tokens(settings)
         if settings.choices:
             least = max(len(choice.encode(errors="replace")) for choice in settings.choices) + 2
             asked = least + thought
@@ -157,7 +157,7 @@ class _Search:
             request_bytes=self.request_bytes,
             drafts=self.drafts,
             scores_tokens=bool(settings.logprobs or settings.top_logprobs or settings.choices or settings.grammar),
-            follows_grammar=settings.schema is not None or bool(settings.fields),
+            follows_grammar=settings.schema is not None,
         )
         decoding = 0
         for picture, detail in zip(self.pictures, self.ranges, strict=True):
@@ -246,7 +246,7 @@ class _Search:
             self.notices.append(f"The projector does not fit {room} at a useful detail, so it runs on the CPU.")
 
 
-def _thought_tokens(settings: Settings) -> int:
+def thought_tokens(settings: Settings) -> int:
     if settings.reasoning != "on":
         return 0
     budget = settings.reasoning_budget
