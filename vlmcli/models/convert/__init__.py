@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import os
-import tempfile
 from pathlib import Path
 
 from vlmcli.errors import UsageError
 from vlmcli.models.disk import explain_write_errors, require_space
 from vlmcli.models.files import ModelFiles, Progress
+from vlmcli.paths import write_atomically
 
 WEIGHT_TYPES = ("f32", "f16", "bf16", "q8_0", "q4_0")
 DEFAULT_TEXT_TYPE = "q8_0"
@@ -38,11 +37,8 @@ def convert_checkpoint(
             raise UsageError(f"Unknown weight type {weight_type!r}. Choose from {', '.join(WEIGHT_TYPES)}.")
     checkpoint = Checkpoint(source)
     model_path, mmproj_path = destination / "model.gguf", destination / "mmproj.gguf"
-    outputs = {
-        mmproj_path: projector(checkpoint, projector_type.lower()),
-        model_path: language_model(checkpoint, text_type.lower()),
-    }
-    total_bytes = sum(output.data_bytes for output in outputs.values())
+    outputs = projector(checkpoint, projector_type.lower()), language_model(checkpoint, text_type.lower())
+    total_bytes = sum(output.data_bytes for output in outputs)
     done_bytes = 0
 
     def advance(written_bytes: int) -> None:
@@ -54,15 +50,12 @@ def convert_checkpoint(
     with explain_write_errors(destination):
         destination.mkdir(parents=True, exist_ok=True)
         require_space(destination, 0 if hollow else total_bytes)
-        with tempfile.TemporaryDirectory(prefix=".converting-", dir=destination) as staging:
-            drafts = {path: Path(staging, f"{path.stem}.part") for path in outputs}
-            for path, output in outputs.items():
+        with write_atomically(model_path) as model_draft, write_atomically(mmproj_path) as mmproj_draft:
+            for output, draft in zip(outputs, (mmproj_draft, model_draft), strict=True):
                 if hollow:
-                    output.write_hollow(drafts[path])
+                    output.write_hollow(draft)
                 else:
-                    output.write(drafts[path], advance)
+                    output.write(draft, advance)
             # The model goes first and comes back last, so an old one is never left beside a new projector.
-            model_path.unlink(missing_ok=True)
-            for path, draft in drafts.items():
-                os.replace(draft, path)
+            model_path.resolve().unlink(missing_ok=True)
     return ModelFiles(model_path, mmproj_path)
