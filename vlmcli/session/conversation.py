@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from vlmcli.errors import ContextError, DoesNotFitError, VlmError
-from vlmcli.images import ImageInfo, ImageSource, PageSelection, as_source, image_record
+from vlmcli.images import ImageInfo, ImageSource, PageSelection, as_source
 from vlmcli.planning.search import Picture
 from vlmcli.record import ImageRecord, Record
 from vlmcli.session.items import selected_pages
@@ -197,15 +197,7 @@ class Conversation:
 
 
 def _keep_sizes(turn: Turn, images: Sequence[ImageRecord]) -> None:
-    """A clip's frames that the plan has left out stay out."""
-    parts: list[str | Picture] = []
-    rest = list(images)
-    for part in turn.question.parts:
-        if isinstance(part, str):
-            parts.append(part)
-        elif rest and rest[0].time_s == image_record(part.info).time_s:
-            parts.append(replace(part, tokens=rest.pop(0).tokens))
-    turn.question, turn.images = Message("user", tuple(parts)), list(images)
+    turn.question, turn.images = turn.question.seen_as(images), list(images)
 
 
 def _forgetting_notice(gone: Sequence[Turn], cause: DoesNotFitError | None) -> str:

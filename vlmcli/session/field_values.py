@@ -32,18 +32,16 @@ _MONTHS = (
 
 
 class Reading(NamedTuple):
-    """`start` and `end` say where the value stands in the answer. A `doubt` is the rest of a sentence about it."""
+    """A `doubt` is the rest of a sentence about it."""
 
     value: object
-    start: int
-    end: int
     doubt: str | None = None
 
 
 def read_value(kind: str, answer: str) -> Reading:
     text = _without_full_stop(answer)
     if _NOTHING.fullmatch(text):
-        return Reading(None, 0, len(answer))
+        return Reading(None)
     if kind == "date":
         return _date(text)
     if kind in ("number", "integer"):
@@ -51,8 +49,8 @@ def read_value(kind: str, answer: str) -> Reading:
     if kind == "list":
         parts = text.splitlines() if "\n" in text else re.split(r"[,;] (?:and )?", text)
         items = (re.sub(r"^\s*(?:[-*•]|\d+[.)])\s+", "", part).strip() for part in parts)
-        return Reading(list(dict.fromkeys(filter(None, items))), 0, len(text))
-    return Reading(text, 0, len(text))
+        return Reading(list(dict.fromkeys(filter(None, items))))
+    return Reading(text)
 
 
 def _without_full_stop(answer: str) -> str:
@@ -68,7 +66,7 @@ def _without_full_stop(answer: str) -> str:
 def _number(text: str, whole: bool) -> Reading:
     matches = list(_NUMBER.finditer(text))
     if not matches:
-        return Reading(None, 0, len(text))
+        return Reading(None)
     # In a sentence, an amount is likelier to be meant than a count or a year.
     match = next((one for one in matches if not whole and re.search(r"[.,]\d\d$", one["digits"])), matches[0])
     printed = match["digits"]
@@ -78,17 +76,15 @@ def _number(text: str, whole: bool) -> Reading:
     is_grouped = may_be_grouped and len(set(marks)) == 1 and (whole or len(marks) > 1 or marks != ["."])
     fraction = groups.pop() if groups and not is_grouped else None
     if fraction and marks[-1] in marks[:-1]:  # A date or a version.
-        return Reading(None, *match.span(), f"was read as {printed!r}, which is no number")
+        return Reading(None, f"was read as {printed!r}, which is no number")
     digits = first + "".join(groups)
     value = float(f"{digits}.{fraction}") if fraction else int(digits[:400])
     if not math.isfinite(float(digits or 0)) or (whole and value != int(value)):
-        return Reading(None, *match.span(), f"was read as {printed!r}, which is no {'integer' if whole else 'number'}")
+        return Reading(None, f"was read as {printed!r}, which is no {'integer' if whole else 'number'}")
     minus = match["minus"] and (match["minus"][0] != "(" or text[match.end() :].startswith(")"))
     value = (-1 if minus else 1) * (int(value) if whole else value)
     is_ambiguous = may_be_grouped and not whole and marks in (["."], [","])
-    return Reading(
-        value, *match.span(), f"is printed as {printed!r}, and taken to be {value}" if is_ambiguous else None
-    )
+    return Reading(value, f"is printed as {printed!r}, and taken to be {value}" if is_ambiguous else None)
 
 
 def _date(text: str) -> Reading:
@@ -104,14 +100,14 @@ def _date(text: str) -> Reading:
         months = (number for number, starts in enumerate(_MONTHS, 1) if re.match(starts, name))
         orders = [(match["year"], month, match["day"]) for month in months]
     elif not re.search(r"\d", text):
-        return Reading(None, 0, len(text))
+        return Reading(None)
     dates = set()
     for year, month, day in orders:
         with suppress(ValueError):
             pattern = "%Y %m %d" if len(year) == 4 else "%y %m %d"
             dates.add(datetime.datetime.strptime(f"{year} {month} {day}", pattern).date().isoformat())
-    start, end = match.span() if match else (0, len(text))
     if len(dates) == 1:
-        return Reading(dates.pop(), start, end)
+        return Reading(dates.pop())
     why = f"could be {' or '.join(sorted(dates))}" if dates else "is no whole date"
-    return Reading(text[start:end], start, end, f"{why}, so it is left as printed: {text[start:end]!r}")
+    printed = match[0] if match else text
+    return Reading(printed, f"{why}, so it is left as printed: {printed!r}")

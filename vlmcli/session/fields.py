@@ -1,30 +1,46 @@
-"""`--fields`: a short question for each field over the one encoded image, and one record for them all."""
+"""`--fields`: a few short questions for each field over the one encoded image, and one record for them all.
+
+Small models answer a plain question far better than they fill in a schema, but they answer even when there is nothing
+to find. So one question asks whether the value is there, and others ask for it in different words and vote.
+"""
 
 from __future__ import annotations
 
 import json
 import math
+import re
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
+from contextlib import suppress
 from dataclasses import replace
+from itertools import islice
 
+from vlmcli.errors import VlmError
 from vlmcli.fields import Field
 from vlmcli.record import Record
 from vlmcli.session.answer import OnText
-from vlmcli.session.field_values import read_value
+from vlmcli.session.field_values import Reading, read_value
 from vlmcli.session.pieces import gather, summed
 from vlmcli.session.request import DEFAULT_PROMPT, Message, Request
 
+_BRIEFLY = "\nGive a very brief answer."
+_PLAIN = "What is the {}?" + _BRIEFLY
+_WORDINGS = {
+    "text": (_PLAIN, "Extract the {} from this document. Copy its whole line of text."),
+    "number": (_PLAIN,),
+    "integer": (_PLAIN,),
+    "date": (_PLAIN,),
+    "list": ("List the {}, separated by commas.",),
+}
 _ANSWER_TOKENS = {"text": 96, "list": 384}
-_VALUE_TOKENS = 40
-
-
-def questions(request: Request) -> list[Request]:
-    return [_asking(request, field) for field in request.settings.fields or ()]
+_VALUE_TOKENS = 48
+_YES_OR_NO = ("yes", "no")
+_UNKNOWN = "unknown"
 
 
 def longest_question(request: Request) -> Request:
-    return max(questions(request), key=lambda one: len(one.prompt or "") + (one.settings.max_tokens or 0))
+    asked = (one for field in request.settings.fields or () for one in _questions(request, field))
+    return max(asked, key=lambda one: len(one.prompt or "") + (one.settings.max_tokens or 0))
 
 
 def submit(
@@ -33,52 +49,127 @@ def submit(
     plan: Callable[[Request], Record],
     on_text: OnText | None,
 ) -> Future[Record]:
+    """Where detail is limited, all questions get that of the longest, or each would have its image encoded anew."""
+    sized, planned = request, None
+    with suppress(VlmError):  # The questions themselves will say why.
+        planned = plan(request)
+    if planned and any(image.limited_by in ("memory", "context") for image in planned.images):
+        *earlier, last = request.messages
+        sized = replace(request, messages=(*earlier, last.seen_as(planned.images)))
+    groups = [_questions(sized, field) for field in request.settings.fields or ()]
+
     def join(records: Sequence[Record]) -> Record:
-        record = _joined(request, records)
+        rest = iter(records)
+        record = _joined(request, [list(islice(rest, len(group))) for group in groups])
+        if planned and sized is not request:
+            reasons = zip(record.images, planned.images, strict=True)
+            images = [replace(seen, limited_by=one.limited_by) for seen, one in reasons]
+            record = replace(record, images=images, notices=list(dict.fromkeys(planned.notices + record.notices)))
         if on_text and record.text:
             on_text(record.text, ())
         return record
 
     result: Future[Record] = Future()
-    gather([ask(one) for one in questions(request)], join, result)
+    gather([ask(one) for group in groups for one in group], join, result)
     return result
 
 
-def _asking(request: Request, field: Field) -> Request:
+def _questions(request: Request, field: Field) -> list[Request]:
     *earlier, last = request.messages
-    hint = "" if last.text == DEFAULT_PROMPT else f"{last.text}\n"
     pictures = [part for part in last.parts if not isinstance(part, str)]
-    name = field.name.replace("_", " ")
-    question = (
-        f"{name}? Answer yes or no." if field.type == "boolean" else f"What is the {name}?\nGive a very brief answer."
-    )
-    choices = ("yes", "no") if field.type == "boolean" else field.choices or None
-    limit = request.settings.max_tokens or _ANSWER_TOKENS.get(field.type, _VALUE_TOKENS)
-    settings = replace(request.settings, fields=None, choices=choices, logprobs=not choices, max_tokens=limit)
-    return replace(request, messages=(*earlier, Message("user", (*pictures, hint + question))), settings=settings)
+    context = "" if last.text == DEFAULT_PROMPT else f"{last.text}\n"
+    limit = request.settings.max_tokens
+    if limit is None and request.settings.reasoning == "off":
+        limit = _ANSWER_TOKENS.get(field.type, _VALUE_TOKENS)
+
+    def asking(question: str, choices: tuple[str, ...] | None = None) -> Request:
+        settings = replace(request.settings, fields=None, choices=choices, logprobs=not choices, max_tokens=limit)
+        messages = (*earlier, Message("user", (*pictures, context + question)))
+        return replace(request, messages=messages, settings=settings, revisited=True)
+
+    name = re.sub(r"_|(?<=[a-z])(?=[A-Z][a-z])", " ", field.name)
+    is_question = name.endswith("?")
+    if field.type == "boolean":
+        question = name if is_question else f"Is this true of the {'image' if pictures else 'text'}: {name}?"
+        return [asking(f"{question} Answer yes or no.", _YES_OR_NO)]
+    if field.choices:
+        question, choices = name if is_question else f"What is the {name}?", _with_unknown(field)
+        return [asking(f"{question} Answer with one of: {', '.join(choices)}.", choices)]
+    if is_question:
+        return [asking(name + _BRIEFLY)]
+    there = "Are there" if field.type == "list" else "Is there an" if name[0].lower() in "aeio" else "Is there a"
+    presence = asking(f"{there} {name} in this {'image' if pictures else 'text'}?")
+    presence = replace(presence, settings=replace(presence.settings, max_tokens=2, reasoning="off"))
+    return [presence, *(asking(wording.format(name)) for wording in _WORDINGS[field.type])]
 
 
-def _joined(request: Request, records: Sequence[Record]) -> Record:
+def _with_unknown(field: Field) -> tuple[str, ...]:
+    return tuple(dict.fromkeys((*field.choices, _UNKNOWN)))
+
+
+def _joined(request: Request, groups: Sequence[Sequence[Record]]) -> Record:
+    records = [record for group in groups for record in group]
     data, confidence = {}, {}
-    notices = [notice for record in records for notice in record.notices]
-    for field, record in zip(request.settings.fields or (), records, strict=True):
-        if record.probabilities:
-            data[field.name] = record.text == "yes" if field.type == "boolean" else record.text
-            confidence[field.name] = max(record.probabilities.values())
-            continue
-        reading = read_value(field.type, record.text or "")
-        data[field.name] = reading.value
-        confidence[field.name] = math.exp(sum(entry.logprob for entry in record.logprobs or ()))
-        notices += [f"The field {field.name} {reading.doubt}."] if reading.doubt else []
+    # How a single question ended matters only if its answer is used.
+    notices = [notice for record in records for notice in record.notices if not notice.startswith("The answer was")]
+    source = "".join(f" of {one.source}{f' page {one.page}' if one.page else ''}" for one in records[0].images[:1])
+    for field, group in zip(request.settings.fields or (), groups, strict=True):
+        reading, chance = _decided(field, group)
+        data[field.name], confidence[field.name] = reading.value, round(chance, 3)
+        notices += [f"The field {field.name}{source} {reading.doubt}."] if reading.doubt else []
+    largest = max(records, key=lambda record: record.memory.estimated_ram_bytes)
     return replace(
-        records[0],
-        prompt=request.prompt,
+        largest,
+        prompt=None if request.prompt == DEFAULT_PROMPT else request.prompt,
         text=json.dumps(data, ensure_ascii=False),
+        reasoning="\n\n".join(record.reasoning for record in records if record.reasoning) or None,
+        finish_reason="stop",
         data=data,
-        confidence={name: round(value, 3) for name, value in confidence.items()},
-        usage=replace(summed([record.usage for record in records]), context=records[0].usage.context),
+        confidence=confidence,
+        memory=replace(largest.memory, peak_ram_bytes=max(record.memory.peak_ram_bytes for record in records)),
+        usage=replace(summed([record.usage for record in records]), context=largest.usage.context),
         timings=summed([record.timings for record in records]),
         notices=list(dict.fromkeys(notices)),
+        attempts=max(record.attempts for record in records),
         probabilities=None,
         logprobs=None,
     )
+
+
+def _decided(field: Field, records: Sequence[Record]) -> tuple[Reading, float]:
+    """The value and its confidence: the model's mean probability for it over the wordings, and that it is there."""
+    first = records[0]
+    if first.probabilities:
+        chosen = first.text == "yes" if field.type == "boolean" else first.text if first.text in field.choices else None
+        return Reading(chosen), max(first.probabilities.values())
+    presence = _presence(first) if records[1:] else 1.0
+    if presence < 0.5:
+        return Reading(None), 1 - presence
+    votes = [_vote(field, record) for record in records[1:] or records]
+
+    def support(reading: Reading) -> float:
+        return sum(chance for other, chance in votes if _spelling(other) == _spelling(reading)) / len(votes)
+
+    best, _ = max(votes, key=lambda vote: (support(vote[0]), vote[1]))
+    return best, support(best) * (1 if best.value is None else presence)
+
+
+def _presence(record: Record) -> float:
+    """Not asked as a choice, which would get an answer even from a model that means neither."""
+    word = re.match(r"(yes|no)\b", record.text or "", re.IGNORECASE)
+    if not word or not record.logprobs:
+        return 1.0
+    chance = math.exp(record.logprobs[0].logprob)
+    return max(chance, 0.5) if word[1].lower() == "yes" else 1 - chance
+
+
+def _vote(field: Field, record: Record) -> tuple[Reading, float]:
+    reading = read_value(field.type, record.text or "")
+    chance = math.exp(sum(entry.logprob for entry in record.logprobs or ()))
+    if record.finish_reason != "stop" and reading.value is not None and field.type in _ANSWER_TOKENS:
+        reading = reading._replace(doubt=f"was cut after {record.usage.completion_tokens} tokens. Allow more with -n")
+    return reading, chance
+
+
+def _spelling(reading: Reading) -> object:
+    return re.sub(r"\W", "", reading.value.casefold()) if isinstance(reading.value, str) else reading.value

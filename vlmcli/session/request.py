@@ -6,8 +6,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from vlmcli.errors import UsageError
-from vlmcli.images import ImageInfo
+from vlmcli.images import ImageInfo, image_record
 from vlmcli.planning.search import Picture
+from vlmcli.record import ImageRecord
 from vlmcli.settings import Settings
 
 DEFAULT_PROMPT = "Describe this image."
@@ -24,6 +25,17 @@ class Message:
     @property
     def text(self) -> str:
         return "".join(part for part in self.parts if isinstance(part, str))
+
+    def seen_as(self, images: Sequence[ImageRecord]) -> Message:
+        """With its pictures held to the sizes of a plan. A clip's frames that the plan has left out stay out."""
+        parts: list[str | Picture] = []
+        rest = list(images)
+        for part in self.parts:
+            if isinstance(part, str):
+                parts.append(part)
+            elif rest and rest[0].time_s == image_record(part.info).time_s:
+                parts.append(replace(part, tokens=rest.pop(0).tokens))
+        return Message(self.role, tuple(parts))
 
 
 @dataclass(frozen=True)
