@@ -1,6 +1,7 @@
 """One page's steps, with a runner that gives prepared answers."""
 
 from contextlib import nullcontext
+from dataclasses import replace
 
 import pytest
 
@@ -59,6 +60,12 @@ def test_a_blank_page_needs_no_model_and_a_bad_one_costs_only_itself(tmp_path):
     runner = Prepared(InputError("Damaged."), text("Two"))
     blank, bad, good = read(write_pdf(tmp_path / "a.pdf", None, "One", "Two"), runner)
     assert (blank.text, blank.blocks, bad.error.kind, good.text) == ("", [], "input", "Two")
+
+
+def test_a_clips_frame_is_refused_by_name(pdf):
+    frame = replace(selected_pages(as_source(pdf))[0], time_s=1.0)
+    (record,) = read_pages(Prepared(), [frame], reading_settings(load_settings({})))
+    assert "is a clip" in record.error.message
 
 
 def test_boxes_are_in_the_originals_pixels(tmp_path):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
 
 PAGE_TOKENS = 4096
 SIZING = frozenset(("detail", "resize", "image_max_tokens", "image_min_tokens"))
+LOOKING = threading.Lock()  # Held while a page's pixels are looked at, since the plan has room to decode only one.
 
 # Enough to leave a loop, too little to change a word that the model is sure of. The seed keeps a page repeatable.
 _SECOND_TRY = {"temp": 0.3, "seed": 0, "max_tokens": 3 * PAGE_TOKENS // 2}
@@ -79,7 +81,7 @@ class Attempts:
 
     def _band(self, top: int, bottom: int, settings: Settings) -> Reading:
         start, end = (edge * self.info.height // SCALE for edge in (top, bottom))
-        with self.runner.decoding():
+        with LOOKING, self.runner.decoding():
             if start == end or is_blank(part := cropped(self.info, (0, start, self.info.width, end))):
                 return Reading([], [])
         reading = self._read(part, settings)

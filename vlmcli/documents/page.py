@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING
 
 from vlmcli.batch.local import answer_with, raise_if_hopeless
 from vlmcli.config import with_recipe
-from vlmcli.documents.attempts import PAGE_TOKENS, SIZING, Attempts, Reading, unless_given
+from vlmcli.documents.attempts import LOOKING, PAGE_TOKENS, SIZING, Attempts, Reading, unless_given
 from vlmcli.documents.blocks import GAP, SCALE, with_page_number_marked
 from vlmcli.documents.markdown_writer import to_markdown
 from vlmcli.documents.text_layer import as_draft, doubts_about
 from vlmcli.documents.writers import body_of
-from vlmcli.errors import DoesNotFitError, UsageError
+from vlmcli.errors import DoesNotFitError, InputError, UsageError
 from vlmcli.images import ImageInfo, image_record, is_blank, notices_of, original_box, rotated, text_layer
 from vlmcli.models.catalogue import DOCUMENT_MODEL
 from vlmcli.record import Block, Record, Timings
@@ -48,9 +48,10 @@ def read_pages(runner: Runner, infos: Iterable[ImageInfo], settings: Settings) -
 
 def read_page(runner: Runner, request: Request) -> Record:
     """The record's `text` is the page as Markdown. The request's settings come from `reading_settings`."""
-    (picture,), settings = request.pictures, request.settings
-    info = picture.info
-    with runner.decoding():
+    info, settings = request.pictures[0].info, request.settings
+    if info.time_s is not None:
+        raise InputError(f"{info.source.name} is a clip, and has no pages. Ask about it with `vlmcli run`.")
+    with LOOKING, runner.decoding():
         if is_blank(info):
             blank = Record(prompt=request.prompt, text="", finish_reason="stop", images=[image_record(info)], blocks=[])
             return replace(blank, notices=[*notices_of([info]), f"{info.name} is blank."])
