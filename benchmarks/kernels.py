@@ -86,7 +86,7 @@ class Attention:
         return 4 * self.cells * self.kv_heads * self.size
 
     def arithmetic(self, name: str) -> str:
-        return "f32" if self.mask == "sequences" or self.tokens * self.heads <= 16 * self.kv_heads else "16-bit"
+        return "f32" if self.mask == "sequences" or self.tokens * self.heads <= 12 * self.kv_heads else "16-bit"
 
     def builder(self, graph: Graph, copies: int) -> Callable:
         queries, shape = graph.tensor(noise(self.tokens, self.heads, self.size)), (self.cells, self.kv_heads, self.size)
@@ -113,7 +113,7 @@ CASES = (
     Attention(512, 1024, 15, 5, 64, "causal"),
     Attention(256, 2048, 12, 2, 128, "causal"),
     Attention(256, 1024, 8, 4, 256, "causal"),
-    *(Attention(tokens, 2048, 15, 5, 64, "causal") for tokens in (32, 8, 1)),
+    *(Attention(tokens, 2048, 15, 5, 64, "causal") for tokens in (32, 8, 4, 1)),
     Attention(1, 256, 15, 5, 64, "causal"),
     Attention(1, 2048, 12, 2, 128, "causal"),
     Attention(16, 4096, 15, 5, 64, "sequences"),

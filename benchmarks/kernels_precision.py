@@ -1,6 +1,6 @@
 """How far the first token's probabilities are from those of the engine on f32 weights, by total variation distance.
 
-Each photo is one tile, and is asked its own question from questions.csv.
+Each photo is one tile and an overview, and is asked its own question from questions.csv.
 """
 
 from __future__ import annotations
@@ -79,7 +79,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("checkpoint", type=Path, help="SmolVLM's safetensors")
     parser.add_argument("folder", type=Path, help="images, and a questions.csv of image, question and answer")
-    parser.add_argument("--photos", type=int, default=12)
+    parser.add_argument("--photos", type=int, default=8)
     parser.add_argument("--threads", type=int, default=usable_cpus())
     arguments = parser.parse_args()
     asked = {row["image"]: row["question"] for row in read_questions(arguments.folder).values()}

@@ -41,7 +41,7 @@ class _Player:
             stdout=self._out,
             stderr=self._err,
             env={**os.environ, **env},
-            start_new_session=True,
+            preexec_fn=os.setpgrp,  # A new session would also be scheduled apart from the caller, at another priority.
         )
         self._signal(signal.SIGSTOP)
         stack.callback(self._signal, signal.SIGKILL)

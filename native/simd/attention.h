@@ -4,7 +4,7 @@
 #include "attention_panels.h"
 #include "attention_tokens.h"
 
-enum { FEW_QUERIES = 16, FEW_TOKENS = 64 };
+enum { FEW_QUERIES = 12, FEW_TOKENS = 64 };
 
 static bool can_attend(const Attention *attention) {
     return max(attention->key_size, attention->value_size) <= MAX_HEAD_SIZE &&

@@ -134,14 +134,14 @@ static void pack_values(const Attention *attention, int64_t kv_head, CellBlock *
     }
 }
 
-INLINE void score_tile(int rows, const CellBlock *block, int64_t cell, const Ints *strip, int64_t steps,
+INLINE void score_tile(int rows, int vectors, const CellBlock *block, int64_t cell, const Ints *strip, int64_t steps,
                        const Floats *scales, Floats *top) {
     Ints totals[TILE_ROWS][TILE_VECTORS];
     Pairs keys = {(const char *)(block->keys + cell * block->key_padded), block->key_padded * sizeof(int16_t), 4};
     Floats(*scores)[TILE_VECTORS] = block->scores + cell;
     const float *key_scales = block->key_scales + cell;
-    multiply_words(rows, keys, strip, steps, false, totals);
-    UNROLL(vector, TILE_VECTORS) {
+    multiply_words(rows, vectors, keys, strip, steps, false, totals);
+    UNROLL(vector, vectors) {
         Floats largest = top[vector], scale = scales[vector];
         UNROLL(row, rows) {
             scores[row][vector] = to_floats(totals[row][vector]) * key_scales[row] * scale;
@@ -178,14 +178,14 @@ static Floats mask_scores(const Attention *attention, const CellBlock *block, co
     return top;
 }
 
-INLINE void value_tile(int rows, const CellBlock *block, int64_t at, int64_t first, int64_t end, const Floats *kept,
-                       const Floats *added, Floats *out) {
+INLINE void value_tile(int rows, int vectors, const CellBlock *block, int64_t at, int64_t first, int64_t end,
+                       const Floats *kept, const Floats *added, Floats *out) {
     Ints totals[TILE_ROWS][TILE_VECTORS];
     size_t stride = block->value_padded * 4;
     Pairs values = {(const char *)block->values + first / 2 * stride + at * 4, 4, stride};
     const float *scales = block->value_scales + at;
-    multiply_words(rows, values, block->weights[first / 2], (end - first) / 2, false, totals);
-    UNROLL(vector, TILE_VECTORS) {
+    multiply_words(rows, vectors, values, block->weights[first / 2], (end - first) / 2, false, totals);
+    UNROLL(vector, vectors) {
         Floats old = kept[vector], new = added[vector];
         UNROLL(row, rows) {
             Floats *to = out + (at + row) * PANEL_VECTORS + vector;
@@ -207,17 +207,17 @@ INLINE Floats weigh_scores(const CellBlock *block, int vector, int64_t first, in
     return sums;
 }
 
-// One tile's width of a panel's queries, from vector `base` on, meets the cells `first` to `end` of a block.
-NOINLINE void attend_strip(const Attention *attention, const CellBlock *block, QueryPanel *panel, int base,
+// Some vectors of a panel's queries, from vector `base` on, meet the cells `first` to `end` of a block.
+INLINE void attend_vectors(int vectors, const Attention *attention, const CellBlock *block, QueryPanel *panel, int base,
                            int64_t first, int64_t end, bool is_masked) {
     Floats top[TILE_VECTORS], kept[TILE_VECTORS], added[TILE_VECTORS];
-    UNROLL(vector, TILE_VECTORS)
+    UNROLL(vector, vectors)
         top[vector] = floats(NO_SCORE);
     const Ints *strip = panel->words + panel_offset(block->key_padded / 2, base);
     int64_t steps = divide_up(attention->key_size, 2);
     for (int64_t cell = first; cell < end; cell += TILE_ROWS)
-        WITH_ROWS(end - cell, score_tile, block, cell, strip, steps, panel->scales + base, top);
-    for (int vector = 0; vector < TILE_VECTORS; vector++) {
+        WITH_ROWS(end - cell, score_tile, vectors, block, cell, strip, steps, panel->scales + base, top);
+    for (int vector = 0; vector < vectors; vector++) {
         if (is_masked || attention->softcap != 0)
             top[vector] = mask_scores(attention, block, panel, (base + vector) * LANES, first, end);
         Floats *largest = &panel->largest[base + vector], *sums = &panel->sums[base + vector];
@@ -228,7 +228,17 @@ NOINLINE void attend_strip(const Attention *attention, const CellBlock *block, Q
         *largest = now;
     }
     for (int64_t at = 0; at < attention->value_size; at += TILE_ROWS)
-        WITH_ROWS(attention->value_size - at, value_tile, block, at, first, end, kept, added, panel->out + base);
+        WITH_ROWS(attention->value_size - at, value_tile, vectors, block, at, first, end, kept, added,
+                  panel->out + base);
+}
+
+// A short draft's queries fill only half of a tile.
+NOINLINE void attend_strip(const Attention *attention, const CellBlock *block, QueryPanel *panel, int base,
+                           int64_t first, int64_t end, bool is_masked) {
+    if (panel->count - base * LANES > TILE_COLUMNS / 2)
+        attend_vectors(TILE_VECTORS, attention, block, panel, base, first, end, is_masked);
+    else
+        attend_vectors(TILE_VECTORS / 2, attention, block, panel, base, first, end, is_masked);
 }
 
 static void write_panel(const Attention *attention, int64_t kv_head, const QueryPanel *panel, const CellBlock *block) {

@@ -39,7 +39,7 @@ static void round_inputs(const Block *block, int64_t row, int64_t end, float *bu
 INLINE void word_tile(int rows, Pairs pairs, const float *row_scales, const Ints *strip, const Floats *column_scales,
                       int64_t steps, Floats *out) {
     Ints totals[TILE_ROWS][TILE_VECTORS];
-    multiply_words(rows, pairs, strip, steps, true, totals);
+    multiply_words(rows, TILE_VECTORS, pairs, strip, steps, true, totals);
     UNROLL(row, rows)
         UNROLL(vector, TILE_VECTORS) {
             out[row * PANEL_VECTORS + vector] =

@@ -64,27 +64,27 @@ typedef struct {
 } Pairs;
 
 // With `fetch`, the next tile's rows are fetched meanwhile. They must follow this one's with no gaps.
-INLINE void multiply_words(int rows, Pairs pairs, const Ints *strip, int64_t steps, bool fetch,
+INLINE void multiply_words(int rows, int vectors, Pairs pairs, const Ints *strip, int64_t steps, bool fetch,
                            Ints totals[TILE_ROWS][TILE_VECTORS]) {
     WordSums sums[TILE_ROWS][TILE_VECTORS];
     UNROLL(row, rows)
-        UNROLL(vector, TILE_VECTORS)
+        UNROLL(vector, vectors)
             sums[row][vector] = (WordSums){0};
     for (int64_t step = 0; step < steps; step++) {
         Ints columns[TILE_VECTORS];
-        UNROLL(vector, TILE_VECTORS)
+        UNROLL(vector, vectors)
             columns[vector] = strip[step * TILE_VECTORS + vector];
         if (fetch)
             __builtin_prefetch((const void *)((uintptr_t)pairs.data + rows * pairs.row_stride + step * TILE_ROWS * 4),
                                0, 2);
         UNROLL(row, rows) {
             Ints pair = ints(load_i32(pairs.data + row * pairs.row_stride + step * pairs.step_stride));
-            UNROLL(vector, TILE_VECTORS)
+            UNROLL(vector, vectors)
                 sums[row][vector] = dot_words(sums[row][vector], columns[vector], pair);
         }
     }
     UNROLL(row, rows)
-        UNROLL(vector, TILE_VECTORS)
+        UNROLL(vector, vectors)
             totals[row][vector] = word_totals(sums[row][vector]);
 }
 
