@@ -24,7 +24,7 @@ def passes(*command, cases):
 
 
 def test_this_cpus_kernels_match_the_reference_under_the_sanitizers(best, tmp_path):
-    sanitizers = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all", "-Og"]  # Unrolled, it takes long to compile.
+    sanitizers = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all", "-Og"]  # -O2 compiles slowly.
     build(tmp_path / "check", CHECK, ["-Werror", "-pthread", *sanitizers])
     assert passes(tmp_path / "check", cases=CASES) == kernels.instruction_sets()
 
