@@ -10,8 +10,10 @@ import zipfile
 from collections import Counter
 
 import pytest
+from PIL import Image
 
 from tests.batch.driving import COLOURS, names_in, quick, records_in, write_document, write_half_jpeg, write_pictures
+from tests.images.making import pdf, pdf_text, video
 from tests.kit import make_pair
 from vlmcli.batch.listing import Listing
 from vlmcli.batch.survey import plan_items, survey
@@ -77,8 +79,6 @@ def test_each_item_gets_the_answer_that_it_gets_in_any_order(cli, tiny, picture)
 
 
 def test_only_changed_content_is_done_again(cli, tmp_path, tiny, monkeypatch, engine_starts):
-    from PIL import Image
-
     from vlmcli.images.source import ImageSource
 
     (tmp_path / "p").mkdir()
@@ -254,3 +254,26 @@ def test_the_dry_runs_shortcut_counts_as_the_full_plans_do(tmp_path, pairs, pict
     totals = survey(settings, listing.entries(), None)
     assert totals.image_tokens == sum(image.tokens for image in images) > 0
     assert totals.shrunk == Counter(image.limited_by for image in images if image.downscaled)
+
+
+def test_the_options_for_an_input_reach_every_item(cli, tmp_path, tiny):
+    (tmp_path / "p").mkdir()
+    write_document(tmp_path / "p/d.tiff")
+    (tmp_path / "p/locked.pdf").write_bytes(pdf([pdf_text("Salary")], password="hunter2"))
+    video(tmp_path / "p/clip.mp4", [Image.new("RGB", (64, 48), colour) for colour in COLOURS])
+    seen = ["--together", "--frames", "2", "--crop", "0,0,40,30", "--rotate", "90", "--password", "hunter2"]
+    line = ["batch", "p", "--task", "caption", "--task", "ocr", "-o", "o.jsonl", *seen, *quick(tiny)]
+    assert "6 done" in cli(*line).err
+    records = records_in(tmp_path / "o.jsonl")
+    counts = {record["images"][0]["source"]: len(record["images"]) for record in records}
+    assert counts == {"p/clip.mp4": 2, "p/d.tiff": 3, "p/locked.pdf": 1}
+    assert {(*image["box"], image["rotation"]) for record in records for image in record["images"]} == {
+        (0, 0, 40, 30, 90)
+    }
+    assert "hunter2" not in (tmp_path / "o.jsonl").read_text()
+    assert "6 skipped" in cli(*line).err
+    assert "another --pages" in cli(*line, "--pages", "2-", expect=2).err
+    assert len(cli("merge", "o.jsonl").records) == 6
+    assert "3 from 3 files" in cli("plan", "p", *seen, *tiny.flags).out
+    cli("report", "o.jsonl", "--password", "hunter2")
+    assert (tmp_path / "o.html").read_text(encoding="utf-8").count("<img ") == 12

@@ -57,8 +57,21 @@ def test_a_csv_has_each_field_and_its_confidence_after_source_and_page(receipts)
 
 def test_an_existing_file_keeps_its_header(receipts):
     Path("o.csv").write_bytes(b"\xef\xbb\xbf" + ",".join(HEADINGS).encode() + b"\r\n")
-    receipts("o.csv")
+    assert "lacks the new columns" in receipts("o.csv")[1][0]
     assert [tuple(row) for row in csv_rows("o.csv")] == [HEADINGS] * 2
+
+
+def test_a_csv_that_a_spreadsheet_saved_resumes_and_keeps_its_corrections_when_moved(receipts):
+    receipts("o.csv")
+    first, second = csv_rows("o.csv")
+    with open("o.csv", "w", encoding="utf-8", newline="") as file:
+        writer = csv.DictWriter(file, [*first, "checked"])
+        writer.writeheader()
+        writer.writerows([first | {"total": "99", "checked": "yes"}, {}, second])
+    shutil.move("p", "q")
+    assert receipts("o.csv", "q")[0].skipped == 2
+    found = [(row["source"], row["total"], row["checked"]) for row in csv_rows("o.csv")]
+    assert found == [("q/000.png", "99", "yes"), ("q/001.png", "-12.5", "")]
 
 
 def test_no_two_columns_share_a_heading():

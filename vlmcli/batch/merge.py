@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from contextlib import closing, suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -35,6 +34,7 @@ class Merger:
     inputs: Sequence[str]
     duplicates: int = 0
     _chosen: dict[Key, _Choice] = field(default_factory=dict)
+    headings: tuple[str, ...] = HEADINGS  # With the columns of the first record that has any.
     _first: tuple[Fields, str] | None = None  # The first answer's `batch` field, and its input.
     _shards: dict[int, dict[str, int]] = field(default_factory=dict)
     _shard_of_file: dict[str, int] = field(default_factory=dict)
@@ -97,6 +97,8 @@ class Merger:
             self._first = common, first = self._first or (batch, name)
             if what := difference_of(batch, common):
                 raise UsageError(f"{name} was made with {what} than {first}. Merge only the outputs of one batch.")
+        if "columns" in batch and self.headings == HEADINGS:
+            self.headings = headings_for(batch["columns"], with_confidence="fields" in batch["settings"])
         if shard := batch.get("shard"):
             count = next(iter(self._shards.values()), shard)["of"]
             if shard["of"] != count:
@@ -109,15 +111,6 @@ class Merger:
         self.duplicates += known is not None
         if known is None or choice.rank > known.rank:
             self._chosen[key] = choice
-
-
-def headings_of(inputs: Sequence[str]) -> tuple[str, ...]:
-    """The columns that the first record was made with."""
-    for name in filter(os.path.isfile, inputs):
-        with suppress(NotResultsError), closing(read_results(name)) as rows:  # Merging will refuse it.
-            for batch in (fields["batch"] for _, fields in rows if fields):
-                return headings_for(batch.get("columns", ()), with_confidence="fields" in batch["settings"])
-    return HEADINGS
 
 
 def _some(names: Sequence[str]) -> str:

@@ -52,6 +52,9 @@ class Results:
         except OSError as error:
             raise InputError(f"Cannot read {self.name}: {(error.strerror or str(error)).lower()}.") from error
 
+    def revised(self, row: bytes, fields: Fields) -> bytes:
+        return self._format.revise(row, fields)
+
     def replace_all(self, records: Iterable[Fields]) -> None:
         """As a new file, whatever header the old one had."""
         self._format = format_of(self._path, self._headings)
@@ -77,6 +80,8 @@ class Results:
 
     def append(self, fields: Fields | None) -> None:
         """With `None`, only sees to it that the file is there with all its rows."""
+        if self._file is None and isinstance(self._format, Csv):
+            self._tell_missing_columns(self._format.headings)
         with explain_write_errors(self.name):
             file = self._follow()
             data = (b"" if self._size else self._format.header) + (self._encode(fields) if fields else b"")
@@ -100,6 +105,10 @@ class Results:
                     os.fsync(self._follow().fileno())
                 finally:
                     self._release()
+
+    def _tell_missing_columns(self, header: Sequence[object]) -> None:
+        if len(header) < len(self._headings):
+            self.on_notice(f"{self.name} keeps its header, which lacks the new columns. For them, use another -o.")
 
     def _release(self) -> None:
         file, self._file = self._file, None
@@ -150,7 +159,7 @@ class Results:
         for row, fields in self.rows():
             if fields:
                 keys.run(add, json.dumps(key_of(fields)))
-                yield row if row.endswith(b"\n") else fields
+                yield row if row.endswith(b"\n") else self.revised(row, fields)
         old.seek(0)
         for _, fields in read_rows(old, self.name, format_of(self._path)):
             if fields and keys.run(add, json.dumps(key_of(fields))):

@@ -94,7 +94,7 @@ class Resumption:
         self.kept += done
         return done < len(wanted) * len(entry.prompts)
 
-    def _lasting_rows(self, on_outdated: Callable[[Fields], None]) -> Iterator[bytes | Fields]:
+    def _lasting_rows(self, on_outdated: Callable[[Fields], None]) -> Iterator[bytes]:
         for number, (row, fields) in enumerate(self._results.rows()):
             if fields is None:
                 continue
@@ -110,7 +110,7 @@ class Resumption:
             if is_outdated:
                 on_outdated(fields)
             else:
-                yield fields
+                yield self._results.revised(row, fields)
 
     def _read(self) -> None:
         for number, (row, fields) in enumerate(self._results.rows()):

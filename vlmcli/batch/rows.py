@@ -34,6 +34,10 @@ class JsonLines:
     def encode(self, fields: Fields) -> bytes:
         return json.dumps(fields).encode() + b"\n"
 
+    def revise(self, row: bytes, fields: Fields) -> bytes:
+        """The row, now that its file has another name or time."""
+        return self.encode(fields)
+
     def split(self, lines: Iterable[bytes]) -> Iterator[tuple[int, bytes, str | bytes]]:
         """Each row's number, its bytes, and the JSON of its record."""
         return ((number, line, line) for number, line in enumerate(lines, 1))
@@ -54,6 +58,12 @@ class Csv(JsonLines):
         cells = {_as_cell(heading): _as_cell(value) for heading, (value, _) in cells_of(fields).items()}
         cells["record"] = json.dumps(fields)
         return _line([cells.get(heading, "") for heading in self.headings], csv.QUOTE_ALL, "utf-8")
+
+    def revise(self, row: bytes, fields: Fields) -> bytes:
+        """Its other cells may hold someone's corrections."""
+        _, cells = next(_csv_rows(io.BytesIO(row)))
+        cells[0], cells[self.headings.index("record")] = _as_cell(fields["images"][0]["source"]), json.dumps(fields)
+        return _line(cells, csv.QUOTE_ALL, "utf-8")
 
     def split(self, lines: Iterable[bytes]) -> Iterator[tuple[int, bytes, str | bytes]]:
         column = None
@@ -122,7 +132,7 @@ def read_rows(file: io.BufferedReader, name: str, layout: JsonLines) -> Iterator
             fields = json.loads(text)
         except (ValueError, RecursionError):
             is_last = not row.endswith(b"\n") or not file.peek(1)
-            if not row.strip() or (is_last and begun) or layout.could_start_file(row):
+            if not row.strip(b", \t\r\n") or (is_last and begun) or layout.could_start_file(row):
                 yield row, None
                 continue
             fields = None

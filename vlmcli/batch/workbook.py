@@ -82,6 +82,7 @@ class Workbook(Results):
             old = None
             with suppress(NotResultsError):  # It was replaced during the run, and the copy has it.
                 old = stack.enter_context(_opened(self.name)) if keep_cells else None
+            self._tell_missing_columns(old[2] if old else self._headings)
             _fill(book, old, self._headings, records, self.on_notice)
             with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED) as archive:
                 archive.comment = _SIGNATURE

@@ -27,23 +27,25 @@ def merge(
     Example:
       vlmcli merge part-*.jsonl -o all.jsonl
     """
-    from vlmcli.batch.merge import Merger, headings_of
-    from vlmcli.batch.results import open_results
+    from vlmcli.batch.merge import Merger
+    from vlmcli.batch.results import is_workbook, open_results
 
     output.set_quiet(quiet)
     # Not every shell expands a glob.
     inputs = [name for part in parts for name in (not os.path.exists(part) and sorted(glob.glob(part))) or [part]]
+    merger = Merger(inputs)
     with ExitStack() as stack:
         results = None
         if out and out != "-":
-            opened = open_results(out, headings_of(inputs), overwrite=overwrite, on_notice=output.notice)
+            opened = open_results(out, merger.headings, overwrite=overwrite, on_notice=output.notice)
             results = stack.enter_context(opened)
         is_input = results and os.path.realpath(results.name) in map(os.path.realpath, inputs)
         if results and os.path.exists(results.name) and os.path.getsize(results.name) and not (overwrite or is_input):
             raise UsageError(f"{out} exists. Name it as an input too, to add to it, or replace it with --overwrite.")
-        merger = Merger(inputs)
+        if is_input:  # Its batch may have added rows before the lock was ours.
+            merger = Merger(inputs)
         if results:
-            (results.rewrite if is_input and not overwrite else results.replace_all)(merger.records())
+            (results.rewrite if is_input and is_workbook(results.name) else results.replace_all)(merger.records())
         else:
             for fields in merger.records():
                 output.write_json(fields)
