@@ -37,6 +37,7 @@ def watched(
     ray: str | None = None,
     workers: int | None = None,
     prints: bool = False,
+    every_notice: bool = False,
 ) -> Generator[tuple[Fields, str | None], None, None]:
     """`work.run`, here or on Ray, with progress, notices and a summary.
 
@@ -44,7 +45,7 @@ def watched(
     """
     shares_terminal = prints and sys.stdout.isatty()
     with output.progress() as steps, redirect_stdout(sys.stderr):
-        progress = BatchProgress(work, steps)
+        progress = BatchProgress(work, steps, every_notice)
         answer: Answerer = partial(answer_here, settings, progress.step, procedure=procedure, on_ready=progress.begin)
         if ray:
             from vlmcli.batch.cluster.driver import answer_on_ray
@@ -70,7 +71,9 @@ def watched(
 class BatchProgress:
     """A bar on a terminal, and a line a minute in a log. `steps` shows a download before that."""
 
-    def __init__(self, work: Batch, steps: output.ProgressLine) -> None:
+    def __init__(self, work: Batch, steps: output.ProgressLine, every_notice: bool = False) -> None:
+        """`every_notice` is for a command whose records nobody sees."""
+        self._every_notice = every_notice
         self._tally, self._sidecars, self._steps = work.tally, work.sidecars, steps
         self._has_bar, self._has_begun = steps.enabled, False
         self._bar: Live | None = None
@@ -113,9 +116,11 @@ class BatchProgress:
             self.notice(f"The answer for {name}, in {self._sidecars[0].path_for(fields)}, is cut short.")
         for notice in fields["notices"]:
             is_general = notice in self._general
-            if self._told[notice] < (1 if is_general else _FILES_FOR_A_NOTICE) and self._lines <= _MOST_NOTICES:
+            named = notice if is_general or source in notice else f"{name}: {notice}"
+            if self._every_notice and not is_general:
+                self.notice(named)
+            elif self._told[notice] < (1 if is_general else _FILES_FOR_A_NOTICE) and self._lines <= _MOST_NOTICES:
                 self._told[notice], self._lines = self._told[notice] + 1, self._lines + 1
-                named = notice if is_general or source in notice else f"{name}: {notice}"
                 self.notice(named if self._lines <= _MOST_NOTICES else "Further notices are only in the records.")
             elif notice in self._told and not is_general:
                 self._told[notice] += 1

@@ -93,7 +93,7 @@ def _start(address: str, verbose: bool) -> None:
             log_to_driver=verbose,
             _node_ip_address="127.0.0.1",
         )
-    except (OSError, ValueError, RuntimeError, ImportError, ray.exceptions.RayError) as error:
+    except Exception as error:  # Ray raises a bare one when a node is slow to start.
         reason = " ".join(str(error).split()).rstrip(".")
         if address == LOCAL:
             raise EngineError(f"Ray did not start: {reason}. Run with -v, or without --ray.") from error
