@@ -77,6 +77,13 @@ def test_trim_keeps_all_the_text_and_little_else(finish):
     assert all(0 < margin < 20 for margin in (left - box[0], top - box[1], box[2] - right, box[3] - bottom))
 
 
+@pytest.mark.parametrize(("more", "is_trimmed"), [({}, True), ({"trim": False}, False)])
+def test_fields_trim_unless_told_not_to(more, is_trimmed):
+    settings = Settings().updated({"fields": "total", **more})
+    (info,) = selected_pages(images.as_source(page_of_text(RECEIPT)), None, settings)
+    assert (info.adjustment is not None) == is_trimmed
+
+
 def test_trim_leaves_a_full_or_an_empty_picture_alone(quadrants):
     assert info_of(quadrants, trim=True).adjustment is info_of(page_of_text([]), trim=True).adjustment is None
 

@@ -66,9 +66,6 @@ def placeholder_image(size: str) -> ImageInfo:
     return ImageInfo(source, None, width, height, "PNG")
 
 
-imagined = placeholder_image
-
-
 def _unused_options(firsts: Sequence[ImageInfo], pages: PageSelection | None, settings: Settings) -> list[str]:
     """Notices for the options that none of the files has a use for. `firsts` has one picture from each."""
     has_pages = any(info.page for info in firsts)
@@ -141,7 +138,9 @@ def _adjusted(info: ImageInfo, settings: Settings) -> ImageInfo:
         return info
     try:
         info = cropped(info, settings.crop) if settings.crop else info
-        info = trimmed(info) if settings.trim else info
+        # Fields are small print, and a receipt may be a corner of its scan.
+        trims = settings.trim or (settings.fields and "trim" not in settings.given)
+        info = trimmed(info) if trims else info
         return rotated(info, settings.rotate) if settings.rotate else info
     except (InputError, DoesNotFitError) as error:
         if info.page is None:
