@@ -112,7 +112,9 @@ def read(
             entries, bound, settings, results=results, selection=selection, shard=part, overwrite=overwrite
         )
         stdout = sys.stdout
-        answers = watched(work, settings, procedure=read_page, ray=ray, workers=workers, prints=not out)
+        answers = watched(
+            work, settings, procedure=read_page, ray=ray, workers=workers, prints=not out, every_notice=True
+        )
 
         def records() -> Iterator[Fields]:
             for fields, _ in stack.enter_context(closing(answers)):
