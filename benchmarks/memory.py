@@ -12,6 +12,9 @@ import os
 import random
 import shutil
 import sys
+import tempfile
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 from statistics import median
 
@@ -58,6 +61,13 @@ def real_case(name: str, index: int, dice: random.Random) -> dict:
     return case | {"flash": "on", "context": dice.choice((None, 8192)), "cache_type": "f16"}
 
 
+def image_for(case: dict) -> Path:
+    path = WORK / "{}x{}.{}".format(*case["size"], case["format"])
+    if not path.exists():
+        Image.effect_mandelbrot((640, 480), (-2, -1, 1, 1), 50).convert("RGB").resize(case["size"]).save(path)
+    return path
+
+
 def model_options(case: dict, folder: Path) -> list[object]:
     if case["weights"] == "real":
         return ["-m", case["family"]]
@@ -72,9 +82,7 @@ def model_options(case: dict, folder: Path) -> list[object]:
 
 
 def command_for(case: dict, folder: Path) -> list[object]:
-    image = WORK / "{}x{}.{}".format(*case["size"], case["format"])
-    if not image.exists():
-        Image.effect_mandelbrot((640, 480), (-2, -1, 1, 1), 50).convert("RGB").resize(case["size"]).save(image)
+    image = image_for(case)
     options = [
         image,
         *model_options(case, folder),
@@ -97,7 +105,7 @@ def command_for(case: dict, folder: Path) -> list[object]:
 
 
 def run_case(case: dict, threads: list[str]) -> dict:
-    folder = WORK / "memory"
+    folder = Path(tempfile.mkdtemp(dir=WORK))
     options = [*command_for(case, folder), *threads]
     run = measure([*VLMCLI, "run", *options], interval=_INTERVAL)
     planned = measure([*VLMCLI, "plan", *options], interval=None)
@@ -160,9 +168,10 @@ def plot(runs: list[dict]) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--runs-per-family", type=int, default=3)
-    parser.add_argument("--seed", type=int, default=1)
+    parser.add_argument("--runs-per-family", type=int, default=2)
+    parser.add_argument("--seed", type=int, default=3)
     parser.add_argument("--threads")
+    parser.add_argument("--jobs", type=int, default=1)
     parser.add_argument("--families", nargs="+", default=[*FAMILIES, *_REAL])
     parser.add_argument("--no-save", action="store_true")
     arguments = parser.parse_args()
@@ -171,10 +180,15 @@ def main() -> None:
     # A first run makes the profile, and that counts too.
     shutil.rmtree(WORK / "profiles", ignore_errors=True)
     os.environ["VLMCLI_PROFILE_DIR"] = str(WORK / "profiles")
-    for index in range(arguments.runs_per_family):
-        for offset, family in enumerate(arguments.families):
-            case = (real_case if family in _REAL else draw_case)(family, index + offset, dice)
-            run = run_case(case, ["-t", arguments.threads] * bool(arguments.threads))
+    cases = [
+        (real_case if family in _REAL else draw_case)(family, index + offset, dice)
+        for index in range(arguments.runs_per_family)
+        for offset, family in enumerate(arguments.families)
+    ]
+    for case in cases:
+        image_for(case)
+    with ThreadPoolExecutor(arguments.jobs) as pool:
+        for run in pool.map(partial(run_case, threads=["-t", arguments.threads] * bool(arguments.threads)), cases):
             runs.append(run)
             shown = " ".join(str(run[key]) for key in run if key not in ("predicted", "measured", "parts"))
             print(
