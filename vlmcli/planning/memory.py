@@ -25,7 +25,7 @@ _CANDIDATE_BYTES = 12  # A sampler lists every token with its logit and probabil
 _BATCH_COPIES = 3  # Embeddings are copied into the batch, its flat form and the micro-batch.
 _PIPELINE_COPIES = 4  # GGML_SCHED_MAX_COPIES.
 _ROW_STEP = 32
-_SPREAD = 0.5  # A small batch keeps the places of a full one, so its tensors overlap less than they could.
+_SPREAD = 0.2  # A small batch keeps the places of a full one, so its tensors overlap less than they could.
 
 
 @dataclass

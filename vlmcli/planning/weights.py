@@ -9,7 +9,7 @@ from functools import lru_cache
 from vlmcli.families.header import Array
 from vlmcli.families.pair import Pair
 from vlmcli.families.text import TextModel
-from vlmcli.planning.terms import EXPERT_WEIGHTS, Layout
+from vlmcli.planning.terms import EXPERT_WEIGHTS, F32, Layout
 
 # Each token is an entry in a list, a hash map and a table of pieces; each merge is an entry in a hash map.
 _TOKEN_BYTES, _MERGE_BYTES = 172, 92
@@ -71,7 +71,7 @@ def _place(pair: Pair, layers: tuple[int, ...], repack: bool, cpu_experts: int, 
 def adapter_row_bytes(pair: Pair) -> int:
     """An adapter's product stands beside the model's own until the two are added."""
     outputs = [one.length(1) for header in pair.adapters for name, one in header.tensors.items() if "blk." in name]
-    return 2 * 4 * max(outputs, default=0)
+    return F32 * max(outputs, default=0)
 
 
 @lru_cache(maxsize=64)
