@@ -58,11 +58,10 @@ def test_the_plan_has_the_buffers_that_the_engine_reports(gpu, run, layers):
     assert -0.01 * MIB <= parts["model_buffers"] - logged(outcome, gpu, "compute") <= 4 * MIB
 
 
-def test_layers_that_stay_behind_are_repacked_as_without_a_gpu(gpu, run):
-    def is_repacked(*flags):
-        return bool(re.search(r"(REPACK|AMX) +model buffer size = +(?!0.00)\d", run(*flags).err))
-
-    assert is_repacked("-ngl", 3) == is_repacked("--backend", "cpu")
+def test_layers_that_stay_behind_are_not_repacked_so_that_the_gpu_can_borrow_them(run):
+    sizes = dict(re.findall(r"(\w+) +model buffer size = +(?!0.00)([\d.]+)", run("-ngl", 3).err))
+    assert len(sizes) > 1
+    assert not sizes.keys() & {"CPU_REPACK", "AMX"}
 
 
 def test_a_small_budget_leaves_layers_on_the_cpu(gpu, tmp_path):

@@ -25,7 +25,7 @@ _BACKENDS = {
     "rocm": _CUDA,  # ROCm and MUSA are the CUDA backend's code, and SYCL is a port of it.
     "musa": _CUDA,
     "sycl": _CUDA,
-    "vulkan": _Backend(driver_ram=192 * MIB, kernels=64 * MIB, converts_operands=True),
+    "vulkan": _Backend(driver_ram=320 * MIB, kernels=64 * MIB, converts_operands=True),
     "metal": _Backend(driver_ram=64 * MIB, kernels=64 * MIB),
     "rpc": _Backend(),
 }
