@@ -39,10 +39,9 @@ _ANSWER_TOKENS = 256
 
 
 def picture(size: tuple[int, int]) -> Path:
-    """Grain makes every tile differ, so that none is saved for being like another."""
+    """New grain makes every tile differ, so that none is saved for being like another."""
     path = WORK / "gpu" / "{}x{}.jpg".format(*size)
-    if not path.exists():
-        Image.effect_noise(size, 40).convert("RGB").save(path)
+    Image.effect_noise(size, 40).convert("RGB").save(path)
     return path
 
 
@@ -107,19 +106,24 @@ def compare_memory(models: list[str], device: dict, _: int) -> tuple[list[dict],
     return rows, met
 
 
-def compare_speed(models: list[str], _: dict, rounds: int) -> tuple[list[dict], bool]:
-    """Whole commands, in turns, with the same files, the same line and all of the image's detail."""
+def compare_speed(models: list[str], device: dict, rounds: int) -> tuple[list[dict], bool]:
+    """Whole commands, in turns, with the same files, the same line and all of the image's detail.
+
+    Every round has a new image. The first is not counted: in it vlmcli measures the model's profile, once.
+    """
     rows = []
     for model in models:
-        image = picture((224, 168) if model == "tiny" else _PAGE)
-        line = [*model_files(model).flags, "--image", image, "-p", "Describe it.", "--temp", 0, "--ignore-eos"]
-        line += ["-n", _ANSWER_TOKENS]
-        commands = [*VLMCLI, *line, "--detail", "high", "--json"], [library_dir() / "llama-mtmd-cli", *line]
-        ours, theirs = zip(*([run(command) for command in commands] for _ in range(rounds)), strict=True)
-        seconds, peer_seconds = ([round(one.seconds, 3) for one in side] for side in (ours, theirs))
+        ours, theirs = [], []
+        line = [*model_files(model).flags, "-p", "Describe it.", "--temp", 0, "--ignore-eos", "-n", _ANSWER_TOKENS]
+        with tempfile.TemporaryDirectory() as home:
+            for _ in range(1 + rounds):
+                image = ["--image", picture((224, 168) if model == "tiny" else _PAGE)]
+                ours.append(run([*VLMCLI, *line, *image, "--detail", "high", "--json"], VLMCLI_HOME=home))
+                theirs.append(run([library_dir() / "llama-mtmd-cli", *line, *image]))
+        seconds, peer_seconds = ([round(one.seconds, 3) for one in side[1:]] for side in (ours, theirs))
         record, faster = json.loads(ours[-1].out), round(median(peer_seconds) / median(seconds), 3)
         rows.append({"model": model, "faster": faster, "seconds": seconds, "peer_seconds": peer_seconds})
-        rows[-1] |= {"usage": record["usage"], "timings": record["timings"]}
+        rows[-1] |= {"first_seconds": round(ours[0].seconds, 3), "usage": record["usage"], "timings": record["timings"]}
         print(f"{faster:.2f}x {model}: {seconds} s against {peer_seconds}; {record['timings']}", flush=True)
     return rows, all(row["faster"] >= 1 for row in rows)
 
