@@ -100,3 +100,15 @@ def test_doctor_lists_the_device(servers):
     (device,) = vlmcli("doctor", "--rpc", servers[0], "--json").record["devices"]
     assert device["backend"] == "rpc"
     assert device["free"] > 0
+
+
+def test_experts_stay_on_the_cpu_as_planned(servers, pairs, tmp_path):
+    files = pairs("qwen3moe")
+    noise().save(tmp_path / "a.png")
+    flags = ["--rpc", servers[0], "--n-cpu-moe", 1, "-n", 1, "-t", 1, "--top-logprobs", 5, "--json", "-v"]
+    outcome = vlmcli("run", tmp_path / "a.png", "-p", "What?", *files.flags, *flags)
+    assert set(re.findall(r"tensor blk\.(\d)\.ffn_\w+_exps.* overridden to CPU", outcome.err)) == {"0"}
+    on_device = logged_bytes("\n".join(re.findall(r"RPC\d\S* +model buffer.*", outcome.err)), "model")
+    assert outcome.record["memory"]["vram_parts"]["model_weights"] == pytest.approx(on_device, abs=0.02 * MIB)
+    on_cpu = scores(ask(files, [noise()], top_logprobs=5))
+    assert [entry["logprob"] for entry in outcome.record["logprobs"][0]["top"]] == pytest.approx(on_cpu, abs=0.02)
