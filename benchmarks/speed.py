@@ -55,14 +55,15 @@ def row(ours: Sequence[float], theirs: Sequence[float], target: float, **more: o
 
 
 def succeeded(command: Sequence[object], run: Measurement) -> Measurement:
-    if run.code != 0 and not is_cut_short(run):
+    if run.code != 0 and not tokens_before_cut(run):
         raise SystemExit(f"{command} exited {run.code}: {run.err[-2000:]}")
     return run
 
 
-def is_cut_short(run: Measurement) -> bool:
-    """To vlmcli, JSON that -n cuts off is an error."""
-    return run.out.startswith("{") and json.loads(run.out)["finish_reason"] == "length"
+def tokens_before_cut(run: Measurement) -> int | None:
+    """To vlmcli, JSON that -n cuts off is an error, and only its message counts the tokens."""
+    cut = re.search(r"error: The answer was cut after (\d+) token", run.err)
+    return int(cut[1]) if cut and run.code == 5 else None
 
 
 def checked(command: Sequence[object], home: str | None = None) -> Measurement:
@@ -73,9 +74,10 @@ def checked(command: Sequence[object], home: str | None = None) -> Measurement:
 def equal_work(ours: Measurement, theirs: Measurement, answer_tokens: int | None) -> dict:
     """The prompts may differ by the few tokens that the two put around an image."""
     usage = json.loads(ours.out)["usage"]
+    written = tokens_before_cut(ours) or usage["completion_tokens"]
     prompt, decoded = map(int, re.findall(r"eval time = +[\d.]+ ms / +(\d+)", theirs.err))
     # The peer decodes every token but the last, and says 1 for none.
-    is_whole = answer_tokens is None or (usage["completion_tokens"], decoded) == (
+    is_whole = answer_tokens is None or (written, decoded) == (
         answer_tokens,
         max(1, answer_tokens - 1),
     )
@@ -95,8 +97,7 @@ def race(line: Sequence[object], answer_tokens: int, rounds: int, target: float,
         ours, theirs = map(succeeded, commands, runs)
         tokens = equal_work(ours, theirs, answer_tokens)
         seconds.append((ours.seconds, theirs.seconds))
-    timings = {name: round(value, 2) for name, value in json.loads(ours.out)["timings"].items()}
-    return row(*zip(*seconds, strict=True), target, **tokens, engine_seconds=timings)
+    return row(*zip(*seconds, strict=True), target, **tokens)
 
 
 def decoding_alone(whole: dict, first_token: dict, target: float) -> dict:
