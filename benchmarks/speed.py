@@ -77,10 +77,7 @@ def equal_work(ours: Measurement, theirs: Measurement, answer_tokens: int | None
     written = tokens_before_cut(ours) or usage["completion_tokens"]
     prompt, decoded = map(int, re.findall(r"eval time = +[\d.]+ ms / +(\d+)", theirs.err))
     # The peer decodes every token but the last, and says 1 for none.
-    is_whole = answer_tokens is None or (written, decoded) == (
-        answer_tokens,
-        max(1, answer_tokens - 1),
-    )
+    is_whole = answer_tokens is None or (written == answer_tokens and decoded == max(1, written - 1))
     if not is_whole or abs(usage["prompt_tokens"] - prompt) > 8 or usage["cached_tokens"] or usage["drafted_tokens"]:
         raise SystemExit(f"The work is not equal: {usage}, against {prompt} and {decoded} tokens.")
     return {"prompt_tokens": usage["prompt_tokens"], "peer_prompt_tokens": prompt}
