@@ -13,7 +13,7 @@ from collections.abc import Callable
 from contextlib import suppress
 
 from vlmcli.engine.deaths import STOPPED, Cause, Death, explain_exit
-from vlmcli.engine.protocol import Command, Event, Fatal
+from vlmcli.engine.protocol import Command, Event, Fatal, Reply
 from vlmcli.heap import trim_heap
 from vlmcli.machine import cpu_seconds
 from vlmcli.units import format_bytes
@@ -126,6 +126,8 @@ class Supervisor:
             if isinstance(event, Fatal):
                 self.kill(Death(Cause(event.kind), event.message))
                 break
+            if isinstance(event, Reply):  # What it logged on the way to a reply explains no later crash.
+                self._log.clear()
             self._on_event(event)
         with suppress(subprocess.TimeoutExpired):
             process.wait(timeout=2)
