@@ -10,7 +10,6 @@ import argparse
 import csv
 import json
 import re
-import time
 from datetime import date, datetime
 from pathlib import Path
 
@@ -18,7 +17,6 @@ import vlmcli
 from benchmarks.measure import RESULTS
 
 FIELDS = "company,date:date,total:number"
-QUESTIONS = {"company": "What is the name of the company?", "date": "What is the date?", "total": "What is the total?"}
 _DATE_FORMATS = ("%Y-%m-%d", "%d/%m/%Y", "%d-%m-%Y", "%d/%m/%y", "%d-%m-%y", "%d-%b-%Y", "%d %b %Y", "%Y/%m/%d")
 
 
@@ -57,7 +55,7 @@ def main() -> None:
     options = parser.parse_args()
     with (options.folder / "fields.csv").open(encoding="utf-8", newline="") as file:
         labels = list(csv.DictReader(file))
-    rows, started = [], time.perf_counter()
+    rows = []
     with vlmcli.Session(model=options.model, threads=options.threads) as session:
         for label in labels:
             record = session.ask(options.folder / label["image"], fields=FIELDS)
@@ -66,11 +64,10 @@ def main() -> None:
                 rows.append({"image": label["image"], "field": name, "right": right, "confidence": confidence})
                 print(label["image"], name, "right" if right else "WRONG", confidence, repr(value), flush=True)
     summary = {
-        "right": {name: sum(row["right"] for row in rows if row["field"] == name) for name in QUESTIONS},
+        "right": {name: sum(row["right"] for row in rows if row["field"] == name) for name in record.data},
         "receipts": len(labels),
         "share_right": round(sum(row["right"] for row in rows) / len(rows), 3),
         "roc_area": roc_area(rows),
-        "seconds": round(time.perf_counter() - started, 1),
     }
     print(json.dumps(summary))
     (RESULTS / "receipts.json").write_text(json.dumps(summary | {"values": rows}, indent=1) + "\n")

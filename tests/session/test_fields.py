@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from tests.asking import ask, noise, request, runner_for
 from vlmcli.errors import UsageError
 from vlmcli.fields import TYPES, Field, parse_fields
-from vlmcli.session.field_values import read_value
+from vlmcli.session.field_values import as_copied, read_value
 
 
 def test_the_syntax():
@@ -74,6 +74,21 @@ def test_a_wrong_field_is_named(text, cause):
 def test_an_answer_becomes_a_typed_value(kind, answer, value, is_doubtful):
     reading = read_value(kind, answer)
     assert (reading.value, type(reading.value), bool(reading.doubt)) == (value, type(value), is_doubtful)
+
+
+@pytest.mark.parametrize(
+    ("answer", "line", "value"),
+    [
+        ("Millars Garden Centre", "MILLERS GARDEN CENTRE, 4 MILL LANE", "MILLERS GARDEN CENTRE"),
+        ("Sons Ltd", "Hill & Sons Ltd. Founded 1901", "Hill & Sons Ltd."),
+        ("Ann Lee", "Sold to: Ann Lee", "Ann Lee"),
+        ("Ann Lee", "Customer Ann Lee.", "Ann Lee"),
+        ("A-17", "Order A-17", "A-17"),
+        ("Ann Lee", "Thank you for your visit", "Ann Lee"),
+    ],
+)
+def test_a_text_is_spelled_as_its_copied_line_has_it(answer, line, value):
+    assert as_copied(answer, line, "customer_name")[0] == value
 
 
 @given(st.sampled_from(TYPES), st.text("019٣²./-,' ()ajn\n", max_size=14))

@@ -7,6 +7,7 @@ import math
 import re
 import unicodedata
 from contextlib import suppress
+from difflib import SequenceMatcher
 from typing import NamedTuple
 
 _NOTHING = re.compile(
@@ -29,6 +30,8 @@ _MONTHS = (
     *("jan|ene|gen", "feb|fev", "mar|maa|mrt|mrz", "apr|avr|abr", "may|mai|mei|mag", "jun|juin|giu"),
     *("jul|juil|lug", "aug|aou|ago", "sep|set", "oct|okt|ott|out", "nov", "dec|dez|dic"),
 )
+_SAME_VALUE = 0.75
+_MAX_LINE_WORDS, _MAX_FIRST_WORDS = 64, 3
 
 
 class Reading(NamedTuple):
@@ -51,6 +54,33 @@ def read_value(kind: str, answer: str) -> Reading:
         items = (re.sub(r"^\s*(?:[-*•]|\d+[.)])\s+", "", part).strip() for part in parts)
         return Reading(list(dict.fromkeys(filter(None, items))))
     return Reading(text)
+
+
+def as_copied(answer: str, line: str, name: str) -> tuple[str, float]:
+    """The answer as it stands in a line that the model has copied, and how alike the two are.
+
+    A model that answers respells and shortens names. One that copies keeps to the print, but does not know where to
+    stop. A name's first words are taken from the line too, unless they are its label.
+    """
+    words = list(re.finditer(r"\S+", _without_full_stop(line)))[:_MAX_LINE_WORDS]
+    most = len(answer.split()) + 2
+    spans = [(first, end) for first in range(len(words)) for end in range(first + 1, min(first + most, len(words)) + 1)]
+    matcher = SequenceMatcher(b=answer.casefold(), autojunk=False)
+
+    def text(first: int, end: int) -> str:
+        return line[words[first].start() : words[end - 1].end()]
+
+    def likeness(span: tuple[int, int]) -> float:
+        matcher.set_seq1(text(*span).casefold())
+        return matcher.ratio() if matcher.quick_ratio() >= _SAME_VALUE else 0.0
+
+    span = max(spans, key=likeness, default=None)
+    if span is None or (alike := likeness(span)) < _SAME_VALUE:
+        return answer, 0.0
+    before = line[: words[span[0]].start()].casefold()
+    is_label = re.search(r"[:#\d\n]", before) or any(word in before for word in re.findall(r"[^\W_]+", name.casefold()))
+    is_name = span[0] <= _MAX_FIRST_WORDS and not is_label and not re.search(r"[\d@]", answer)
+    return text(0 if is_name else span[0], span[1]).rstrip(",;"), alike
 
 
 def _without_full_stop(answer: str) -> str:

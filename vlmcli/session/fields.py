@@ -19,7 +19,7 @@ from vlmcli.errors import VlmError
 from vlmcli.fields import Field
 from vlmcli.record import Record
 from vlmcli.session.answer import OnText
-from vlmcli.session.field_values import Reading, read_value
+from vlmcli.session.field_values import Reading, as_copied, read_value
 from vlmcli.session.pieces import gather, summed
 from vlmcli.session.request import DEFAULT_PROMPT, Message, Request
 
@@ -27,12 +27,12 @@ _BRIEFLY = "\nGive a very brief answer."
 _PLAIN = "What is the {}?" + _BRIEFLY
 _WORDINGS = {
     "text": (_PLAIN, "Extract the {} from this document. Copy its whole line of text."),
-    "number": (_PLAIN,),
+    "number": (_PLAIN, "What is the final {}?" + _BRIEFLY),
     "integer": (_PLAIN,),
     "date": (_PLAIN,),
     "list": ("List the {}, separated by commas.",),
 }
-_ANSWER_TOKENS = {"text": 96, "list": 384}
+_ANSWER_TOKENS = {"text": 64, "list": 384}
 _VALUE_TOKENS = 48
 _YES_OR_NO = ("yes", "no")
 _UNKNOWN = "unknown"
@@ -147,8 +147,15 @@ def _decided(field: Field, records: Sequence[Record]) -> tuple[Reading, float]:
         return Reading(None), 1 - presence
     votes = [_vote(field, record) for record in records[1:] or records]
 
+    if field.type == "text" and records[1:]:
+        plain, chance = votes[0]
+        if not isinstance(plain.value, str):
+            return plain, chance
+        value, likeness = as_copied(plain.value, records[2].text or "", field.name)
+        return plain._replace(value=value), presence * (chance + likeness) / 2
+
     def support(reading: Reading) -> float:
-        return sum(chance for other, chance in votes if _spelling(other) == _spelling(reading)) / len(votes)
+        return sum(chance for other, chance in votes if other.value == reading.value) / len(votes)
 
     best, _ = max(votes, key=lambda vote: (support(vote[0]), vote[1]))
     return best, support(best) * (1 if best.value is None else presence)
@@ -169,7 +176,3 @@ def _vote(field: Field, record: Record) -> tuple[Reading, float]:
     if record.finish_reason != "stop" and reading.value is not None and field.type in _ANSWER_TOKENS:
         reading = reading._replace(doubt=f"was cut after {record.usage.completion_tokens} tokens. Allow more with -n")
     return reading, chance
-
-
-def _spelling(reading: Reading) -> object:
-    return re.sub(r"\W", "", reading.value.casefold()) if isinstance(reading.value, str) else reading.value
