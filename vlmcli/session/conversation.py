@@ -12,7 +12,7 @@ from typing import Any
 
 from vlmcli.errors import ContextError, DoesNotFitError, VlmError
 from vlmcli.images import ImageInfo, ImageSource, PageSelection, as_source
-from vlmcli.planning.search import Picture
+from vlmcli.planning.search import Picture, thought_tokens
 from vlmcli.record import ImageRecord, Record
 from vlmcli.session.items import selected_pages
 from vlmcli.session.request import Message, Request, user_message
@@ -24,7 +24,6 @@ TRANSCRIPT_VERSION = 1
 
 _LATER_TURNS_TOKENS = 2048  # Left free beside a new image, or the first question about it would push it out.
 _BYTES_PER_TOKEN = 3
-_USUAL_THOUGHT_TOKENS = 3072
 
 
 @dataclass
@@ -53,7 +52,8 @@ class Conversation:
         self.attached: list[ImageInfo] = []  # For the next question.
         self._runner = runner
         settings = runner.settings
-        self._settings = replace(settings, fit=settings.fit.replace("tile", "shrink"), **dict.fromkeys(SHAPING))
+        unshaped: dict[str, Any] = dict.fromkeys(SHAPING)
+        self._settings = replace(settings, fit=settings.fit.replace("tile", "shrink"), **unshaped)
         self._context_limit = settings.ctx_size or runner.pair.text.trained_context
         self._standing_notices: list[str] = []
         self._copies = tempfile.TemporaryDirectory(prefix="vlmcli-chat-")
@@ -117,11 +117,11 @@ class Conversation:
         """Left to its default, the answer's room would give way to the history until answers were a few words."""
         if request.settings.max_tokens is not None:
             return request
-        settings, budget = request.settings, request.settings.reasoning_budget
-        thought = 0 if settings.reasoning == "off" else _USUAL_THOUGHT_TOKENS if budget in (None, -1) else budget or 0
+        settings, thought = request.settings, thought_tokens(request.settings)
         usual = min(DEFAULT_MAX_TOKENS + thought, self._context_limit // 2)
         if thought:  # A limit that is given holds for the thought and the answer together.
-            settings = replace(settings, reasoning_budget=min(thought, usual - min(DEFAULT_MAX_TOKENS, usual // 2)))
+            room, asked = usual - min(DEFAULT_MAX_TOKENS, usual // 2), settings.reasoning_budget
+            settings = replace(settings, reasoning_budget=room if asked is None or asked < 0 else min(room, asked))
         return replace(request, settings=replace(settings, max_tokens=usual))
 
     def _size_images(self, turn: Turn, on_notice: OnNotice) -> None:

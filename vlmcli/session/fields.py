@@ -154,8 +154,10 @@ def _decided(field: Field, records: Sequence[Record]) -> tuple[Reading, float]:
         value, likeness = as_copied(plain.value, records[2].text or "", field.name)
         return plain._replace(value=value), presence * (chance + likeness) / 2
 
+    counted = [votes[0], *votes]  # The plain question counts twice: another wording wins only where it is unsure.
+
     def support(reading: Reading) -> float:
-        return sum(chance for other, chance in votes if other.value == reading.value) / len(votes)
+        return sum(chance for other, chance in counted if other.value == reading.value) / len(counted)
 
     best, _ = max(votes, key=lambda vote: (support(vote[0]), vote[1]))
     return best, support(best) * (1 if best.value is None else presence)
