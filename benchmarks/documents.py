@@ -17,6 +17,7 @@ import time
 from collections import Counter
 from dataclasses import asdict, dataclass
 from pathlib import Path
+from statistics import median
 
 import psutil
 
@@ -101,6 +102,7 @@ def summary(pdfs: list[Path], assertions: list[Assertion], runs: dict[str, dict[
             "timed_pages": len(timed[reader]),
             "seconds_a_page": round(ours / len(timed[reader]), 1),
             "times_the_peer": round(theirs / ours, 2),
+            "median_times_the_peer": round(median(runs["peer"][n].seconds / done[n].seconds for n in timed[reader]), 2),
             "peak_mib": round(max(one.peak_bytes for one in done.values()) / MIB),
             "most_taken_by_others": max(one.others_share for one in done.values()),
             "seconds": {name: round(one.seconds, 1) for name, one in done.items()},

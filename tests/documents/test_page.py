@@ -86,7 +86,7 @@ def test_a_page_that_loops_is_read_another_way(pdf):
     runner = Prepared((text("Again") * 9, "repetition"), text("The total"))
     (record,) = read(pdf, runner)
     first, second = (request.settings for request in runner.requests)
-    assert first.temp == 0 < second.temp and first.max_tokens < second.max_tokens
+    assert first.temp == 0 < second.temp and second.image_max_tokens is None and first.image_max_tokens
     assert (record.text, record.finish_reason, record.attempts, record.timings.decode_s) == ("The total", "stop", 2, 2)
     assert "second time" in record.notices[0]
 
@@ -111,6 +111,12 @@ def test_a_wide_block_that_loops_costs_only_itself(tmp_path):
     assert bands == [None, (0, 0, 500, 150), (0, 150, 500, 250), (0, 250, 500, 500)]
     assert record.text == "Above\n\n> **Part of the page is missing: the model began to repeat itself.**\n\nBelow"
     assert (record.blocks[-2].box, record.images[0].box, record.finish_reason) == ((0, 300, 9, 350), None, "repetition")
+
+
+def test_a_page_that_is_cut_gets_more_room(pdf):
+    runner = Prepared((text("The"), "length"), text("The total"))
+    assert read(pdf, runner)[0].text == "The total"
+    assert runner.requests[0].settings.max_tokens < runner.requests[1].settings.max_tokens
 
 
 def test_what_the_user_sets_holds_for_both_tries(pdf):

@@ -24,7 +24,8 @@ SIZING = frozenset(("detail", "resize", "image_max_tokens", "image_min_tokens"))
 LOOKING = threading.Lock()  # Held while a page's pixels are looked at, since the plan has room to decode only one.
 
 # Enough to leave a loop, too little to change a word that the model is sure of. The seed keeps a page repeatable.
-_SECOND_TRY = {"temp": 0.3, "seed": 0, "max_tokens": 3 * PAGE_TOKENS // 2}
+_SECOND_TRY = {"temp": 0.3, "seed": 0}
+_MORE_ROOM = {"max_tokens": 3 * PAGE_TOKENS // 2}  # Only for a cut answer: a loop would just go on for longer.
 _FAULTS = {"repetition": "the model began to repeat itself", "length": "the answer reached its limit of tokens"}
 _BAND_HEIGHTS = range(SCALE // 20, SCALE - 2 * MARGIN)  # Less is a line, and more is the page again.
 _BAND_PADDING = 2  # In parts of `SCALE`, since a box may clip its letters.
@@ -67,7 +68,8 @@ class Attempts:
 
         In columns that would mix up the order, so there the whole page is seen as the model's makers show it.
         """
-        settings = unless_given(self.settings, **_SECOND_TRY)
+        room = _MORE_ROOM if failed.finish_reason == "length" else {}
+        settings = unless_given(self.settings, **_SECOND_TRY, **room)
         box = failed.blocks[-2].box if len(failed.blocks) > 1 else None
         if box is None or box[2] - box[0] < SCALE // 2 or box[3] - box[1] not in _BAND_HEIGHTS:
             return self._read(self.info, settings)
