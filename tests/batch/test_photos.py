@@ -123,6 +123,7 @@ def test_one_line_and_a_cut_answer_is_named(cli, tmp_path, scripted):
     [
         (" Dog, a dog, dogs, the Red Ball, and grass.", False, ["dog", "red ball", "grass"]),
         ("1. Green bottles\n2. Mirror\n3. Appli", True, ["green bottles", "mirror"]),
+        ("house with a pool, a top down aerial view, bottle of wine", False, ["house", "bottle of wine"]),
         ("cat, cat cat, 3, image, tr", True, ["cat"]),
     ],
 )

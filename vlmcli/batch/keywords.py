@@ -21,8 +21,11 @@ _LONGEST_KEYWORD = 100
 _ASKED_ONE_BY_ONE = 32  # Of a larger vocabulary, the model first proposes a few.
 _TOKENS = 128
 _LETTER = r"[A-Za-z\u00C0-\u00D6\u00D8-\u00F6\u00F8-\u1FFF\u3040-\uD7A3]"
-_FREE_KEYWORD = f"word ([ '-] word){{0,2}}\nword ::= {_LETTER}{{1,24}}"
+_MOST_WORDS = 3
+# The grammar lets a phrase run on, since stopping it makes the model garble its last word.
+_FREE_KEYWORD = f"word ([ '-] word){{0,7}}\nword ::= {_LETTER}{{1,24}}"
 _NO_KEYWORDS = frozenset(("a", "an", "the", "and", "or", "etc", "image", "keywords", "objects", "main objects"))
+_QUALIFIER = re.compile(r" (?:with|on|in|at|near|under|behind|that|which)\b")
 _UNSHAPED: dict[str, Any] = {
     "schema": None,
     "choices": None,
@@ -92,8 +95,9 @@ def cleaned(text: str, is_cut: bool, vocabulary: Sequence[str] = ()) -> list[str
     words: dict[str, str] = {}
     for part in parts:
         word = re.sub(r"^(and |or )?(an? |the )?", "", part.lower().rstrip("."))
-        word = " ".join(dict.fromkeys(word.split()))
-        if word and word not in _NO_KEYWORDS and not any(map(str.isnumeric, word)):
+        head = list(dict.fromkeys(_QUALIFIER.split(word)[0].split()))
+        word = " ".join(head)
+        if 0 < len(head) <= _MOST_WORDS and word not in _NO_KEYWORDS and not any(map(str.isnumeric, word)):
             words.setdefault(word.removesuffix("s"), word)
     return list(words.values())
 
