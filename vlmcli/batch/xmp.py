@@ -92,7 +92,7 @@ class Packet:
             raise self._refusal(f"it is not valid XML ({error})") from None
         self._document: Any = document
         try:
-            roots = self._document.getElementsByTagNameNS(_RDF, "RDF")
+            roots = list(self._document.getElementsByTagNameNS(_RDF, "RDF"))
         except RecursionError:
             roots = []
         if not roots or self._document.doctype:
