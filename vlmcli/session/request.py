@@ -42,8 +42,8 @@ class Message:
 class Request:
     """Of `settings`, only those in `QUESTION_SETTINGS` may differ from the runner's own.
 
-    `draft` is text that the answer is expected to follow, such as a PDF page's own. It only makes decoding faster.
-    An empty one lets the answer be guessed from its own earlier text.
+    `draft` is text that the answer is expected to follow, such as a PDF page's own. It makes decoding faster, and
+    changes nothing but rounding. An empty one lets the answer be guessed from its own earlier text.
     """
 
     messages: tuple[Message, ...]

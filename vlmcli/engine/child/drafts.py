@@ -1,7 +1,8 @@
 """Guess how an answer goes on, so that one pass of the model can verify many tokens.
 
 A guess comes from a text that the answer is expected to follow, or from the answer itself. It is only ever compared
-with what the model picks, so a wrong one costs time and changes nothing.
+with what the model picks, so a wrong one only costs time. A batch rounds differently from a single row, though, which
+can turn a near tie.
 """
 
 from __future__ import annotations
