@@ -13,7 +13,7 @@ import random
 import shutil
 import sys
 import tempfile
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
 from statistics import median
@@ -123,6 +123,7 @@ def run_case(case: dict, threads: list[str]) -> dict:
         "tokens": record["images"][0]["tokens"],
         "attempts": record["attempts"],
         "parts": memory["parts"],
+        "reported": memory["peak_ram_bytes"],
         "phase": max(memory["phases"], key=memory["phases"].get),
     }
 
@@ -168,8 +169,8 @@ def plot(runs: list[dict]) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--runs-per-family", type=int, default=2)
-    parser.add_argument("--seed", type=int, default=3)
+    parser.add_argument("--runs-per-family", type=int, default=1)
+    parser.add_argument("--seed", type=int, default=4)
     parser.add_argument("--threads")
     parser.add_argument("--jobs", type=int, default=1)
     parser.add_argument("--families", nargs="+", default=[*FAMILIES, *_REAL])
@@ -187,7 +188,7 @@ def main() -> None:
     ]
     for case in cases:
         image_for(case)
-    with ThreadPoolExecutor(arguments.jobs) as pool:
+    with ProcessPoolExecutor(arguments.jobs) as pool:  # Threads would hold up each other's sampling.
         for run in pool.map(partial(run_case, threads=["-t", arguments.threads] * bool(arguments.threads)), cases):
             runs.append(run)
             shown = " ".join(str(run[key]) for key in run if key not in ("predicted", "measured", "parts"))

@@ -151,7 +151,7 @@ def _language_side(pair: Pair, budget: Budget, layout: Layout, demand: Demand, w
     extra = weights.largest_on_host if layout.gpu_layers else 0
     caches = language.cache_bytes(layout.context, layout.sequences, rows)
     if 0 < layout.gpu_layers <= language.layers:  # And from copies of its cache and of the hidden state.
-        extra += max(caches) + 2 * rows * language.input_width * F32
+        extra += max(caches) + 3 * rows * language.input_width * F32
     if not layout.uses_cpu and sum(map(bool, layout.layers)) > 1:
         # Several devices that hold every layer form a pipeline, and each keeps copies of all that it is handed.
         extra = _PIPELINE_COPIES * (inputs + rows * language.input_width * F32)
