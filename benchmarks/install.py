@@ -52,7 +52,7 @@ def emulated(cpu: str, venv: Path, image: Path) -> dict:
     python.chmod(0o755)
     vlmcli = [python, "-c", f"import sys; sys.executable = {str(python)!r}; from vlmcli.cli.main import main; main()"]
     files = make_pair(venv / "model", language=scripted_model("OPEN"), vision={"weights": "Q8_0"})
-    done = run(*vlmcli, "run", image, *_QUESTION, *files.flags, "--resize", 112, "--json", "-v")
+    done = run(*vlmcli, "run", image, *_QUESTION, *files.flags, "--resize", "112x84", "--json", "-v")
     record = json.loads(done.out)
     variant = re.search(r"libggml-cpu-(\w+)", done.err)[1]
     return {"variant": variant, "kernels": record["model"]["kernels"], "answer": record["text"]}
