@@ -1,4 +1,5 @@
 import ipaddress
+import os
 import signal
 import sys
 from pathlib import Path
@@ -42,11 +43,13 @@ def test_a_worker_killed_mid_run_costs_nothing_and_ray_stays_on_loopback(cli, tm
     write_half_jpeg(tmp_path / "p/half.jpg")
     out, beyond = tmp_path / "ray.jsonl", tmp_path / "beyond.log"
     line = ["batch", "p", "--parallel", "1", "--no-cache", *quick(tiny)]
-    guard = {"PYTHONPATH": str(Path(__file__).parent / "loopback_only"), "BEYOND_LOOPBACK_LOG": str(beyond)}
+    path = os.pathsep.join(filter(None, [str(Path(__file__).parent / "loopback_only"), os.environ.get("PYTHONPATH")]))
+    guard = {"PYTHONPATH": path, "BEYOND_LOOPBACK_LOG": str(beyond)}
     with (tmp_path / "stdout").open("wb") as stdout:
         process = start(*line, "-o", out, "--json", "--ray", "local", "--workers", "2", env=guard, stdout=stdout)
     try:
         wait_for(lambda: process.poll() is not None or (out.exists() and out.read_bytes().count(b"\n") >= 5), 300)
+        assert process.poll() is None, process.stderr.read().decode()
         process.send_signal(signal.SIGSTOP)  # Or a fast machine would finish first.
         family = psutil.Process(process.pid).children(recursive=True)
         engines(process.pid)[0].parent().kill()
