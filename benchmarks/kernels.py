@@ -113,7 +113,7 @@ CASES = (
     Attention(512, 1024, 15, 5, 64, "causal"),
     Attention(256, 2048, 12, 2, 128, "causal"),
     Attention(256, 1024, 8, 4, 256, "causal"),
-    *(Attention(tokens, 2048, 15, 5, 64, "causal") for tokens in (32, 8, 4, 1)),
+    *(Attention(tokens, 2048, 15, 5, 64, "causal") for tokens in (32, 8, 1)),
     Attention(1, 256, 15, 5, 64, "causal"),
     Attention(1, 2048, 12, 2, 128, "causal"),
     Attention(16, 4096, 15, 5, 64, "sequences"),
