@@ -78,7 +78,9 @@ def equal_work(ours: Measurement, theirs: Measurement, answer_tokens: int | None
     prompt, decoded = map(int, re.findall(r"eval time = +[\d.]+ ms / +(\d+)", theirs.err))
     # The peer decodes every token but the last, and says 1 for none.
     is_whole = answer_tokens is None or (written == answer_tokens and decoded == max(1, written - 1))
-    if not is_whole or abs(usage["prompt_tokens"] - prompt) > 8 or usage["cached_tokens"] or usage["drafted_tokens"]:
+    # The record of an error has only the plan's bound for its prompt.
+    is_same = abs(usage["prompt_tokens"] - prompt) <= 8 or tokens_before_cut(ours)
+    if not is_whole or not is_same or usage["cached_tokens"] or usage["drafted_tokens"]:
         raise SystemExit(f"The work is not equal: {usage}, against {prompt} and {decoded} tokens.")
     return {"prompt_tokens": usage["prompt_tokens"], "peer_prompt_tokens": prompt}
 
@@ -145,18 +147,21 @@ def one_question(files: list[object], arguments: argparse.Namespace) -> dict:
     }
 
 
+def long_answer(files: list[object], rounds: int, target: float, *asked: object) -> dict:
+    line = [*without_upscaling(files), "--image", photo("wide.jpg", _TWO_TILES), "-c", 2560, "-p", *asked]
+    whole, first_token = (race(line, count, rounds, target) for count in (256, 1))
+    return whole | {"decoding_alone": decoding_alone(whole, first_token, target)}
+
+
 def decoding(files: list[object], arguments: argparse.Namespace) -> dict:
-    line = [*without_upscaling(files), "--image", photo("wide.jpg", _TWO_TILES), "-c", 2560, "-p"]
-    story = " ".join(f"Animal {number} is a cat." for number in range(1, 209))
-    cases = {
-        "256 tokens after 2,000": ([*line, f"{story} List many animals.", "--ignore-eos"], 1.4),
-        "256 tokens, schema": ([*line, "List many animals.", "--json-schema", _SCHEMA], 0.97),
+    prompt = "".join(f"Animal {number} is a cat. " for number in range(1, 209)) + "List many animals."
+    return {"256 tokens after 2,000": long_answer(files, arguments.rounds, 1.4, prompt, "--ignore-eos")}
+
+
+def schema(files: list[object], arguments: argparse.Namespace) -> dict:
+    return {
+        "256 tokens, schema": long_answer(files, arguments.rounds, 0.97, "List many animals.", "--json-schema", _SCHEMA)
     }
-    rows = {}
-    for name, (asked, target) in cases.items():
-        whole, first_token = (race(asked, count, arguments.rounds, target) for count in (256, 1))
-        rows[name] = whole | {"decoding_alone": decoding_alone(whole, first_token, target)}
-    return rows
 
 
 def qwen_files(name: str, text: Draft, arguments: argparse.Namespace) -> list[object]:
@@ -257,6 +262,7 @@ PARTS = {
     "start-up": start_up,
     "question": one_question,
     "decoding": decoding,
+    "schema": schema,
     "encoder": encoder,
     "quantised": quantised,
     "batch": batch,
