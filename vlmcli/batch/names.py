@@ -11,9 +11,8 @@ _DOCUMENT_SUFFIXES = frozenset((".pdf", ".tif", ".tiff"))
 _IMAGE_SUFFIXES = _DOCUMENT_SUFFIXES | {
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".apng", ".gif", ".bmp", ".webp", ".avif", ".heic", ".heif", ".hif"),
     *(".jp2", ".j2k", ".jpx", ".pbm", ".pgm", ".ppm", ".pnm", ".qoi", ".psd", ".ico", ".pcx", ".tga", ".mpo"),
-    *(".jxl", ".svg"),
 }
-_MEDIA_SUFFIXES = _IMAGE_SUFFIXES | CLIP_SUFFIXES | RAW_SUFFIXES
+_MEDIA_SUFFIXES = _IMAGE_SUFFIXES | CLIP_SUFFIXES | RAW_SUFFIXES | {".jxl", ".svg"}
 _SYSTEM_NAMES = frozenset(
     (
         *("@eadir", "@tmp", "@sharebin", "@sharesnap", "#recycle", "#snapshot"),  # Synology
@@ -33,7 +32,7 @@ def is_image_name(name: str) -> bool:
 
 
 def is_media_name(name: str) -> bool:
-    """An image, or a clip or a camera's raw file, which a folder gives only when asked."""
+    """An image, or what a folder gives only when asked: a clip, a camera's raw file, SVG or JPEG XL."""
     return name[name.rfind(".") :].lower() in _MEDIA_SUFFIXES
 
 
