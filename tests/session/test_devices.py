@@ -75,7 +75,7 @@ def test_the_estimate_matches_the_buffers_on_the_devices(servers, files, tmp_pat
     assert len(set(re.findall(r"RPC\d\S*", log))) == count
     assert parts["model_weights"] == pytest.approx(logged_bytes(log, "model"), abs=0.1 * MIB)
     assert parts["kv_cache"] == pytest.approx(logged_bytes(log, "KV"), abs=0.1 * MIB)
-    # The plan lets a GPU borrow a CPU layer's largest matrix, its cache and three hidden states; RPC borrows no weights.
+    # The plan lets a GPU borrow a CPU layer's largest matrix, its cache and three hidden states.
     borrowed = 0 if all_fit else (1 + 1 + 3) * MIB
     assert logged_bytes(log, "compute") <= parts["model_buffers"] <= 1.5 * logged_bytes(log, "compute") + borrowed
 
