@@ -172,15 +172,16 @@ def test_a_question_that_fails_costs_no_history(talk, tiny, picture):
 
 
 def test_an_interrupted_answer_stays_in_the_history(talk, scripted):
-    def interrupt(_):
-        raise KeyboardInterrupt
+    def interrupt(piece):
+        if piece == "b":  # The engine has certainly taken in the token before it, and perhaps this one too.
+            raise KeyboardInterrupt
 
     chat = talk(scripted("abc", then=None), max_tokens=50)
     with pytest.raises(KeyboardInterrupt):
         chat.conversation.ask("One", interrupt, chat.notices.append)
     (turn,) = chat.conversation.turns
-    assert (turn.answer, turn.finish_reason) == ("a", "interrupted")
-    assert chat.say("Two").usage.cached_tokens == len("<user\nOne>\n<assistant\na")
+    assert (turn.answer, turn.finish_reason) == ("ab", "interrupted")
+    assert chat.say("Two").usage.cached_tokens - len("<user\nOne>\n<assistant\na") in (0, 1)
 
 
 @pytest.mark.skipif(os.name == "nt", reason="a snapshot needs /dev/fd")
