@@ -52,7 +52,7 @@ def test_json_lines_resume_without_the_recipe_that_came_later(cli, tmp_path, beg
     cli(*line, "--overwrite")
     record = records_in(tmp_path / "ocr.jsonl")[0]
     assert record["prompt"] == task_prompt("ocr", MODEL) != task_prompt("ocr")
-    assert record["batch"]["recipe"]["settings"] == {"max_tokens": 4096, "special": True}
+    assert record["batch"]["recipe"]["settings"] == {"detail": "high", "max_tokens": 4096, "special": True}
     assert "3 skipped" in cli(*line).err
     assert "another --special" in cli(*line, "--no-special", expect=2).err
 
