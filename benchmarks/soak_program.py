@@ -21,6 +21,13 @@ from benchmarks.measure import VLMCLI, family_of, tree_bytes
 _SAMPLE_SECONDS = 0.01
 
 
+def _is_alive(process: psutil.Process) -> bool:
+    """Over a long run, the number of a process that has ended goes to another."""
+    with suppress(psutil.Error):
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    return False
+
+
 class Program:
     """Started again after each kill, as a user or a service manager would. One log holds all its lives."""
 
@@ -60,13 +67,13 @@ class Program:
         self._is_closed = True
         if self.process.poll() is None:
             self.process.terminate()
-        _, alive = psutil.wait_procs(list(self._seen), timeout=10)
-        left = 0
-        for process in alive:
+        deadline = time.monotonic() + 10
+        while (left := list(filter(_is_alive, self._seen))) and time.monotonic() < deadline:
+            time.sleep(0.1)
+        for process in left:
             with suppress(psutil.Error):
-                left += process.status() != psutil.STATUS_ZOMBIE
                 process.kill()
-        return left
+        return len(left)
 
     def disturb(self, rng: random.Random) -> None:
         actions = [self._kill, self._kill_child, self._kill_child, self._pause, self._stop_engine, self._move_model]
