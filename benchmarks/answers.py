@@ -62,7 +62,7 @@ def ask(model: str, folder: Path, todo: list[tuple[str, dict[str, str], str]], t
     settings = load_settings(
         {"model": model, "threads": threads, "max_tokens": _ANSWER_TOKENS, "parallel": 1, "no_cache": True}
     )
-    with Runner(settings, Workload(lasting=True)) as runner:
+    with Runner(settings, Workload(keep_encoder_loaded=True)) as runner:
         for key, row, detail in todo:
             images = probe(as_source(folder / row["image"]))
             spent = cpu_seconds()

@@ -76,7 +76,7 @@ def main(model: str | None = None) -> int:
         Image.radial_gradient("L").resize((4000, 3000)).convert("RGB").save(photo)
         options = {"model": model} if model else speller(Path(folder)).options | {"threads": 1}
         settings = load_settings(options | {"detail": "low", "max_tokens": 16, "ignore_eos": True, "no_cache": True})
-        with Runner(settings, Workload(jobs=1, lasting=True, conversation=True)) as runner:
+        with Runner(settings, Workload(jobs=1, keep_encoder_loaded=True, conversation=True)) as runner:
             runs = [talk(runner, photo, repeat) for repeat in range(REPEATS)]
     turns = [{name: round(median(run[turn][name] for run in runs), 4) for name in runs[0][0]} for turn in range(TURNS)]
     ratios = {name: round(turns[-1][name] / turns[1][name], 2) for name in ("seconds", "cpu_seconds") if turns[1][name]}

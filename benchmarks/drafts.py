@@ -35,7 +35,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("pdfs", type=Path, nargs="+")
     settings, rows = load_settings({"model": MODEL, "max_tokens": 700, "parallel": 1}), []
-    with Runner(settings, Workload(lasting=True)) as runner:
+    with Runner(settings, Workload(keep_encoder_loaded=True)) as runner:
         for path in parser.parse_args().pdfs:
             page = probe(as_source(path))[0]
             drafts = {"none": None, "answer": "", "text layer": as_draft(text_layer(page))}

@@ -20,7 +20,7 @@ from vlmcli.session.request import Message, Request, question
 from vlmcli.session.runner import Runner
 
 ROUNDING = 0.01  # In log probability; the cache holds 16-bit floats.
-CHAT = Workload(jobs=1, lasting=True, conversation=True)
+CHAT = Workload(jobs=1, keep_encoder_loaded=True, conversation=True)
 
 
 class Talk:
@@ -83,7 +83,7 @@ def test_a_turn_has_the_logits_of_the_same_conversation_from_scratch(talk, tmp_p
     for before, record in pairwise(records):
         assert record.usage.cached_tokens >= before.usage.prompt_tokens
 
-    with Runner(chat.runner.settings, Workload(lasting=True)) as scratch:
+    with Runner(chat.runner.settings, Workload(keep_encoder_loaded=True)) as scratch:
         for record, request in (turns[1], turns[2], turns[5]):
             scratch.run(question([], "Something else", request.settings))
             fresh = scratch.run(request)

@@ -111,7 +111,7 @@ def test_tiles_are_in_the_upright_originals_pixels(scripted, tmp_path):
         (["-p", "a", "--choices", "a,b", "--schema", "{}"], 2, "--schema and --choices"),
         ([], 2, "nothing to answer"),
         (["absent.png"], 3, "absent.png"),
-        (["http://127.0.0.1/a.png"], 3, "fetches no URLs"),
+        (["http://127.0.0.1/a.png", "--offline"], 3, "--offline is set"),
         (["-f", "absent.txt"], 3, "absent.txt"),
         (["-p", "a", "-m", "absent.gguf"], 4, "absent.gguf"),
         (["-p", "a", "-m", "smolvlm-500m", "--offline"], 4, "smolvlm-500m"),
@@ -135,7 +135,7 @@ def test_with_json_a_failure_is_a_record(tiny, tmp_path):
 
 
 def test_only_the_answer_is_on_stdout(scripted, picture):
-    command = ["run", picture(size=(900, 900)), *scripted("Hi").flags, "--detail", "low"]
+    command = ["run", picture(size=(900, 900)), *scripted("Hi").flags, "-c", 256, "-n", 8]
     quiet, verbose = vlmcli(*command, "-q"), vlmcli(*command, "-v")
     assert (quiet.out, quiet.err, verbose.out) == ("Hi\n", "", "Hi\n")
     assert "downscaled" in verbose.err

@@ -99,5 +99,6 @@ def test_a_pipe_is_noticed_and_left_unread(monkeypatch):
         assert "piped in" in named.unread_pipe_notice([])
         assert named.unread_pipe_notice(["a.png"]) is None
         assert pipe.read() == "next line"
+        assert named.unread_pipe_notice([]) is None  # Closed and empty.
         monkeypatch.setattr("sys.stdin", nothing)
         assert named.unread_pipe_notice([]) is None

@@ -22,7 +22,7 @@ def test_logits_equal_those_of_the_engines_own_helpers(pairs, family):
     image = noise(NATIVE[family])
     expected = sorted(oracle.reference_logprobs(pairs(family), OPENING, image, CLOSING), reverse=True)[:10]
     options = {"top_logprobs": 10, "ignore_eos": True, "max_tokens": 2, "kernels": "engine"}
-    with runner_for(pairs(family), Workload(lasting=True), **options) as runner:
+    with runner_for(pairs(family), Workload(keep_encoder_loaded=True), **options) as runner:
         planned, record = runner.plan(request(runner, [image])), runner.run(request(runner, [image]))
         speck, *slivers = (runner.run(request(runner, [noise(size)], detail="low")) for size in EDGES)
     assert scores(record) == pytest.approx(expected, abs=0.004)
@@ -36,7 +36,7 @@ def test_logits_equal_those_of_the_engines_own_helpers(pairs, family):
 
 
 def test_smolvlm_answers_about_slivers_and_specks(pairs):
-    with runner_for(pairs("smolvlm"), Workload(lasting=True), max_tokens=1) as runner:
+    with runner_for(pairs("smolvlm"), Workload(keep_encoder_loaded=True), max_tokens=1) as runner:
         assert [runner.run(request(runner, [noise(size)])).images[0].tokens for size in EDGES] == [64, 320, 320]
 
 

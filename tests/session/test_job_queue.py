@@ -37,7 +37,9 @@ class World:
     def __init__(self, runner, **options):
         self.runner, self.planner = runner, Planner(runner.pair, runner.settings)
         settings = runner.settings.updated({"parallel": 2} | options)
-        self.queue = JobQueue(Admission(runner.pair, runner.budget, settings, Workload(jobs=8, lasting=True)), self)
+        self.queue = JobQueue(
+            Admission(runner.pair, runner.budget, settings, Workload(jobs=8, keep_encoder_loaded=True)), self
+        )
         self.sent, self.cancelled, self.announced, self.stops, self.verdict = [], [], set(), 0, None
 
     def submit(self, on_text=None, **options):

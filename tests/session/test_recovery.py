@@ -82,7 +82,7 @@ def test_a_timeout_costs_one_item(tiny, break_at, monkeypatch):
         handle(queue, event)
 
     monkeypatch.setattr(JobQueue, "handle", handle_in_own_time)
-    with runner_for(tiny, Workload(jobs=2, lasting=True), timeout=6) as runner:
+    with runner_for(tiny, Workload(jobs=2, keep_encoder_loaded=True), timeout=6) as runner:
         slow, quick = runner.run_in_order(request(runner, [noise((width, 84))]) for width in (140, 112))
     assert "timeout of 6 s" in slow.error.message
     assert (quick.error, calls()) == (None, 2)
@@ -108,7 +108,7 @@ def test_a_limit_on_address_space_is_named(tiny, break_at, picture):
 
 def test_a_crash_among_many_costs_only_the_guilty_item(tiny, break_at):
     break_at(ENCODING, "if args[0].width == 140: os.kill(os.getpid(), signal.SIGSEGV)")
-    with runner_for(tiny, Workload(jobs=5, lasting=True), max_tokens=300, ignore_eos=True) as runner:
+    with runner_for(tiny, Workload(jobs=5, keep_encoder_loaded=True), max_tokens=300, ignore_eos=True) as runner:
         requests = (request(runner, [noise((width, 84), width)]) for width in (84, 112, 140, 168, 196))
         records = list(runner.run_in_order(requests))
     assert [record.error and record.error.kind for record in records] == [None, None, "engine", None, None]

@@ -99,7 +99,9 @@ def test_each_image_gets_the_answer_that_it_gets_alone(pairs, family):
     alone = [trace(ask(pairs(family), [image], **options)) for image in images]
     assert len(set(map(tuple, alone))) == len(images)
     for parallel in (1, 4):
-        with runner_for(pairs(family), Workload(jobs=8, lasting=True), parallel=parallel, **options) as runner:
+        with runner_for(
+            pairs(family), Workload(jobs=8, keep_encoder_loaded=True), parallel=parallel, **options
+        ) as runner:
             records = list(runner.run_in_order(request(runner, [image]) for image in images[::-1] + images))
         expected = alone[::-1] + alone
         tolerance = 0 if parallel == 1 else 0.004
@@ -120,7 +122,7 @@ def test_a_tight_batch_takes_turns_inside_its_budget(tmp_path):
     files = make_pair(
         tmp_path, text={"width": 1024, "feed_forward": 4096}, vision={"width": 1024, "heads": 8, "feed_forward": 2048}
     )
-    with runner_for(files, Workload(jobs=6, lasting=True), ram="215M", max_tokens=1) as runner:
+    with runner_for(files, Workload(jobs=6, keep_encoder_loaded=True), ram="215M", max_tokens=1) as runner:
         records = list(runner.run_in_order(request(runner, [noise(seed=seed)]) for seed in range(6)))
         assert len(engines()) == 1
     for record in records:
@@ -131,7 +133,7 @@ def test_a_tight_batch_takes_turns_inside_its_budget(tmp_path):
 
 def test_memory_stays_flat_over_200_images(tiny):
     held = []
-    with runner_for(tiny, Workload(jobs=200, lasting=True), max_tokens=2, parallel=4) as runner:
+    with runner_for(tiny, Workload(jobs=200, keep_encoder_loaded=True), max_tokens=2, parallel=4) as runner:
         requests = (request(runner, [noise((60 + seed % 50, 84), seed)]) for seed in range(200))
         for record in runner.run_in_order(requests):
             assert record.error is None

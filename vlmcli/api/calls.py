@@ -76,7 +76,7 @@ def read(document: Image, *, pages: Pages = None, **settings: Unpack[Keywords]) 
         infos = question.pages_of(document)
 
     def records() -> Generator[Record, None, None]:
-        with Runner(question.settings, Workload(lasting=True)) as runner:
+        with Runner(question.settings, Workload(keep_encoder_loaded=True)) as runner:
             yield from read_pages(runner, infos, question.settings)
 
     return records()
@@ -93,7 +93,9 @@ class Session:
     """
 
     def __init__(self, model: str | os.PathLike[str] | None = None, **settings: Unpack[SessionKeywords]) -> None:
-        self._runner = Runner(settings_from({"model": model, **settings}), Workload(jobs=MAX_PARALLEL, lasting=True))
+        self._runner = Runner(
+            settings_from({"model": model, **settings}), Workload(jobs=MAX_PARALLEL, keep_encoder_loaded=True)
+        )
         self._pid = os.getpid()
         self._finalizer = weakref.finalize(self, _close, self._runner, self._pid)
 

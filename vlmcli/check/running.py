@@ -64,7 +64,7 @@ def run_suite(
 
         @cache
         def runner() -> Runner:
-            workload = Workload(lasting=len(suite.cases) > 1)
+            workload = Workload(keep_encoder_loaded=len(suite.cases) > 1)
             return stack.enter_context(Runner(settings, workload, owns_process=owns_process, on_progress=on_progress))
 
         for case, listed in zip(suite.cases, steps, strict=True):

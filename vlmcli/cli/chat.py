@@ -58,7 +58,7 @@ def chat(
 
     if sys.platform != "win32":  # A closed terminal must not leave the copies of the images behind.
         signal.signal(signal.SIGHUP, lambda number, _: sys.exit(128 + number))
-    workload = Workload(jobs=1, lasting=True, conversation=True)
+    workload = Workload(jobs=1, keep_encoder_loaded=True, conversation=True)
     with (
         output.progress() as progress,
         Runner(settings, workload, owns_process=True, on_progress=progress) as runner,

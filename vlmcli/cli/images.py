@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+import select
 import shlex
 import stat
 import sys
@@ -58,9 +59,20 @@ def unread_pipe_notice(names: Sequence[str]) -> str | None:
         status = os.fstat(sys.stdin.fileno())
     except (OSError, ValueError):
         return None
-    if stat.S_ISFIFO(status.st_mode) or (stat.S_ISREG(status.st_mode) and status.st_size):
+    if (stat.S_ISFIFO(status.st_mode) and not _has_ended(sys.stdin.fileno())) or (
+        stat.S_ISREG(status.st_mode) and status.st_size
+    ):
         return "Something is piped in, but it is not read. Give - to read an image from it, or -f - to read text."
     return None
+
+
+def _has_ended(pipe: int) -> bool:
+    """Programs that start vlmcli often hand it a pipe that is closed and empty."""
+    if sys.platform == "win32":
+        return False
+    poll = select.poll()
+    poll.register(pipe, select.POLLIN)
+    return any(not events & select.POLLIN for _, events in poll.poll(0))
 
 
 def _source(name: str, settings: Settings) -> ImageSource:

@@ -20,6 +20,7 @@ from vlmcli.settings import Settings
 _DEFAULT_SEQUENCES = 16
 _DEFAULT_CELLS = 32768  # More sequences than fill this pool gain little, since attention reads all of it.
 _CONVERSATION_CONTEXT = 4096
+_SLOW_VOCABULARY = 120_000  # Tokens that take some 0.4 s to load.
 
 
 @dataclass(frozen=True)
@@ -27,13 +28,17 @@ class Workload:
     """What a caller expects to ask for."""
 
     jobs: int = 1  # At most this many are ready at one time.
-    lasting: bool = False  # New images keep coming, so the encoder should stay loaded.
+    keep_encoder_loaded: bool = False  # New images keep coming.
     conversation: bool = False  # Prompts extend earlier ones.
 
     @classmethod
     def of(cls, *, requests: int, items: int, tiled: bool = False) -> Workload:
         """For work that is known in advance: `requests` questions about `items` sets of images."""
-        return cls(jobs=_DEFAULT_SEQUENCES, lasting=True) if tiled else cls(jobs=requests, lasting=items > 1)
+        return (
+            cls(jobs=_DEFAULT_SEQUENCES, keep_encoder_loaded=True)
+            if tiled
+            else cls(jobs=requests, keep_encoder_loaded=items > 1)
+        )
 
 
 @dataclass(frozen=True)
@@ -75,8 +80,8 @@ class Admission:
             return replace(self.open(None, plan), needs_new_engine=True)
         for layout, together in self._candidates(plan):
             crowd = reduce(Demand.combined_with, [plan.demand] * together)
-            lasting = self.workload.lasting and (together > 1 or not layout.swap)
-            if estimate(self.pair, self.budget, layout, crowd, warm=lasting).fits(self.budget):
+            warm = self.workload.keep_encoder_loaded and (together > 1 or not layout.swap)
+            if estimate(self.pair, self.budget, layout, crowd, warm=warm).fits(self.budget):
                 return Seat(layout, estimate(self.pair, self.budget, layout, plan.demand), _peak_of(plan.demand))
         raise AssertionError("the last candidate is the plan's own layout, which fits")
 
@@ -95,15 +100,16 @@ class Admission:
         wanted = plan.wanted_context
         if workload.conversation:
             wanted = max(wanted, min(_CONVERSATION_CONTEXT, self._largest_pool(plan)))
-        # With one set of images there is nothing to keep the encoder for, and freeing it lowers the peak.
-        for swap in (False, True) if workload.lasting else (True,):
+        # With one set of images, freeing the encoder lowers the peak. But the vocabulary is then loaded twice.
+        keeps_encoder = workload.keep_encoder_loaded or (demand.tokens and self.pair.text.vocabulary > _SLOW_VOCABULARY)
+        for swap in (False, True) if keeps_encoder else (True,):
             for sequences in self._sequence_counts(demand):
                 needed = pad_cells(sequences * demand.cells)
                 for context in dict.fromkeys((max(wanted, needed), needed)):
                     lean = replace(plan.layout, context=context, sequences=sequences)
                     for layout in layouts.variants(lean, demand, swap):
                         if layout.micro_batch >= sequences and (sequences == 1 or layout.micro_batch >= 128):
-                            yield layout, sequences if workload.lasting else 1
+                            yield layout, sequences if workload.keep_encoder_loaded else 1
 
     def _sequence_counts(self, demand: Demand) -> list[int]:
         # A time limit is fair only to a job that has the engine to itself.

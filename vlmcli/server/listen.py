@@ -41,7 +41,7 @@ def serve_forever(
     """`on_ready` hears the model's name, the base URL and the notices so far."""
     for module in _NEEDED_LATER:
         importlib.import_module(module)
-    workload = Workload(jobs=limits.queue, lasting=True, conversation=True)
+    workload = Workload(jobs=limits.queue, keep_encoder_loaded=True, conversation=True)
     with (
         _listener(access.host, port) as listener,
         Runner(

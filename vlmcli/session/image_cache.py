@@ -36,6 +36,6 @@ class ImageCache:
     def keeps_helper(self, planned: Planned, layout: Layout, upcoming: Request | None) -> bool:
         """A busy engine's plan has room for the decoder all the time, so the next page need not start it again."""
         pictures = planned.request.pictures
-        if not (pictures and upcoming and self._workload.lasting) or layout.swap:
+        if not (pictures and upcoming and self._workload.keep_encoder_loaded) or layout.swap:
             return False
         return any(one.info.page and one.info.source is pictures[-1].info.source for one in upcoming.pictures)

@@ -24,7 +24,7 @@ def job_command(
     is_shaped = settings.schema is not None or settings.grammar or settings.choices
     sampling = Sampling(**{field.name: getattr(settings, field.name) for field in fields(Sampling)})
     # A batch sees each image once, and its states would only push useful ones out of the cache.
-    seen_once = workload.lasting and workload.jobs > 1 and not request.revisited
+    seen_once = workload.keep_encoder_loaded and workload.jobs > 1 and not request.revisited
     return Job(
         id=job_id,
         parts=[piece for part in prompt.parts for piece in ([part] if part else next(images))],

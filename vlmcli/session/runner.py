@@ -87,8 +87,8 @@ class Runner:
             self._link.join(self._watch)
             share = None
             if not plan_only:
-                is_batch = workload.lasting and not workload.conversation
-                share = Share(self._watch.pids, lasting=workload.lasting, interactive=not is_batch)
+                is_batch = workload.keep_encoder_loaded and not workload.conversation
+                share = Share(self._watch.pids, lasting=workload.keep_encoder_loaded, interactive=not is_batch)
                 cleanup.callback(share.close)
                 if self._link.announcement:
                     self._link.announcement.close()
