@@ -113,7 +113,7 @@ def test_each_image_has_its_own_detail(server):
             assert (one["used_width"] < 840, one["limited_by"]) == (
                 (True, "user") if detail == "low" else (False, None)
             )
-        assert sum("downscaled from 840x840" in notice for notice in seen["notices"]) == 1
+        assert not any("840x840" in notice for notice in seen["notices"])  # What was asked for is no news.
 
 
 def test_each_page_of_a_document_is_an_image(server):
