@@ -96,7 +96,9 @@ def test_importing_loads_nothing_else(tmp_path):
 def test_ask_answers_silently_and_leaves_no_child(scripted, picture, capfd, monkeypatch):
     monkeypatch.setenv("VLMCLI_VERBOSE", "1")
     before = engines()
-    record = vlmcli.ask(picture(size=(280, 280)), "What?", **scripted("Hi!").options, image_max_tokens=16, threads=1)
+    record = vlmcli.ask(
+        picture(size=(280, 280)), "What?", **scripted("Hi!").options, ctx_size=128, max_tokens=8, threads=1
+    )
     assert (record.text, record.finish_reason, record.error) == ("Hi!", "stop", None)
     assert "downscaled" in record.notices[0]
     assert tuple(capfd.readouterr()) == ("", "")

@@ -72,10 +72,10 @@ def test_the_file_as_people_save_it(config, encoding):
         ("temp = 1\ntemperature = 2", UsageError, "set twice"),
         ("[run]\ntemp = 1", UsageError, "run in .* is not a setting"),
         ("version = 2\nfuture = 1", InputError, "has version 2.*Upgrade vlmcli"),
-        ("```toml\ntemp = 1\n```", InputError, "line 1 .*which are Markdown"),
-        ("schema = '{}```'", UsageError, "which are Markdown"),
+        ("```toml\ntemp = 1\n```", InputError, "not valid TOML.*line 1, column 1"),
+        ("schema = '{}```'", UsageError, "line 1, column 3 is not valid JSON"),
         ("version = 'one'", InputError, "Write version = 1"),
-        ("\nmodel = smolvlm", InputError, "line 2 is not valid TOML.*double quotes"),
+        ("\nmodel = smolvlm", InputError, "not valid TOML.*line 2, column 9"),
     ],
 )
 def test_a_wrong_file_is_named(config, text, kind, message):
