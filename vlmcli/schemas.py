@@ -34,7 +34,7 @@ _REGEX_ATOM = re.compile(r"\(\?<?[=!]|\\.|\[(?:\\.|[^\]\\])*\]|.", re.DOTALL)
 def load_choices(value: object) -> tuple[str, ...]:
     """From `a,b,c` or a list. A `ValueError` says what was expected."""
     items = value.split(",") if isinstance(value, str) else value
-    listed = list(items) if isinstance(items, Iterable) else [None]
+    listed: list[Any] = list(items) if isinstance(items, Iterable) else [None]
     if not all(isinstance(item, str | os.PathLike) for item in listed):
         raise ValueError("text, or a list of texts")
     choices = tuple(filter(None, (os.fsdecode(item).strip() for item in listed)))
@@ -59,7 +59,8 @@ def load_schema(value: object) -> dict[str, Any]:
     formats = jsonschema.FormatChecker(())
     formats.checks("regex", raises=(re.error, RecursionError, OverflowError))(_is_regex)
     try:
-        jsonschema.validators.validator_for(schema).check_schema(schema, format_checker=formats)
+        validator: Any = jsonschema.validators.validator_for(schema)
+        validator.check_schema(schema, format_checker=formats)
     except (jsonschema.SchemaError, TypeError, AttributeError) as error:
         place, reason = getattr(error, "json_path", "$"), getattr(error, "message", error)
         raise UsageError(f"The schema is not a valid JSON Schema at {place}: {reason!s:.300}.") from None
@@ -178,7 +179,7 @@ def validated(text: str, schema: dict[str, Any]) -> Any:
             yield from plain.VALIDATORS["pattern"](validator, _python_pattern(source), instance, parent)
 
     # An empty registry, so that a `$ref` never reaches for the network.
-    validator = jsonschema.validators.extend(plain, {"pattern": pattern})(schema, registry=Registry())
+    validator = jsonschema.validators.extend(plain, {"pattern": pattern})(schema, registry=Registry())  # type: ignore[no-untyped-call]
     try:
         data = json.loads(text)
         for repeat in list(_repeats(validator.iter_errors(data))):

@@ -120,7 +120,7 @@ def _sampled(given: Json, settings: Settings) -> Settings:
             if isinstance(number, bool) or not isinstance(number, (int, float)):
                 raise invalid(name, "must be a number")
             settings = _updated(settings, setting, int(number) if number == int(number) else number, name)
-    switches = {name: typed(given[name], bool, name) for name in ("logprobs", "ignore_eos") if name in given}
+    switches: Json = {name: typed(given[name], bool, name) for name in ("logprobs", "ignore_eos") if name in given}
     if "skip_special_tokens" in given:
         switches["special"] = not typed(given["skip_special_tokens"], bool, "skip_special_tokens")
     return _updated(settings.updated(switches), "stop", _stop_texts(given.get("stop", [])) or None, "stop")

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 from vlmcli.errors import UsageError
 from vlmcli.images import ImageInfo, image_record
-from vlmcli.planning.search import Picture
+from vlmcli.planning.search import Picture as Picture  # Front ends take it from here.
 from vlmcli.record import ImageRecord
 from vlmcli.settings import Settings
 
