@@ -71,10 +71,10 @@ def test_a_real_batch_makes_a_page_that_stands_alone(browser, scripted, picture,
     assert texts(browser, ".answer") == ["<b>Hi"] * 3
     assert "640×320, downscaled to 224×112 (user limit), 32 tokens" in texts(browser, ".size")
     assert texts(browser, ".failed .frame") == ["Image not readable"]
-    assert [colour for _, colour in thumbnails(browser)] == ["r", "g", "b"]
-    assert (
-        browser.execute_script("return document.images[0].decode().then(() => document.images[0].naturalWidth)") == 320
-    )
+    shown = [heading for heading in headings if heading != "broken.png"]  # In the order in which they finished.
+    assert [colour for _, (_, colour) in sorted(zip(shown, thumbnails(browser), strict=True))] == ["r", "g", "b"]
+    first = f"document.images[{shown.index('a.png')}]"
+    assert browser.execute_script(f"return {first}.decode().then(() => {first}.naturalWidth)") == 320
     assert browser.get_log("browser") == []
 
 
