@@ -18,9 +18,9 @@ from statistics import median
 
 from PIL import Image
 
+from benchmarks import peers
 from benchmarks.gpu_models import PUBLISHED, model_files
 from benchmarks.measure import VLMCLI, WORK, Measurement, measure, save
-from vlmcli.engine.install import library_dir
 from vlmcli.machine.gpus import nvidia_used_bytes
 from vlmcli.units import MIB
 
@@ -119,7 +119,7 @@ def compare_speed(models: list[str], device: dict, rounds: int) -> tuple[list[di
             for _ in range(1 + rounds):
                 image = ["--image", picture((224, 168) if model == "tiny" else _PAGE)]
                 ours.append(run([*VLMCLI, *line, *image, "--detail", "high", "--json"], VLMCLI_HOME=home))
-                theirs.append(run([library_dir() / "llama-mtmd-cli", *line, *image]))
+                theirs.append(run([peers.mtmd_cli(), *line, *image]))
         seconds, peer_seconds = ([round(one.seconds, 3) for one in side[1:]] for side in (ours, theirs))
         record, faster = json.loads(ours[-1].out), round(median(peer_seconds) / median(seconds), 3)
         rows.append({"model": model, "faster": faster, "seconds": seconds, "peer_seconds": peer_seconds})

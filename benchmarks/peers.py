@@ -17,7 +17,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from benchmarks.measure import WORK
-from vlmcli.engine.install import ENGINE_REQUIREMENT, package_dir
+from vlmcli.engine.install import ENGINE_REQUIREMENT, library_dir
 from vlmcli.machine import usable_cpus
 
 _LOCAL = urllib.request.build_opener(urllib.request.ProxyHandler({}))
@@ -30,29 +30,27 @@ inline std::vector<llama_ui_asset> llama_ui_get_assets() { return {}; }
 
 
 def mtmd_cli() -> Path:
-    return _built("llama-mtmd-cli", "tools/mtmd/mtmd-cli.cpp")
+    program = library_dir() / "llama-mtmd-cli"
+    if not program.exists():
+        raise SystemExit("This engine was built without llama.cpp's tools. Run `python .ci/setup_env.py --peers`.")
+    return program
 
 
 def llama_server() -> Path:
-    """Ready-made builds may lack this CPU's vector instructions, and would be far too easy to beat."""
-    return _built("llama-server", "tools/server/*.cpp", "vendor/cpp-httplib/httplib.cpp")
+    """Compiled once from the engine's source release, against the very libraries that vlmcli loads.
 
-
-def _built(name: str, *patterns: str) -> Path:
-    """Compiled once from the engine's source release, against the very libraries that vlmcli loads."""
-    program = WORK / name
+    Ready-made builds may lack this CPU's vector instructions, and would be far too easy to beat.
+    """
+    program, folder = WORK / "llama-server", mtmd_cli().parent
     if program.exists():
         return program
-    print(f"Building {name}, once.", flush=True)
+    print("Building llama-server, once.", flush=True)
     source = _engine_source()
     compiler = [os.environ.get("CXX", "c++"), "-O1", "-std=c++17", "-DCPPHTTPLIB_LISTEN_BACKLOG=512"]
-    compiler += [
-        f"-I{source / folder}" for folder in (".", "include", "ggml/include", "common", "tools/mtmd", "vendor")
-    ]
-    libraries = [package_dir() / "lib", package_dir().parent / "lib"]
-    linking = [flag for folder in libraries for flag in (f"-L{folder}", f"-Wl,-rpath,{folder}")]
+    compiler += [f"-I{source / part}" for part in (".", "include", "ggml/include", "common", "tools/mtmd", "vendor")]
+    linking = [f"-L{folder}", f"-Wl,-rpath,{folder}"]
     linking += [f"-l{library}" for library in ("llama-common", "mtmd", "llama", "ggml", "ggml-base", "pthread")]
-    files = [file for pattern in patterns for file in source.glob(pattern)]
+    files = [*source.glob("tools/server/*.cpp"), source / "vendor/cpp-httplib/httplib.cpp"]
     with ThreadPoolExecutor(usable_cpus()) as pool:
         list(pool.map(lambda file: subprocess.run([*compiler, "-c", file, "-o", f"{file}.o"], check=True), files))
     subprocess.run([*compiler, *(f"{file}.o" for file in files), "-o", program, *linking], check=True)
