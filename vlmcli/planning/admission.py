@@ -105,9 +105,10 @@ class Admission:
         for swap in (False, True) if keeps_encoder else (True,):
             for sequences in self._sequence_counts(demand):
                 needed = pad_cells(sequences * demand.cells)
+                one_answer = sequences == 1 and not (workload.keep_encoder_loaded or workload.conversation)
                 for context in dict.fromkeys((max(wanted, needed), needed)):
                     lean = replace(plan.layout, context=context, sequences=sequences)
-                    for layout in layouts.variants(lean, demand, swap):
+                    for layout in layouts.variants(lean, demand, swap, one_answer):
                         if layout.micro_batch >= sequences and (sequences == 1 or layout.micro_batch >= 128):
                             yield layout, sequences if workload.keep_encoder_loaded else 1
 

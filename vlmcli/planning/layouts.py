@@ -13,6 +13,7 @@ from vlmcli.planning.terms import Budget, Demand, Layout
 from vlmcli.settings import Settings
 
 _MICRO_BATCH, _LEAST_MICRO_BATCH = 512, 32
+_REPACKING_TOKENS = 128  # With AVX2, a prompt of this length gains about what repacking costs.
 
 
 @dataclass(frozen=True)
@@ -65,12 +66,13 @@ class Layouts:
         )
         return self.placed(layout, demand, placement)
 
-    def variants(self, lean: Layout, demand: Demand, swap: bool) -> Iterator[Layout]:
+    def variants(self, lean: Layout, demand: Demand, swap: bool, one_answer: bool) -> Iterator[Layout]:
         """`lean` with the same placement, and with what is faster put back."""
         # A local GPU borrows the CPU's layers for a prompt, but it cannot read a repacked weight.
         placed = zip(self.budget.devices, lean.layers, strict=True)
         borrows = any(count and device.backend != "rpc" for device, count in placed)
         repacks = bool(self.pair.language.repacked) and lean.uses_cpu and not borrows
+        repacks = repacks and (not one_answer or self._repacking_pays_at_once(demand))
         for repack in (True, False) if repacks else (False,):
             for size in self.micro_batches(demand, lean.context):
                 yield replace(lean, micro_batch=size, swap=swap, repack=repack)
@@ -95,6 +97,13 @@ class Layouts:
             first_misfit = bisect_left(options, True, 1, key=lambda option: not self._fits_at_speed(option, demand))
             layout = options[first_misfit - 1]
         return None if placement.every_layer else layout
+
+    def _repacking_pays_at_once(self, demand: Demand) -> bool:
+        """On x86 the engine has tiles for K-quants as they are stored. With AVX-512 those are the faster ones."""
+        pair, tensors = self.pair, self.pair.text.header.tensors
+        has_tiles = all(tensors[name].type.block_elements == 256 for name in pair.language.repacked & tensors.keys())
+        suits_tiles = pair.kernels == "avx512" or (pair.kernels == "avx2" and demand.prompt_cells < _REPACKING_TOKENS)
+        return not (has_tiles and suits_tiles)
 
     def _fits_devices(self, layout: Layout, demand: Demand) -> bool:
         return estimate(self.pair, self.budget, layout, demand).fits_devices(self.budget)
