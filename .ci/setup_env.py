@@ -90,9 +90,9 @@ def install_tools() -> None:
     (everything,) = requirements("all")
     extras = (name for extra in re.findall(r"\w+", everything)[1:] for name in requirements(extra))
     pip(PYTHON, "install", "-c", CONSTRAINTS, "-r", DEV_REQUIREMENTS, *extras)
-    shared = VENV / "share" / "llama.cpp"
-    shared.mkdir(parents=True, exist_ok=True)
-    for sample in engine_source.samples(engine_source.unpacked(cache_dir(), PYTHON)):
+    source, shared = engine_source.unpacked(cache_dir(), PYTHON), VENV / "share" / "llama.cpp"
+    shutil.copytree(source / "vendor/llama.cpp/ggml/include", shared / "include", dirs_exist_ok=True)
+    for sample in engine_source.samples(source):
         shutil.copy(sample, shared)
 
 
@@ -123,7 +123,7 @@ def main() -> None:
         install_engine(build)
         installed.result()
     if not options.for_use:
-        once("tools", digest(PYPROJECT, CONSTRAINTS, DEV_REQUIREMENTS), install_tools)
+        once("tools", digest(PYPROJECT, CONSTRAINTS, DEV_REQUIREMENTS, Path(__file__)), install_tools)
 
 
 if __name__ == "__main__":

@@ -17,9 +17,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from statistics import mean
 
-import psutil
-
-from benchmarks.measure import RESULTS
+from benchmarks.measure import RESULTS, cpu_seconds
 from vlmcli.config import load_settings
 from vlmcli.images import as_source, probe
 from vlmcli.planning.admission import Workload
@@ -51,11 +49,6 @@ def read_questions(folder: Path) -> dict[str, dict[str, str]]:
 
 def read_log(log: Path) -> list[dict]:
     return [json.loads(line) for line in log.read_text().splitlines()] if log.exists() else []
-
-
-def cpu_seconds() -> float:
-    own = psutil.Process()
-    return sum(sum(process.cpu_times()[:2]) for process in (own, *own.children()))
 
 
 def ask(model: str, folder: Path, todo: list[tuple[str, dict[str, str], str]], threads: int | None) -> Iterator[dict]:

@@ -18,7 +18,7 @@ import numpy
 import psutil
 from PIL import Image
 
-from benchmarks.measure import family_of, save
+from benchmarks.measure import cpu_seconds, family_of, save
 from tests.kit import Files, make_pair, text_model
 from vlmcli.config import load_settings
 from vlmcli.images import as_source
@@ -36,10 +36,6 @@ def speller(folder: Path) -> Files:
     output[ord("a") : ord("z") + 1] = numpy.random.default_rng(0).normal(size=(26, 512))
     language.contents = {"output.weight": output}
     return make_pair(folder, language=language)
-
-
-def cpu_seconds(members: list[psutil.Process]) -> float:
-    return sum(sum(member.cpu_times()[:2]) for member in members)
 
 
 def time_turn(conversation: Conversation, text: str) -> dict[str, float]:

@@ -12,7 +12,7 @@ from dataclasses import replace
 from difflib import SequenceMatcher
 from pathlib import Path
 
-from benchmarks.measure import RESULTS
+from benchmarks.measure import save
 from vlmcli.config import load_settings
 from vlmcli.documents.text_layer import as_draft
 from vlmcli.images import as_source, probe, text_layer
@@ -54,7 +54,7 @@ def main() -> None:
                 }
                 print(json.dumps(row), flush=True)
                 rows.append(row)
-    (RESULTS / "drafts.json").write_text(json.dumps(rows, indent=1) + "\n")
+    save("drafts", {"rows": rows})
 
 
 if __name__ == "__main__":

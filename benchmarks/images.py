@@ -20,10 +20,9 @@ from pathlib import Path
 from statistics import median
 
 import pillow_heif
-import psutil
 from PIL import Image
 
-from benchmarks.measure import VLMCLI, measure, save
+from benchmarks.measure import VLMCLI, cpu_seconds, measure, save
 from tests.images.making import pdf, pdf_stream, pdf_text, video
 from tests.kit import make_pair
 from vlmcli import images
@@ -53,10 +52,6 @@ def turns(folders: list[Path], angles: tuple[int, ...]) -> dict[str, object]:
             outcome = "right" if turn == angle else "wrong" if turn else "left"
             outcomes[f"{'turned' if angle else 'upright'}_{outcome}"] += 1
     return {**outcomes, "cpu_seconds": round(median(seconds), 2)} if seconds else {}
-
-
-def cpu_seconds() -> float:
-    return sum(sum(one.cpu_times()[:2]) for one in (psutil.Process(), *psutil.Process().children()))
 
 
 def late_pages(folder: Path) -> dict[str, float]:

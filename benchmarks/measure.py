@@ -49,6 +49,15 @@ def family_of(root: psutil.Process) -> list[psutil.Process]:
     return [root]
 
 
+def cpu_seconds(members: Sequence[psutil.Process] = ()) -> float:
+    """By default, of this process and its children."""
+    total = 0.0
+    for member in members or family_of(psutil.Process()):
+        with suppress(psutil.Error):
+            total += sum(member.cpu_times()[:2])
+    return total
+
+
 def watch(process: subprocess.Popen[bytes], interval: float = 0.002) -> int:
     """Wait for the process, and return the largest sum of resident memory that its tree was seen to hold."""
     root, peak, listed = psutil.Process(process.pid), 0, 0.0

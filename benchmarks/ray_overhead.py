@@ -10,24 +10,15 @@ import json
 import subprocess
 import tempfile
 import time
-from contextlib import suppress
 from pathlib import Path
 
 import psutil
 
 from benchmarks.batch_scale import write_images
-from benchmarks.measure import VLMCLI, family_of, save
+from benchmarks.measure import VLMCLI, cpu_seconds, family_of, save
 from vlmcli.models.store import pull
 
 _WARM_UP_ITEMS = 2
-
-
-def cpu_seconds(members: list[psutil.Process]) -> float:
-    total = 0.0
-    for member in members:
-        with suppress(psutil.Error):
-            total += sum(member.cpu_times()[:2])
-    return total
 
 
 def run(command: list[object], items: int) -> dict[str, float]:

@@ -14,7 +14,7 @@ from datetime import date, datetime
 from pathlib import Path
 
 import vlmcli
-from benchmarks.measure import RESULTS
+from benchmarks.measure import save
 
 FIELDS = "company,date:date,total:number"
 _DATE_FORMATS = ("%Y-%m-%d", "%d/%m/%Y", "%d-%m-%Y", "%d/%m/%y", "%d-%m-%y", "%d-%b-%Y", "%d %b %Y", "%Y/%m/%d")
@@ -70,7 +70,7 @@ def main() -> None:
         "roc_area": roc_area(rows),
     }
     print(json.dumps(summary))
-    (RESULTS / "receipts.json").write_text(json.dumps(summary | {"values": rows}, indent=1) + "\n")
+    save("receipts", summary | {"values": rows})
 
 
 if __name__ == "__main__":

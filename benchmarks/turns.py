@@ -14,9 +14,7 @@ import time
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, suppress
 
-import psutil
-
-from benchmarks.measure import Measurement, family_of, text_in, tree_bytes
+from benchmarks.measure import Measurement, text_in
 
 _TURN_SECONDS = 0.25
 
@@ -34,7 +32,7 @@ def take_turns(runs: Sequence[tuple[Sequence[object], Mapping[str, str]]]) -> li
 class _Player:
     def __init__(self, command: Sequence[object], env: Mapping[str, str], stack: ExitStack) -> None:
         self._out, self._err = (stack.enter_context(tempfile.TemporaryFile()) for _ in range(2))  # noqa: SIM115
-        self._seconds, self._peak, self._ended = 0.0, 0, threading.Event()
+        self._seconds, self._ended = 0.0, threading.Event()
         self.process = subprocess.Popen(
             list(map(str, command)),
             stdin=subprocess.DEVNULL,
@@ -45,7 +43,6 @@ class _Player:
         )
         self._signal(signal.SIGSTOP)
         stack.callback(self._signal, signal.SIGKILL)
-        self._root = psutil.Process(self.process.pid)
         threading.Thread(target=lambda: (self.process.wait(), self._ended.set()), daemon=True).start()
 
     def play(self) -> None:
@@ -54,10 +51,9 @@ class _Player:
         self._ended.wait(_TURN_SECONDS)
         self._signal(signal.SIGSTOP)
         self._seconds += time.perf_counter() - started
-        self._peak = max(self._peak, tree_bytes(family_of(self._root)))
 
     def result(self) -> Measurement:
-        return Measurement(self._seconds, self._peak, self.process.returncode, text_in(self._out), text_in(self._err))
+        return Measurement(self._seconds, 0, self.process.returncode, text_in(self._out), text_in(self._err))
 
     def _signal(self, number: int) -> None:
         if self.process.returncode is None:

@@ -3,12 +3,11 @@
 import os
 import shutil
 import subprocess
-import sysconfig
-from pathlib import Path
 
 import pytest
 
 from native.build import SOURCES, BuildError, build, build_library
+from tests.kit.oracle import HEADERS
 from vlmcli import kernels
 
 CHECK = ["check/check.c", "check/reference.c"]
@@ -41,7 +40,6 @@ def test_the_arm_kernels_match_the_reference_under_an_emulator(tmp_path):
 
 
 def test_the_hooks_declarations_are_the_engines(tmp_path):
-    headers = Path(sysconfig.get_path("platlib"), "include")
     same_fields = {
         ("Tensor", "struct ggml_tensor"): "type buffer ne nb op op_params flags src view_src data extra",
         ("TypeTraits", "struct ggml_type_traits"): "block=blck_size block_bytes=type_size to_float",
@@ -57,7 +55,7 @@ def test_the_hooks_declarations_are_the_engines(tmp_path):
     source = '#include "engine.h"\n#include "ggml-backend.h"\n' + "".join(
         f'_Static_assert({fact}, "");\n' for fact in facts
     )
-    command = ["cc", "-fsyntax-only", f"-I{SOURCES}", f"-I{headers}", "-x", "c", "-"]
+    command = ["cc", "-fsyntax-only", f"-I{SOURCES}", f"-I{HEADERS}", "-x", "c", "-"]
     done = subprocess.run(command, input=source, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
 

@@ -5,6 +5,7 @@ import os
 import re
 import sys
 from contextlib import contextmanager
+from pathlib import Path
 from types import SimpleNamespace
 
 from vlmcli.engine.child import native
@@ -14,9 +15,10 @@ from vlmcli.engine.child.native import llama, mtmd
 from vlmcli.engine.child.parameters import flash_type
 from vlmcli.engine.child.projector import Projector, is_text, listed, text_tokens, tokenized
 from vlmcli.engine.child.sampler import log_softmax
-from vlmcli.engine.install import package_dir
 from vlmcli.families.header import TensorType
 from vlmcli.planning.terms import Layout
+
+HEADERS = Path(sys.prefix, "share", "llama.cpp", "include")  # From `make setup`.
 
 _M_PERTURB = -6
 
@@ -133,7 +135,7 @@ def reference_logprobs(files, before, image, after):
 
 def tensor_types():
     """Every type that ggml has not retired, by its number."""
-    header, types = (package_dir().parent / "include" / "ggml.h").read_text(), {}
+    header, types = (HEADERS / "ggml.h").read_text(), {}
     for number in range(int(re.search(r"GGML_TYPE_COUNT += (\d+)", header)[1])):
         name = native.ggml("ggml_type_name", ctypes.c_char_p, number).decode().upper()
         sizes = [native.ggml(function, ctypes.c_int64, number) for function in ("ggml_blck_size", "ggml_type_size")]

@@ -16,11 +16,13 @@ from vlmcli.planning.memory import estimate
 from vlmcli.planning.search import Plan
 from vlmcli.planning.terms import Budget, Demand, Estimate, Layout
 from vlmcli.settings import Settings
+from vlmcli.units import GIB
 
 _DEFAULT_SEQUENCES = 16
 _DEFAULT_CELLS = 32768  # More sequences than fill this pool gain little, since attention reads all of it.
 _CONVERSATION_CONTEXT = 4096
 _SLOW_VOCABULARY = 120_000  # Tokens that take some 0.4 s to load.
+_SMALL_MODEL_BYTES = 3 * GIB  # Beside a larger one's time, that does not count.
 
 
 @dataclass(frozen=True)
@@ -101,7 +103,9 @@ class Admission:
         if workload.conversation:
             wanted = max(wanted, min(_CONVERSATION_CONTEXT, self._largest_pool(plan)))
         # With one set of images, freeing the encoder lowers the peak. But the vocabulary is then loaded twice.
-        keeps_encoder = workload.keep_encoder_loaded or (demand.tokens and self.pair.text.vocabulary > _SLOW_VOCABULARY)
+        text = self.pair.text
+        swap_is_slow = text.vocabulary > _SLOW_VOCABULARY and text.header.weight_bytes < _SMALL_MODEL_BYTES
+        keeps_encoder = workload.keep_encoder_loaded or (demand.tokens and swap_is_slow)
         for swap in (False, True) if keeps_encoder else (True,):
             for sequences in self._sequence_counts(demand):
                 needed = pad_cells(sequences * demand.cells)
