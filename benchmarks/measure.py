@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import os
 import platform
+import re
 import subprocess
 import sys
 import tempfile
@@ -88,7 +89,14 @@ def text_in(stream: IO[bytes]) -> str:
     return stream.read().decode(errors="replace")
 
 
+def cpu_name() -> str:
+    with suppress(OSError):
+        if named := re.search(r"model name\s*: (.*)", Path("/proc/cpuinfo").read_text()):
+            return named[1]
+    return platform.machine()
+
+
 def save(name: str, results: Mapping[str, object]) -> None:
     RESULTS.mkdir(exist_ok=True)
-    machine = f"{usable_cpus()} cores, {platform.machine()}, {platform.system()}, Python {platform.python_version()}"
+    machine = f"{usable_cpus()} cores of {cpu_name()}, {platform.system()}, Python {platform.python_version()}"
     (RESULTS / f"{name}.json").write_text(json.dumps({"machine": machine, **results}, indent=1) + "\n")
