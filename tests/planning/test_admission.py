@@ -12,13 +12,13 @@ from vlmcli.session.planner import Planner
 SHORT, LONG = "What?", "What is it? " * 40
 
 
-def layout_for(files, workload, prompt=SHORT, kernels="engine"):
+def seat_for(files, workload, prompt=SHORT, kernels="engine"):
     """As on a CPU that has these kernels, and can repack the first layer's weights."""
     with runner_for(files, plan_only=True) as runner:
         language = replace(runner.pair.language, repacked=frozenset({"blk.0.ffn_up.weight"}))
         pair = replace(runner.pair, kernels=kernels, profile=replace(runner.pair.profile, text=language))
         planned = Planner(pair, runner.settings).plan(request(runner, ["112x84"], prompt), runner.budget)
-        return Admission(pair, runner.budget, runner.settings, workload).open(None, planned.plan).layout
+        return Admission(pair, runner.budget, runner.settings, workload).open(None, planned.plan)
 
 
 @pytest.mark.parametrize(
@@ -36,10 +36,19 @@ def layout_for(files, workload, prompt=SHORT, kernels="engine"):
 )
 def test_weights_are_repacked_where_that_pays(tmp_path, weights, kernels, workload, prompt, repacks):
     files = make_pair(tmp_path, text={"width": 256, "weights": weights})
-    assert layout_for(files, workload, prompt, kernels).repack is repacks
+    assert seat_for(files, workload, prompt, kernels).layout.repack is repacks
 
 
 @pytest.mark.parametrize(("vocabulary", "swaps"), [(32_000, True), (152_064, False)])
 def test_a_large_vocabulary_is_not_loaded_twice_to_free_the_encoder(tmp_path, vocabulary, swaps):
     files = make_pair(tmp_path, text={"vocabulary": vocabulary}, sparse=True)
-    assert layout_for(files, Workload()).swap is swaps
+    assert seat_for(files, Workload()).layout.swap is swaps
+
+
+def test_a_kept_encoder_has_finished_with_its_pixels_before_the_first_batch(tmp_path):
+    phases = seat_for(make_pair(tmp_path, text={"vocabulary": 152_064}, sparse=True), Workload()).estimate.phases
+    encode, generate, both = phases["encode"].keys(), phases["generate"].keys(), {"projector_weights", "kv_cache"}
+    assert both <= encode & generate
+    assert "pixels" in encode - generate
+    assert {"model_buffers", "encoder_buffers"} <= generate
+    assert "model_buffers" not in encode

@@ -36,6 +36,7 @@ class _Side:
     devices: dict[int, Counter[str]] = field(default_factory=dict)
     largest_tensor: int = 0
     loading: Counter[str] = field(default_factory=Counter)  # RAM while its weights load, in place of `host`.
+    working: Counter[str] = field(default_factory=Counter)  # What of `host` a first job holds only on this side's turn.
 
 
 def estimate(pair: Pair, budget: Budget, layout: Layout, demand: Demand, warm: bool = False) -> Estimate:
@@ -63,9 +64,14 @@ def estimate(pair: Pair, budget: Budget, layout: Layout, demand: Demand, warm: b
         pixels = Counter()
     if layout.swap:
         phases = {"encode": held + pixels + _larger(encoder), "load": held + text.loading, "generate": held + text.host}
-    else:
-        both = held + pixels + text.host + _larger(encoder)
-        phases = {"load": held + pixels + text.loading + (encoder.host if warm else Counter()), "generate": both}
+    elif warm:
+        phases = {"load": held + text.loading + encoder.host, "generate": held + text.host + _larger(encoder)}
+    else:  # Every image is encoded before the first batch.
+        phases = {
+            "load": held + pixels + text.loading,
+            "encode": held + pixels + (text.host - text.working) + _larger(encoder),
+            "generate": held + text.host + (encoder.host - encoder.working),
+        }
     if not demand.piece:
         phases.pop("encode", None)
     elif not warm:
@@ -126,7 +132,11 @@ def _encoder_side(pair: Pair, budget: Budget, layout: Layout, demand: Demand, wa
         buffers = max(preparing, cost.buffer + work + cost.staging)
     else:  # On the first pass the staging copies are gone before the rest of the buffer is touched.
         buffers = max(cost.inputs + cost.staging, cost.buffer + work)
-    return _Side(host=runtime + weights + Counter(encoder_buffers=buffers + output), loading=loading + weights)
+    return _Side(
+        host=runtime + weights + Counter(encoder_buffers=buffers + output),
+        loading=loading + weights,
+        working=Counter(pixels=demand.prepared_bytes, encoder_buffers=buffers - cost.buffer - work),
+    )
 
 
 def _language_side(pair: Pair, budget: Budget, layout: Layout, demand: Demand, warm: bool) -> _Side:
@@ -140,12 +150,13 @@ def _language_side(pair: Pair, budget: Budget, layout: Layout, demand: Demand, w
     logit_row = pair.text.vocabulary * F32
     buffers = _touched_bytes(pair, layout, batches) if layout.uses_cpu else 2 * inputs
     side.loading = Counter(model_weights=weights.host, staging=weights.staging, processes=runtime)
-    side.host = Counter(
+    copies = _BATCH_COPIES + (demand.prompt_cells > rows)  # The last graph keeps its own micro-batch.
+    side.working = Counter(model_buffers=buffers + copies * batches[0][0] * language.input_width * F32)
+    side.host = side.working + Counter(
         model_weights=weights.host,
         processes=runtime + demand.request_bytes,
         logits=layout.sequences * (logit_row + pair.text.vocabulary * _CANDIDATE_BYTES)
         + 2 * DRAFT_ROWS * logit_row * demand.drafts,  # In the compute buffer, and in the output's.
-        model_buffers=buffers + _BATCH_COPIES * batches[0][0] * language.input_width * F32,
     )
     # A large batch on a layer that stayed behind is still computed on the GPU, from a passing copy of its weights.
     extra = weights.largest_on_host if layout.gpu_layers else 0
