@@ -13,6 +13,16 @@ function(shorten_build)
     # Audio, image files and quantising, which vlmcli never asks of the engine.
     optimise(-O0 mtmd tools/mtmd mtmd-audio.cpp mtmd-helper.cpp mtmd-helper-gen.cpp)
     optimise(-O0 llama src llama-quant.cpp)
+    # Training, and tensors that are split or sent between devices.
+    optimise(-O1 ggml-base ggml/src ggml-opt.cpp ggml-backend-meta.cpp)
+    if(TARGET ggml-rpc)
+        target_compile_options(ggml-rpc PRIVATE -O1)
+    endif()
+    # Files that are compiled together share the work on their headers. Three have private names or macros that clash.
+    file(GLOB core "${CMAKE_SOURCE_DIR}/src/llama*.cpp")
+    list(FILTER core EXCLUDE REGEX "llama-(mmap|moe-cache|kv-cache-dsv4).cpp$")
+    set_property(SOURCE ${core} TARGET_DIRECTORY llama PROPERTY SKIP_UNITY_BUILD_INCLUSION OFF)
+    set_property(TARGET llama mtmd PROPERTY UNITY_BUILD_BATCH_SIZE 32)
 endfunction()
 
 if(NOT MSVC)
