@@ -127,6 +127,7 @@ def test_a_tight_batch_takes_turns_inside_its_budget(tmp_path):
         assert len(engines()) == 1
     for record in records:
         assert (record.error, record.attempts, record.images[0].downscaled) == (None, 1, False)
+        assert "encode" in record.memory.phases
         assert not {"projector_weights", "model_weights"} <= record.memory.parts.keys()
         assert record.memory.peak_ram_bytes <= record.memory.budget_ram_bytes
 

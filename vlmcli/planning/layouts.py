@@ -101,7 +101,7 @@ class Layouts:
     def _repacking_pays_at_once(self, demand: Demand) -> bool:
         """On x86 the engine has tiles for K-quants as they are stored. With AVX-512 those are the faster ones."""
         pair, tensors = self.pair, self.pair.text.header.tensors
-        has_tiles = all(tensors[name].type.block_elements == 256 for name in pair.language.repacked & tensors.keys())
+        has_tiles = all(tensors[name].type.has_super_blocks for name in pair.language.repacked & tensors.keys())
         suits_tiles = pair.kernels == "avx512" or (pair.kernels == "avx2" and demand.prompt_cells < _REPACKING_TOKENS)
         return not (has_tiles and suits_tiles)
 

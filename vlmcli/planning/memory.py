@@ -97,9 +97,7 @@ def _sampling_tools(text: TextModel, demand: Demand) -> Counter[str]:
 def _converts(kernels: str, header: Header) -> bool:
     """Whether large products go through the engine's work buffer. On x86, vlmcli's kernels leave it only some."""
     tensors = header.tensors.items()
-    return not kernels.startswith("avx") or any(
-        one.type.block_elements == 256 or "_exps" in name for name, one in tensors
-    )
+    return not kernels.startswith("avx") or any(one.type.has_super_blocks or "_exps" in name for name, one in tensors)
 
 
 def _larger(side: _Side) -> Counter[str]:
