@@ -18,11 +18,12 @@ from pathlib import Path
 from statistics import mean
 
 from benchmarks.measure import RESULTS, cpu_seconds
-from vlmcli.config import load_settings
 from vlmcli.images import as_source, probe
 from vlmcli.planning.admission import Workload
+from vlmcli.procedures import running
 from vlmcli.session.request import question
 from vlmcli.session.runner import Runner
+from vlmcli.settings.config import load_settings
 
 MODELS = ("smolvlm-500m", "smolvlm-256m")
 DETAILS = ("low", "auto", "high")
@@ -59,7 +60,7 @@ def ask(model: str, folder: Path, todo: list[tuple[str, dict[str, str], str]], t
         for key, row, detail in todo:
             images = probe(as_source(folder / row["image"]))
             spent = cpu_seconds()
-            record = runner.run(question(images, row["question"], settings.updated({"detail": detail})))
+            record = running.run(runner, question(images, row["question"], settings.updated({"detail": detail})))
             yield {
                 "model": model,
                 "detail": detail,

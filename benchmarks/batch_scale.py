@@ -18,7 +18,7 @@ from PIL import Image
 
 from benchmarks.measure import VLMCLI, Measurement, family_of, measure, save, tree_bytes
 from tests.kit import make_pair
-from vlmcli.units import MIB
+from vlmcli.system.units import MIB
 
 _PHOTO_SIZES = ((4032, 3024), (3024, 4032), (1920, 1080), (1280, 720), (640, 480))
 _FILES_IN_A_FOLDER = 1000

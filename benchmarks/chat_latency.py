@@ -20,11 +20,11 @@ from PIL import Image
 
 from benchmarks.measure import cpu_seconds, family_of, save
 from tests.kit import Files, make_pair, text_model
-from vlmcli.config import load_settings
+from vlmcli.chat.conversation import Conversation
 from vlmcli.images import as_source
 from vlmcli.planning.admission import Workload
-from vlmcli.session.conversation import Conversation
 from vlmcli.session.runner import Runner
+from vlmcli.settings.config import load_settings
 
 TURNS, REPEATS, TARGET = 10, 5, 1.5
 

@@ -32,8 +32,8 @@ from vlmcli.images import as_source, is_blank, probe, render, text_layer
 from vlmcli.machine import usable_cpus
 from vlmcli.models import store
 from vlmcli.models.catalogue import DOCUMENT_MODEL
-from vlmcli.tasks import task_prompt
-from vlmcli.units import MIB
+from vlmcli.settings.tasks import task_prompt
+from vlmcli.system.units import MIB
 
 _READERS = ("peer", "pdf", "scan")
 _KEPT = WORK / "documents"

@@ -16,7 +16,7 @@ import pypdfium2 as pdfium
 
 from benchmarks.measure import VLMCLI, measure, save
 from tests.kit import make_pair, scripted_model
-from vlmcli.units import MIB
+from vlmcli.system.units import MIB
 
 _LENGTHS = (20, 200)
 

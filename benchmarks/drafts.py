@@ -13,12 +13,13 @@ from difflib import SequenceMatcher
 from pathlib import Path
 
 from benchmarks.measure import save
-from vlmcli.config import load_settings
-from vlmcli.documents.text_layer import as_draft
 from vlmcli.images import as_source, probe, text_layer
+from vlmcli.procedures import running
+from vlmcli.procedures.read.text_layer import as_draft
 from vlmcli.record import Record
 from vlmcli.session.request import question
 from vlmcli.session.runner import Runner, Workload
+from vlmcli.settings.config import load_settings
 
 MODEL, PROMPT = "granite-docling-258m", "Convert this page to docling."
 
@@ -40,7 +41,7 @@ def main() -> None:
             page = probe(as_source(path))[0]
             drafts = {"none": None, "answer": "", "text layer": as_draft(text_layer(page))}
             asked = question([page], PROMPT, settings)
-            records = {name: runner.run(replace(asked, draft=draft)) for name, draft in drafts.items()}
+            records = {name: running.run(runner, replace(asked, draft=draft)) for name, draft in drafts.items()}
             for name, record in records.items():
                 row = {
                     "page": path.name,

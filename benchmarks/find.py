@@ -16,8 +16,8 @@ from pathlib import Path
 from PIL import Image, ImageOps
 
 from benchmarks.measure import VLMCLI, measure, save
-from vlmcli.paths import models_dir
-from vlmcli.units import MIB
+from vlmcli.system.paths import models_dir
+from vlmcli.system.units import MIB
 
 _QUESTIONS = ("Is there a truck?", "Is there a person?", "Was this taken outdoors?")
 

@@ -22,7 +22,7 @@ from benchmarks import peers
 from benchmarks.gpu_models import PUBLISHED, model_files
 from benchmarks.measure import VLMCLI, WORK, Measurement, measure, save
 from vlmcli.machine.gpus import nvidia_used_bytes
-from vlmcli.units import MIB
+from vlmcli.system.units import MIB
 
 _PHOTO, _PAGE = (640, 480), (1240, 1754)
 _MEMORY_CASES = {

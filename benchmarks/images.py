@@ -27,7 +27,7 @@ from tests.images.making import pdf, pdf_stream, pdf_text, video
 from tests.kit import make_pair
 from vlmcli import images
 from vlmcli.errors import InputError
-from vlmcli.units import MIB
+from vlmcli.system.units import MIB
 
 
 def pictures_in(folders: list[Path]) -> Iterator[Image.Image]:

@@ -19,7 +19,7 @@ from benchmarks.measure import save
 from tests.kernels.graphs import Graph, encode
 from vlmcli import kernels
 from vlmcli.machine import usable_cpus
-from vlmcli.units import MIB
+from vlmcli.system.units import MIB
 
 _ARITHMETIC = ("f32", "16-bit", "8-bit")  # `Arithmetic` in native/kernels.h.
 _RANDOM = np.random.default_rng(0)

@@ -17,9 +17,9 @@ from PIL import Image, ImageOps
 from benchmarks.answers import read_questions
 from benchmarks.measure import WORK, save
 from vlmcli import kernels
-from vlmcli.engine.child import kernels as hook
-from vlmcli.engine.child import native
-from vlmcli.engine.child.native import llama, mtmd
+from vlmcli.engine.child.llama import kernels as hook
+from vlmcli.engine.child.llama import native
+from vlmcli.engine.child.llama.native import llama, mtmd
 from vlmcli.machine import usable_cpus
 from vlmcli.models.convert import convert_checkpoint
 from vlmcli.models.store import ModelFiles

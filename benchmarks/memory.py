@@ -22,7 +22,7 @@ from PIL import Image
 
 from benchmarks.measure import RESULTS, VLMCLI, WORK, measure, save
 from tests.kit import FAMILIES, lora_for, make_pair, text_model
-from vlmcli.units import MIB
+from vlmcli.system.units import MIB
 
 _WEIGHTS = ("F16", "Q8_0", "Q4_K")
 _SIZES = ((320, 240), (640, 480), (900, 1200), (1600, 1000), (2592, 1944), (4132, 5858))

@@ -26,7 +26,7 @@ from benchmarks.measure import family_of, save, tree_bytes
 from tests.kit import make_pair
 from tests.program import engines
 from tests.server.serving import Server, claiming, encoded, image
-from vlmcli.units import MIB
+from vlmcli.system.units import MIB
 
 CLIENTS, REQUESTS, RAM = 16, 500, 220 * MIB
 KILL_AFTER = (150, 350)  # Finished requests.

@@ -22,7 +22,7 @@ import psutil
 
 from benchmarks.measure import VLMCLI, family_of, save
 from vlmcli.machine.memory import private_bytes
-from vlmcli.units import MIB, parse_amount
+from vlmcli.system.units import MIB, parse_amount
 
 _RUNS = 8
 _SMALL_MACHINE = """

@@ -31,7 +31,7 @@ from benchmarks.measure import save
 from benchmarks.soak_inputs import Input, Inputs
 from benchmarks.soak_program import Program
 from tests.kit import Files, make_pair
-from vlmcli.units import MIB
+from vlmcli.system.units import MIB
 
 _BATCH_BUDGET, _SERVE_BUDGET = 170 * MIB, 240 * MIB
 _WATCH_SECONDS = 0.05

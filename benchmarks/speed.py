@@ -29,7 +29,7 @@ from vlmcli import kernels
 from vlmcli.machine import usable_cpus
 from vlmcli.models.store import pull
 from vlmcli.sample import draw_sample
-from vlmcli.units import MIB
+from vlmcli.system.units import MIB
 
 _QUESTION, _OTHER_QUESTION = "What does the sign say?", "What colour is the sign?"
 _SCHEMA = json.dumps({"type": "array", "items": {"type": "string", "maxLength": 40}, "minItems": 300})

@@ -57,7 +57,7 @@ typedef struct {
 } Attention;
 
 // The multiply-and-add instructions that the kernels are built on.
-typedef enum { ARITHMETIC_F32, ARITHMETIC_WORDS, ARITHMETIC_BYTES } Arithmetic;
+typedef enum { ARITHMETIC_F32, ARITHMETIC_INT16, ARITHMETIC_INT8 } Arithmetic;
 
 typedef struct {
     const char *name;

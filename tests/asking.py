@@ -3,12 +3,13 @@
 import numpy as np
 from PIL import Image
 
-from vlmcli.config import load_settings
 from vlmcli.images import as_source, probe
 from vlmcli.planning.admission import Workload
+from vlmcli.procedures import choosing, running
 from vlmcli.session.items import placeholder_image
 from vlmcli.session.request import question
 from vlmcli.session.runner import Runner
+from vlmcli.settings.config import load_settings
 
 
 def noise(size=(112, 84), seed=0):
@@ -29,13 +30,13 @@ def request(runner, images=(), prompt="What?", **options):
 
 def ask(files, images=(), prompt="What?", **options):
     with runner_for(files, **options) as runner:
-        return runner.run(request(runner, images, prompt))
+        return running.run(runner, request(runner, images, prompt))
 
 
 def plan(files, images=(), prompt="What?", **options):
     """An image may be a size, as in "640x480"."""
     with runner_for(files, plan_only=True, **({"max_tokens": None} | options)) as runner:
-        return runner.plan(request(runner, images, prompt))
+        return choosing.plan(runner, request(runner, images, prompt))
 
 
 def scores(record):

@@ -17,12 +17,16 @@ if any("vlmcli.engine.child" in word for word in sys.orig_argv):
         return original(self, *args, **options)
     owner.{method} = wrapper
 """
-LOADING, ENCODING, WRITING = "model.Model.__init__", "projector.Projector.encode", "answers.Answer.read"
+LOADING, ENCODING, WRITING = (
+    "llama.model.Model.__init__",
+    "llama.projector.Projector.encode",
+    "decoding.answers.Answer.read",
+)
 
 
 def sabotage(folder, monkeypatch, target, action):
     """Run `action` before each call of `target`. Returns a function that counts those calls."""
-    module, owner, method = target.split(".")
+    module, owner, method = target.rsplit(".", 2)
     hook, tally = folder / "hook", folder / "hook" / "tally"
     hook.mkdir()
     tally.touch()

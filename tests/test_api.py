@@ -16,7 +16,7 @@ from PIL import Image
 
 import vlmcli
 from tests.program import engines, is_gone, wait_for
-from vlmcli.api.keywords import Keywords, QuestionKeywords
+from vlmcli.api.keywords import AskKeywords, QuestionKeywords
 from vlmcli.settings import QUESTION_SETTINGS, SETTING_NAMES
 
 ASKING = "images=None, prompt=None, *, task=None, pages=None, **settings"
@@ -68,7 +68,7 @@ def test_the_public_surface_is_exactly_this():
 
 
 def test_the_typed_keywords_are_the_settings():
-    assert set(Keywords.__annotations__) == set(SETTING_NAMES)
+    assert set(AskKeywords.__annotations__) == set(SETTING_NAMES)
     assert set(QuestionKeywords.__annotations__) == set(QUESTION_SETTINGS)
 
 

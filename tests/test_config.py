@@ -3,11 +3,11 @@ import re
 import pytest
 
 from tests.program import vlmcli
-from vlmcli import paths
-from vlmcli.config import config_file, load_settings
 from vlmcli.errors import InputError, UsageError
 from vlmcli.settings import Settings
-from vlmcli.units import GIB, Amount
+from vlmcli.settings.config import config_file, load_settings
+from vlmcli.system import paths
+from vlmcli.system.units import GIB, Amount
 
 
 @pytest.fixture

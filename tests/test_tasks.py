@@ -2,7 +2,7 @@ import pytest
 
 from tests.program import vlmcli
 from vlmcli.errors import InputError, UsageError
-from vlmcli.tasks import task_names, task_prompt
+from vlmcli.settings.tasks import task_names, task_prompt
 
 
 def test_four_different_tasks_ship():

@@ -5,7 +5,7 @@ import threading
 import pytest
 
 from vlmcli.errors import InputError
-from vlmcli.textfiles import decode_text, parse_json, printable, read_text, read_toml
+from vlmcli.system.textfiles import decode_text, parse_json, printable, read_text, read_toml
 
 
 @pytest.mark.parametrize("text", ["Größe?\nA 😀\n", "图片里一共有什么?\n请回答。\n", "Что на фото?\n", "a"])

@@ -147,7 +147,7 @@ class Record:
 
     def to_dict(self) -> dict[str, Any]:
         """The record as `--json` prints it."""
-        fields = asdict(self)
+        fields = asdict(replace(self, notices=list(map(str, self.notices))))
         _drop_unset(fields, _ONLY_WHEN_SET)
         for image in fields["images"]:
             _drop_unset(image, _ONLY_WHEN_SET_FOR_IMAGES)

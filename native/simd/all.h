@@ -15,9 +15,9 @@
 
 #include "attention.h"
 #include "peak.h"
-#include "product_words.h"
+#include "product_int16.h"
 #ifdef BYTE_OFFSET
-#include "product_bytes.h"
+#include "product_int8.h"
 #endif
 
 static void multiply(const Product *product, Worker *worker) {

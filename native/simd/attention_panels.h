@@ -6,7 +6,7 @@
 #pragma once
 
 #include "softmax.h"
-#include "words.h"
+#include "int16.h"
 
 enum {
     BLOCK_CELLS = 128,

@@ -30,10 +30,10 @@ static double spin(Arithmetic arithmetic, int64_t rounds) {
     int products = 0;
     if (arithmetic == ARITHMETIC_F32)
         spin_floats(rounds), products = 1;
-    if (arithmetic == ARITHMETIC_WORDS)
+    if (arithmetic == ARITHMETIC_INT16)
         spin_words(rounds), products = 2;
 #ifdef BYTE_OFFSET
-    if (arithmetic == ARITHMETIC_BYTES)
+    if (arithmetic == ARITHMETIC_INT8)
         spin_bytes(rounds), products = 4;
 #endif
     return 2.0 * products * LANES * CHAINS * (double)rounds;

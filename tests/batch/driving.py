@@ -7,12 +7,12 @@ from dataclasses import replace
 from PIL import Image
 
 from tests.program import Outcome
-from vlmcli.batch.columns import columns_of, headings_for
-from vlmcli.batch.fingerprint import fingerprint
-from vlmcli.batch.inputs import list_inputs
+from vlmcli.batch.inputs.arguments import list_inputs
+from vlmcli.batch.inputs.listing import Listing
 from vlmcli.batch.job import Batch
-from vlmcli.batch.listing import Listing
-from vlmcli.batch.results import open_results, read_results
+from vlmcli.batch.results.columns import columns_of, headings_for
+from vlmcli.batch.results.file import open_results, read_results
+from vlmcli.batch.resume.fingerprint import fingerprint
 from vlmcli.cli.main import _guarded
 from vlmcli.images import image_record
 from vlmcli.record import Record

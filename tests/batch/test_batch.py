@@ -15,7 +15,7 @@ from PIL import Image
 from tests.batch.driving import COLOURS, names_in, quick, records_in, write_document, write_half_jpeg, write_pictures
 from tests.images.making import pdf, pdf_text, video
 from tests.kit import make_pair
-from vlmcli.batch.listing import Listing
+from vlmcli.batch.inputs.listing import Listing
 from vlmcli.batch.survey import plan_items, survey
 from vlmcli.settings import Settings
 

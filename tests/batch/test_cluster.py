@@ -9,18 +9,18 @@ import pytest
 
 from tests.batch.driving import quick, records_in, write_document, write_half_jpeg, write_pictures
 from tests.program import engines, is_gone, start, wait_for
-from vlmcli.batch.cluster.shares import Node, Share, divide
+from vlmcli.batch.cluster.shares import ClusterNode, WorkerShare, divide
 from vlmcli.settings import Settings
-from vlmcli.units import GIB, Amount
+from vlmcli.system.units import GIB, Amount
 
 
 @pytest.mark.parametrize(
     ("nodes", "workers", "expected"),
     [
-        ([Node("head", 0), Node("a", 8), Node("b", 32)], None, [("b", 32, 0), ("a", 8, 0)]),
-        ([Node("head", 4), Node("a", 16, 2)], None, [("a", 8, 1)] * 2),
-        ([Node("a", 16, 2)], 3, [("a", 5, 0.5)] * 3),
-        ([Node("a", 2)], 3, [("a", 0.5, 0)] * 3),
+        ([ClusterNode("head", 0), ClusterNode("a", 8), ClusterNode("b", 32)], None, [("b", 32, 0), ("a", 8, 0)]),
+        ([ClusterNode("head", 4), ClusterNode("a", 16, 2)], None, [("a", 8, 1)] * 2),
+        ([ClusterNode("a", 16, 2)], 3, [("a", 5, 0.5)] * 3),
+        ([ClusterNode("a", 2)], 3, [("a", 0.5, 0)] * 3),
     ],
 )
 def test_workers_divide_their_nodes(nodes, workers, expected):
@@ -28,7 +28,7 @@ def test_workers_divide_their_nodes(nodes, workers, expected):
 
 
 def test_a_worker_plans_for_its_part_of_its_own_node():
-    share = Share("a", cpus=8, gpus=0.5, among=2)
+    share = WorkerShare("a", cpus=8, gpus=0.5, among=2)
     usual = share.applied(Settings(), free_ram=20 * GIB, cores=8)
     assert (usual.threads, usual.ram, usual.vram) == (4, Amount(9 * GIB), Amount(percent=45))
     given = share.applied(Settings(threads=3, ram=Amount(4 * GIB), vram=Amount(6 * GIB)), 20 * GIB, 8)

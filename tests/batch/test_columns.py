@@ -11,8 +11,8 @@ import openpyxl
 import pytest
 
 from tests.batch.driving import run_batch, sources_in, stored, write_pictures
-from vlmcli.batch.columns import HEADINGS, headings_for
-from vlmcli.batch.workbook import Workbook
+from vlmcli.batch.results.columns import HEADINGS, headings_for
+from vlmcli.batch.results.workbook import Workbook
 from vlmcli.errors import UsageError
 from vlmcli.settings import Settings
 

@@ -2,11 +2,11 @@ import os
 
 import pytest
 
-from vlmcli.batch.entries import Entry, Shard, parse_shard
-from vlmcli.batch.inputs import list_inputs
-from vlmcli.batch.listing import Listing
-from vlmcli.batch.manifest import Row, read_list, read_manifest
-from vlmcli.batch.sidecars import TextSidecars
+from vlmcli.batch.inputs.arguments import list_inputs
+from vlmcli.batch.inputs.entries import Entry, Shard, parse_shard
+from vlmcli.batch.inputs.listing import Listing
+from vlmcli.batch.inputs.manifest import Row, read_list, read_manifest
+from vlmcli.batch.sidecars.writer import TextSidecars
 from vlmcli.errors import InputError, UsageError
 
 

@@ -10,9 +10,9 @@ from pathlib import Path
 import pytest
 
 from tests.batch.driving import quick, run_batch, sources_in, stored, write_pictures
-from vlmcli.batch.entries import Shard
-from vlmcli.batch.listing import Listing
-from vlmcli.batch.sidecars import TextSidecars
+from vlmcli.batch.inputs.entries import Shard
+from vlmcli.batch.inputs.listing import Listing
+from vlmcli.batch.sidecars.writer import TextSidecars
 from vlmcli.errors import DoesNotFitError, InputError
 
 

@@ -10,9 +10,9 @@ from types import SimpleNamespace
 import pytest
 
 from tests.batch.driving import run_batch, write_document, write_pictures
-from vlmcli.batch.keywords import Keywords, cleaned, read_vocabulary
-from vlmcli.batch.xmp import XmpSidecars
+from vlmcli.batch.sidecars.xmp import XmpSidecars
 from vlmcli.errors import InputError
+from vlmcli.procedures.keywords import KeywordList, cleaned, read_vocabulary
 from vlmcli.record import Record
 from vlmcli.session.items import placeholder_image
 from vlmcli.session.request import question
@@ -134,11 +134,11 @@ def test_keywords_are_clean(text, is_cut, expected):
 def test_a_vocabularys_words_are_each_asked_about():
     def answered(request):
         share = {"Hund": 0.6, "Café": 0.9}.get(next(word for word in words if word in request.prompt), 0.1)
-        record = Record(text="yes", finish_reason="stop", probabilities={"yes": share})
-        return SimpleNamespace(result=lambda: record, cancel=lambda: None)
+        return Record(text="yes", finish_reason="stop", probabilities={"yes": share})
 
     words, request = ("Hund", "Boat", "Café"), question([placeholder_image("9x9")], "Tags?", Settings())
-    assert Keywords("Tags?", words)(SimpleNamespace(submit=answered), request).text == "Café, Hund"
+    asker = SimpleNamespace(ask_all=lambda requests: list(map(answered, requests)))
+    assert KeywordList(words)(asker, request).text == "Café, Hund"
 
 
 def test_a_large_vocabulary_bounds_what_the_real_engine_writes(cli, tmp_path, scripted):

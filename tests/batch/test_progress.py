@@ -4,8 +4,8 @@ import pytest
 
 from vlmcli.batch.job import Tally
 from vlmcli.batch.pace import Pace
-from vlmcli.cli import output
-from vlmcli.cli.batch_progress import BatchProgress
+from vlmcli.cli.terminal import output
+from vlmcli.cli.terminal.batch_progress import BatchProgress
 
 
 def test_the_estimate_is_steady_although_items_finish_in_bursts():

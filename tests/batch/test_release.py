@@ -9,11 +9,11 @@ from pathlib import Path
 import pytest
 
 from tests.batch.driving import records_in
-from vlmcli.batch.columns import HEADINGS
-from vlmcli.batch.fingerprint import difference_of, fingerprint
-from vlmcli.batch.results import read_results
+from vlmcli.batch.results.columns import HEADINGS
+from vlmcli.batch.results.file import read_results
+from vlmcli.batch.resume.fingerprint import difference_of, fingerprint
 from vlmcli.settings import Settings
-from vlmcli.tasks import task_prompt
+from vlmcli.settings.tasks import task_prompt
 
 MODEL = "granite-docling-258m"  # It has had a recipe since: control tokens, 4,096 tokens and its own prompt for OCR.
 TAGS = ["--task", "tags", "--temp", "0.1", "--seed", "3", "-n", "9", "--resize", "56x56", "--sidecar"]

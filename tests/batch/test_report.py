@@ -11,10 +11,10 @@ import pytest
 from PIL import Image
 
 from tests.program import vlmcli
-from vlmcli.batch.report.cards import read_cards
-from vlmcli.cli.report import report
+from vlmcli.cli.commands.report import report
 from vlmcli.errors import InputError, UsageError
 from vlmcli.record import Failure, ImageRecord, Record, Tile
+from vlmcli.report.cards import read_cards
 
 MARKUP = "</p></script><script>document.title='ran'</script><img src=x onerror=\"document.title='ran'\"> {{ 7*7 }} &lt;"
 

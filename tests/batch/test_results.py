@@ -7,10 +7,10 @@ from pathlib import Path
 import pytest
 
 from tests.batch.driving import records_in, stored
-from vlmcli.batch.entries import Entries, Entry
-from vlmcli.batch.results import Results, open_results
-from vlmcli.batch.resume import Resumption
-from vlmcli.batch.rows import format_of
+from vlmcli.batch.inputs.entries import Entries, Entry
+from vlmcli.batch.results.file import Results, open_results
+from vlmcli.batch.results.rows import format_of
+from vlmcli.batch.resume.pending import Resumption
 from vlmcli.errors import UsageError
 
 VERSION_1 = Path(__file__).parent / "v1" / "pages.jsonl"

@@ -10,14 +10,14 @@ from PIL import Image
 
 from tests.kit import make_pair
 from tests.kit.text import CHATML
-from vlmcli.config import load_settings
+from vlmcli.chat.conversation import Conversation
 from vlmcli.errors import ContextError, InputError
 from vlmcli.images import as_source
 from vlmcli.planning.admission import Workload
-from vlmcli.session import pixels
-from vlmcli.session.conversation import Conversation
+from vlmcli.session.prepare import pixels
 from vlmcli.session.request import Message, Request, question
 from vlmcli.session.runner import Runner
+from vlmcli.settings.config import load_settings
 
 ROUNDING = 0.01  # In log probability; the cache holds 16-bit floats.
 CHAT = Workload(jobs=1, keep_encoder_loaded=True, conversation=True)

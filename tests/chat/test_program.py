@@ -10,8 +10,8 @@ from prompt_toolkit.completion import CompleteEvent
 from prompt_toolkit.document import Document
 
 from tests.program import COMMAND, engines, is_gone, vlmcli
-from vlmcli.cli.chat_lines import parse_command, paths_in, split_dropped
-from vlmcli.cli.chat_prompt import ChatCompleter
+from vlmcli.chat.lines import parse_command, paths_in, split_dropped
+from vlmcli.cli.terminal.chat_prompt import ChatCompleter
 from vlmcli.errors import UsageError
 
 posix = pytest.mark.skipif(os.name == "nt", reason="needs a POSIX terminal")

@@ -15,10 +15,10 @@ from vlmcli.check.junit import write_junit
 from vlmcli.check.running import run_suite, settings_for
 from vlmcli.check.suite import read_suite
 from vlmcli.check.verdict import Verdict
-from vlmcli.config import load_settings
-from vlmcli.paths import shipped_file
 from vlmcli.record import Record
 from vlmcli.settings import Settings
+from vlmcli.settings.config import load_settings
+from vlmcli.system.paths import shipped_file
 
 EXAMPLE = shipped_file("check.example.toml")
 

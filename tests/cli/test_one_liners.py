@@ -7,12 +7,12 @@ import pytest
 from PIL import Image
 
 from tests.program import COMMAND, vlmcli
-from vlmcli.cli.expectation import expecting
+from vlmcli.cli.arguments.expectation import expecting
+from vlmcli.cli.arguments.options import gather_prompts
 from vlmcli.cli.main import COMMANDS, _guarded
-from vlmcli.cli.options import gather_prompts
-from vlmcli.config import layered, load_settings, with_recipe
 from vlmcli.errors import UsageError
 from vlmcli.settings import Settings
+from vlmcli.settings.config import layered, load_settings, with_recipe
 
 
 @pytest.fixture(scope="module")

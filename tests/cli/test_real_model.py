@@ -6,7 +6,7 @@ from PIL import Image, ImageDraw, ImageFont
 
 from benchmarks.measure import watch
 from tests.program import Outcome, start, vlmcli
-from vlmcli.units import MIB
+from vlmcli.system.units import MIB
 
 
 def test_it_reads_the_sign_within_450_mib_and_then_answers_from_the_cache(smolvlm, sign):

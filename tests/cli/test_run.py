@@ -17,7 +17,7 @@ from tests.asking import noise
 from tests.kit import make_pair
 from tests.program import COMMAND, Outcome, engines, is_gone, start, vlmcli, wait_for
 from tests.sabotage import ENCODING, LOADING, WRITING, sabotage
-from vlmcli.units import GIB
+from vlmcli.system.units import GIB
 
 
 def test_the_record_has_the_contracts_fields(scripted, picture):

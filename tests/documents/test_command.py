@@ -6,10 +6,10 @@ import pytest
 
 from tests.documents.drawing import draw_page, write_pdf
 from tests.program import vlmcli
-from vlmcli.batch.entries import Entries, Entry
+from vlmcli.batch.documents.files import Folder, OneFile
+from vlmcli.batch.documents.ordered import in_order
+from vlmcli.batch.inputs.entries import Entries, Entry
 from vlmcli.batch.items import BatchItem
-from vlmcli.documents.files import Folder, OneFile
-from vlmcli.documents.ordered import in_order
 from vlmcli.errors import UsageError
 
 HEADING = "# \\<b>7\n"

@@ -1,29 +1,44 @@
 """One page's steps, with a runner that gives prepared answers."""
 
+from concurrent.futures import Future
 from contextlib import nullcontext
 from dataclasses import replace
 
 import pytest
 
 from tests.documents.drawing import draw_page, write_pdf
-from vlmcli.config import load_settings
-from vlmcli.documents.loops import without_loop
-from vlmcli.documents.page import read_pages, reading_settings
-from vlmcli.documents.text_layer import as_draft, doubts_about
 from vlmcli.errors import DoesNotFitError, InputError
 from vlmcli.images import as_source, image_record
+from vlmcli.procedures.read.loops import without_loop
+from vlmcli.procedures.read.page import read_pages, reading_settings
+from vlmcli.procedures.read.text_layer import as_draft, doubts_about
 from vlmcli.record import Block, Record, Timings
 from vlmcli.session.items import selected_pages
+from vlmcli.session.runner import Workload
+from vlmcli.settings import Settings
+from vlmcli.settings.config import load_settings
 
 
 class Prepared:
     is_unusable = False
     decoding = nullcontext
+    settings, workload = Settings(), Workload()
 
     def __init__(self, *answers):
         self.answers, self.requests = list(answers), []
 
-    def run(self, request):
+    def check_open(self):
+        pass
+
+    def submit(self, request, *_):
+        future = Future()
+        try:
+            future.set_result(self._answer(request))
+        except Exception as error:
+            future.set_exception(error)
+        return future
+
+    def _answer(self, request):
         self.requests.append(request)
         answer = self.answers.pop(0)
         if isinstance(answer, Exception):

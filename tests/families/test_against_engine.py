@@ -7,7 +7,7 @@ import pytest
 
 from tests.kit import FAMILIES, OTHER_FAMILIES, make_pair, oracle
 from tests.kit.profiles import profiled_pair
-from vlmcli.engine.child import private
+from vlmcli.engine.child.llama import private
 from vlmcli.engine.job_protocol import Text
 from vlmcli.families import engine_types
 from vlmcli.families.geometry import Size

@@ -9,8 +9,8 @@ from tests.program import vlmcli
 from tests.sabotage import sabotage
 from vlmcli.errors import ModelError
 from vlmcli.families.geometry import Size
-from vlmcli.session import profiles
-from vlmcli.session.link import Link
+from vlmcli.session.startup import profiles
+from vlmcli.session.startup.link import Link
 
 WITHOUT_SYMBOLS = "from vlmcli.engine.child import private; private.function = lambda name: None"
 
@@ -87,7 +87,7 @@ def test_without_the_private_symbols_the_public_way_gives_the_same_plan(pairs, t
     files = pairs("qwen35")
     usual = profiled_pair(files)
     monkeypatch.setenv("VLMCLI_PROFILE_DIR", str(tmp_path / "profiles"))
-    sabotage(tmp_path, monkeypatch, "measure.Measure.__getattribute__", WITHOUT_SYMBOLS)
+    sabotage(tmp_path, monkeypatch, "profiling.measure.Measure.__getattribute__", WITHOUT_SYMBOLS)
     record = ask(files, [noise()])
     assert "they were read" in record.notices[0]
     assert not record.memory.exact

@@ -10,7 +10,7 @@ from vlmcli.engine.allocation import failed_allocation
 from vlmcli.machine.gpus import reserved_gpu_bytes
 from vlmcli.planning.backends import driver_ram_bytes, driver_vram_bytes, ram_share, usable_devices
 from vlmcli.planning.terms import Device
-from vlmcli.units import GIB
+from vlmcli.system.units import GIB
 
 
 def device(name, **facts):

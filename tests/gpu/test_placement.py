@@ -7,7 +7,7 @@ import pytest
 from tests.asking import ask, noise, plan, scores
 from tests.kit import make_pair
 from tests.program import vlmcli
-from vlmcli.units import MIB
+from vlmcli.system.units import MIB
 
 SHAPE = {"width": 512, "heads": 8, "layers": 6, "feed_forward": 1024}
 EVERY_LAYER = SHAPE["layers"] + 1

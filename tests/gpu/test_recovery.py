@@ -10,7 +10,7 @@ LOADING, DECODING = "native.llama.llama_model_load_from_file", "native.llama.lla
 # As another program would, after the plan was made.
 TAKE_ALL_BUT = """
 from ctypes import byref, c_size_t, c_void_p
-from vlmcli.engine.child.native import ggml
+from vlmcli.engine.child.llama.native import ggml
 device = c_void_p(ggml("ggml_backend_dev_by_name", c_void_p, {name!r}.encode()))
 kind, free = c_void_p(ggml("ggml_backend_dev_buffer_type", c_void_p, device)), c_size_t()
 while {condition}:

@@ -10,8 +10,8 @@ from tests.images.making import video
 from tests.kit import make_pair
 from vlmcli import images
 from vlmcli.errors import InputError
-from vlmcli.session.frames import labelled
 from vlmcli.session.items import items_of
+from vlmcli.session.prepare.frames import labelled
 from vlmcli.session.request import question
 from vlmcli.settings import Settings
 

@@ -6,13 +6,14 @@ import zlib
 import pytest
 
 from tests.images.making import pdf, pdf_stream, pdf_text
-from vlmcli import images, watch
+from vlmcli import images
 from vlmcli.errors import DoesNotFitError, InputError
-from vlmcli.session.frames import labelled
 from vlmcli.session.items import items_in, items_of, selected_pages
+from vlmcli.session.prepare.frames import labelled
 from vlmcli.session.request import question
 from vlmcli.settings import Settings
-from vlmcli.units import MIB
+from vlmcli.system import watch
+from vlmcli.system.units import MIB
 
 pytest.importorskip("pypdfium2")
 

@@ -12,7 +12,8 @@ import pytest
 
 from vlmcli import images
 from vlmcli.errors import InputError
-from vlmcli.images import helper, reader
+from vlmcli.images import reader
+from vlmcli.images.decoders import helper
 
 posix_only = pytest.mark.skipif(os.name != "posix", reason="uses POSIX signals")
 

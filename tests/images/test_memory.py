@@ -18,7 +18,7 @@ MEASURE = """
 import json, os, sys
 import psutil
 from vlmcli import images, machine
-from vlmcli.images import helper
+from vlmcli.images.decoders import helper
 
 info = images.probe(images.as_source(sys.argv[1]), frames=3)[-1]
 images.release_memory()

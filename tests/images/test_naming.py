@@ -8,7 +8,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import pytest
 
 from vlmcli import images
-from vlmcli.cli import images as named
+from vlmcli.cli.arguments import images as named
 from vlmcli.errors import InputError
 from vlmcli.images.download import fetch
 from vlmcli.settings import Settings

@@ -6,8 +6,8 @@ from ctypes import c_bool, c_float, c_int, c_int64, c_size_t, c_void_p
 import numpy as np
 
 from vlmcli import kernels
-from vlmcli.engine.child import native
-from vlmcli.engine.child.kernels import hook
+from vlmcli.engine.child.llama import native
+from vlmcli.engine.child.llama.kernels import hook
 
 TYPES = {"f32": 0, "f16": 1, "q4_0": 2, "q5_0": 6, "q8_0": 8, "q4_K": 12, "q5_K": 13, "q6_K": 14, "i32": 26, "bf16": 30}
 _NODES = 2048

@@ -10,7 +10,7 @@ from tests.sabotage import LOADING, sabotage
 from tests.session.test_devices import servers  # noqa: F401
 from vlmcli import kernels
 from vlmcli.engine.install import ENGINE_REQUIREMENT
-from vlmcli.units import MIB
+from vlmcli.system.units import MIB
 
 PROMPT = "A question that is long enough to fill a panel of queries, and some more?"
 
@@ -50,7 +50,7 @@ def test_part_of_the_model_may_be_on_another_device(best, files, servers):  # no
 
 def test_a_failed_allocation_of_scratch_memory_is_a_retry(best, files, tmp_path, monkeypatch):
     too_much = """
-from vlmcli.engine.child import kernels
+from vlmcli.engine.child.llama import kernels
 if calls == 1:
     import resource
     resource.setrlimit(resource.RLIMIT_AS, (1 << 36, resource.getrlimit(resource.RLIMIT_AS)[1]))

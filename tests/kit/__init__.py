@@ -1,4 +1,4 @@
-"""Random-weight GGUF pairs of real layouts, small enough for the real engine to run in a fraction of a second."""
+"""Random-weight GGUF pairs of real architectures, small enough for the real engine to run in a fraction of a second."""
 
 from tests.kit.files import Draft
 from tests.kit.pairs import FAMILIES, OTHER_FAMILIES, Files, make_pair

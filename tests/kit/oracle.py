@@ -8,15 +8,15 @@ from contextlib import contextmanager
 from pathlib import Path
 from types import SimpleNamespace
 
-from vlmcli.engine.child import native
-from vlmcli.engine.child.context import Context
-from vlmcli.engine.child.model import Model
-from vlmcli.engine.child.native import llama, mtmd
-from vlmcli.engine.child.parameters import flash_type
-from vlmcli.engine.child.projector import Projector, is_text, listed, text_tokens, tokenized
-from vlmcli.engine.child.sampler import log_softmax
+from vlmcli.engine.child.decoding.sampler import log_softmax
+from vlmcli.engine.child.llama import native
+from vlmcli.engine.child.llama.context import Context
+from vlmcli.engine.child.llama.model import Model
+from vlmcli.engine.child.llama.native import llama, mtmd
+from vlmcli.engine.child.llama.parameters import flash_type
+from vlmcli.engine.child.llama.projector import Projector, is_text, listed, text_tokens, tokenized
 from vlmcli.families.header import TensorType
-from vlmcli.planning.terms import Layout
+from vlmcli.planning.terms import EngineConfig
 
 HEADERS = Path(sys.prefix, "share", "llama.cpp", "include")  # From `make setup`.
 
@@ -25,8 +25,8 @@ _M_PERTURB = -6
 native.start(verbose=False)
 
 
-def _layout(context=256, sequences=1, micro_batch=256, flash=True, cache_types=("f16", "f16")):
-    return Layout(context, sequences, micro_batch, flash, False, False, cache_types=cache_types)
+def _config(context=256, sequences=1, micro_batch=256, flash=True, cache_types=("f16", "f16")):
+    return EngineConfig(context, sequences, micro_batch, flash, False, False, cache_types=cache_types)
 
 
 def _opening(files, limits=(-1, -1)):
@@ -39,7 +39,7 @@ def _opening(files, limits=(-1, -1)):
 def chunker(files, limits=(-1, -1)):
     """A function from a size to the engine's chunks for it: a list of tokens for text, a count for an image."""
     model = Model(str(files.model))
-    projector = Projector(_opening(files, limits), _layout(), model)
+    projector = Projector(_opening(files, limits), _config(), model)
 
     def chunks_of(size):
         with tokenized(projector._handle, *size, None) as chunks:
@@ -81,11 +81,11 @@ def encoder_buffer(files, flash, tokens=-1):
     return int(re.search(r"warmup with image size = (\d+)", log)[1]), logged_bytes(log, "compute")
 
 
-def text_buffers(path, **layout):
+def text_buffers(path, **config):
     """The compute buffer and the KV cache that the engine allocates."""
-    model = Model(str(path), _layout(**layout))
+    model = Model(str(path), _config(**config))
     with _log() as lines:
-        context = Context(model, _layout(**layout), 1, True)
+        context = Context(model, _config(**config), 1, True)
         log = "".join(lines)
         context.free()
     model.free()
@@ -107,10 +107,10 @@ def _zeroed_allocations():
 @_zeroed_allocations()
 def reference_logprobs(files, before, image, after):
     """Log probabilities of the first answer token, by the engine's own helpers and nothing of vlmcli's batching."""
-    layout = _layout(context=8192, micro_batch=512)
-    model = Model(str(files.model), layout)
-    context = Context(model, layout, 1, False)
-    projector = Projector(_opening(files), layout, model)
+    config = _config(context=8192, micro_batch=512)
+    model = Model(str(files.model), config)
+    context = Context(model, config, 1, False)
+    projector = Projector(_opening(files), config, model)
     pixels = image.tobytes()
     bitmap = mtmd.mtmd_bitmap_init(*image.size, ctypes.cast(pixels, ctypes.POINTER(ctypes.c_uint8)))
     prompt = f"{before}<__media__>{after}".encode()

@@ -2,10 +2,10 @@
 
 from contextlib import closing
 
-from vlmcli.config import load_settings
 from vlmcli.models.locate import locate
-from vlmcli.session.link import Link
-from vlmcli.session.profiles import profiled
+from vlmcli.session.startup.link import Link
+from vlmcli.session.startup.profiles import profiled
+from vlmcli.settings.config import load_settings
 
 
 def profiled_pair(files, **options):

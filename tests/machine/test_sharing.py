@@ -11,8 +11,8 @@ import pytest
 
 from tests.program import wait_for
 from vlmcli.machine import sharing
-from vlmcli.machine.sharing import Need, Share, Shortage, Wait
-from vlmcli.units import MIB
+from vlmcli.machine.sharing import MachineShare, Need, Shortage, Wait
+from vlmcli.system.units import MIB
 
 
 @pytest.fixture
@@ -25,7 +25,7 @@ def machine(tmp_path, monkeypatch):
         return state.now
 
     def session(lasting=False, interactive=True):
-        return Share(list, lasting=lasting, interactive=interactive)
+        return MachineShare(list, lasting=lasting, interactive=interactive)
 
     def ask(share, ram, cores=0, busy=False, vram=0, after=0.5):
         state.now += after
@@ -99,7 +99,8 @@ def test_a_stopped_process_is_waited_for_a_while_and_a_killed_one_leaves_no_clai
     session, ask = machine
     code = (
         "from vlmcli.machine.sharing import *; "
-        "Share(list, lasting=False, interactive=True).request(Need(700 << 20, 4), False); print(flush=True); input()"
+        "MachineShare(list, lasting=False, interactive=True).request(Need(700 << 20, 4), False); "
+        "print(flush=True); input()"
     )
     share = session()
     with subprocess.Popen([sys.executable, "-c", code], stdin=subprocess.PIPE, stdout=subprocess.PIPE) as holder:

@@ -7,9 +7,9 @@ from types import SimpleNamespace
 
 import pytest
 
-from vlmcli import clock
-from vlmcli.units import MIB
-from vlmcli.watch import Breach, Watch, guard
+from vlmcli.system import clock
+from vlmcli.system.units import MIB
+from vlmcli.system.watch import Breach, Watch, guard
 
 HOLDER = "import sys\nfor line in sys.stdin: held = b'x' * (int(line) << 20); print(flush=True)"
 

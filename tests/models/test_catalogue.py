@@ -1,12 +1,11 @@
 import pytest
 
 from tests.models.tiny_checkpoint import write_checkpoint
-from vlmcli import recipes
 from vlmcli.errors import ModelError
 from vlmcli.models import catalogue, store
 from vlmcli.models.convert import convert_checkpoint
-from vlmcli.settings import Settings
-from vlmcli.tasks import task_names
+from vlmcli.settings import Settings, recipes
+from vlmcli.settings.tasks import task_names
 
 
 def test_an_entry_is_found_by_name_or_source_in_any_case():

@@ -7,7 +7,7 @@ from tests.kit import make_pair
 from tests.kit.profiles import profiled_pair
 from tests.kit.published import qwen2_vl_7b
 from vlmcli.errors import DoesNotFitError
-from vlmcli.units import GIB, MIB
+from vlmcli.system.units import GIB, MIB
 
 PAGE = "4132x5858"
 METAL_BUFFER = 21_743_271_936

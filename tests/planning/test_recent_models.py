@@ -4,7 +4,7 @@ import pytest
 
 from tests.asking import ask, noise, plan, scores
 from tests.kit.published import gemma4_e2b, qwen35_27b
-from vlmcli.units import MIB
+from vlmcli.system.units import MIB
 
 PAGE = "4132x5858"
 

@@ -10,7 +10,7 @@ from tests.kit import make_pair
 from vlmcli.errors import ContextError, DoesNotFitError
 from vlmcli.families.geometry import Size
 from vlmcli.planning.tiling import tile_boxes
-from vlmcli.units import MIB
+from vlmcli.system.units import MIB
 
 
 @pytest.fixture(scope="module")

@@ -13,7 +13,7 @@ import pytest
 import vlmcli as library
 from tests.program import vlmcli
 from tests.release import surface
-from vlmcli.config import load_settings
+from vlmcli.settings.config import load_settings
 
 V1 = Path(__file__).with_name("v1")
 HELD = json.loads((V1 / "surface.json").read_bytes())

@@ -8,9 +8,10 @@ from hypothesis import strategies as st
 from tests.asking import ask, noise, request, runner_for
 from tests.kit import make_pair, scripted_model
 from tests.kit.text import CHATML, CONTROL_TOKENS
-from vlmcli.engine.child.transcript import Transcript, ends_in_loop
+from vlmcli.engine.child.decoding.transcript import Transcript, ends_in_loop
 from vlmcli.errors import ContextError, EngineError, UsageError
-from vlmcli.session.stream import Stream
+from vlmcli.procedures import running
+from vlmcli.procedures.stream import AnswerStream
 
 
 @pytest.mark.parametrize("end", ["<|endoftext|>", "<|im_end|>", "<|turn_over|>"])
@@ -53,7 +54,7 @@ def test_control_tokens_are_printed_when_asked_or_when_they_are_markup(tmp_path)
         model = scripted_model([ord("H"), 256 + CONTROL_TOKENS.index("<slice>"), ord("i")], then="<|im_end|>")
         model.keys["tokenizer.ggml.tokens"][256 + CONTROL_TOKENS.index("<slice>")] = tag
         with runner_for(make_pair(tmp_path / str(number), language=model)) as runner:
-            texts = [runner.run(request(runner, special=special)).text for special in (None, True, False)]
+            texts = [running.run(runner, request(runner, special=special)).text for special in (None, True, False)]
         assert texts == [default, f"H{tag}i", "Hi"]
 
 
@@ -61,7 +62,7 @@ def test_presence_and_frequency_penalties(scripted):
     """The script's next token leads all others by about 18."""
     with runner_for(scripted("ab", then=None), max_tokens=8) as runner:
         plain, present, frequent = (
-            runner.run(request(runner, logprobs=True, **penalty)).logprobs
+            running.run(runner, request(runner, logprobs=True, **penalty)).logprobs
             for penalty in ({"presence_penalty": 10}, {"presence_penalty": 20}, {"frequency_penalty": 10})
         )
     surprises = [[index for index, one in enumerate(run) if one.logprob < -1][:1] for run in (plain, present, frequent)]
@@ -87,9 +88,9 @@ def test_a_cut_answer_names_the_limit_that_cut_it(tiny, options, advice):
 @pytest.mark.parametrize(("limit", "expected"), [(20, "中文😀"), (9, "中文"), (4, "中"), (0, "")])
 def test_streamed_text_is_whole_characters(scripted, limit, expected):
     with runner_for(scripted("中文😀"), max_tokens=limit) as runner:
-        stream = Stream(runner, request(runner))
+        stream = AnswerStream(runner, request(runner))
         assert list(stream) == list(expected)
-        assert stream.record.text == runner.run(request(runner)).text == expected
+        assert stream.record.text == running.run(runner, request(runner)).text == expected
         assert ("was cut" in " ".join(stream.record.notices)) == (limit < 10)
 
 
@@ -112,7 +113,7 @@ def test_minus_one_runs_until_the_context_is_full(tiny):
 
 def test_a_seed_repeats_a_sample(tiny):
     with runner_for(tiny, temp=1.5, max_tokens=20, ignore_eos=True) as runner:
-        first, again, other = (runner.run(request(runner, seed=seed)).text for seed in (1, 1, 2))
+        first, again, other = (running.run(runner, request(runner, seed=seed)).text for seed in (1, 1, 2))
     assert first == again != other
 
 
@@ -129,20 +130,21 @@ def test_noise_is_held_to_a_schema(tiny):
     schema = {"type": "object", "properties": fields, "required": list(fields), "additionalProperties": False}
     with runner_for(tiny, schema=schema, max_tokens=200, temp=1) as runner:
         for seed in range(4):
-            record = runner.run(request(runner, [noise()], seed=seed))
+            record = running.run(runner, request(runner, [noise()], seed=seed))
             jsonschema.validate(record.data, schema)
             assert record.finish_reason == "stop"
         with pytest.raises(ContextError, match="cut after 5 tokens"):
-            runner.run(request(runner, max_tokens=5))
+            running.run(runner, request(runner, max_tokens=5))
         with pytest.raises(EngineError, match="cannot enforce"):
-            runner.run(
+            running.run(
+                runner,
                 request(
                     runner,
                     schema={"type": "array", "items": {"const": 1}, "minItems": 2, "maxItems": 2, "uniqueItems": True},
-                )
+                ),
             )
         with pytest.raises(UsageError, match="schema"):
-            runner.run(request(runner, schema={"$ref": "#/$defs/absent"}))
+            running.run(runner, request(runner, schema={"$ref": "#/$defs/absent"}))
 
 
 @pytest.mark.parametrize(
@@ -167,7 +169,7 @@ def test_choices_are_scored_whole_in_any_spelling(scripted, script, choices, win
 def test_a_choices_odds_do_not_depend_on_the_others(pairs, family):
     with runner_for(pairs(family), no_cache=True) as runner:
         few, many = (
-            runner.run(request(runner, [noise()], choices=names)).probabilities
+            running.run(runner, request(runner, [noise()], choices=names)).probabilities
             for names in ("cat,dog", "ant,dog,cow,cat")
         )
     assert few["cat"] / few["dog"] == pytest.approx(many["cat"] / many["dog"], rel=0.01)

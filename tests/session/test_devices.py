@@ -13,12 +13,12 @@ from tests.kit import make_pair
 from tests.kit.oracle import logged_bytes
 from tests.program import vlmcli, wait_for
 from tests.sabotage import LOADING, sabotage
-from vlmcli.units import MIB
+from vlmcli.system.units import MIB
 
 SERVER = """
 import sys
 from ctypes import CFUNCTYPE, c_char_p, c_size_t, c_void_p
-from vlmcli.engine.child.native import ggml, start
+from vlmcli.engine.child.llama.native import ggml, start
 start(False)
 rpc = c_void_p(ggml("ggml_backend_reg_by_name", c_void_p, b"RPC"))
 assert rpc, "the engine was built without -DGGML_RPC=ON; `make setup` builds it with"

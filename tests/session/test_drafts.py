@@ -6,8 +6,9 @@ import re
 import pytest
 
 from tests.asking import noise, request, runner_for
-from vlmcli.engine.child.drafts import Drafter
+from vlmcli.engine.child.decoding.drafts import Drafter
 from vlmcli.planning.admission import Workload
+from vlmcli.procedures import running
 from vlmcli.session.request import Request
 
 
@@ -21,7 +22,7 @@ def test_right_wrong_and_partly_right_drafts_give_the_same_answer(scripted):
     drafts = [None, script, "abcdefghijklXYZmnopqrstuv\nwxyz0123456789", script[::-1]]
     with runner_for(scripted(script), max_tokens=60, logprobs=True) as runner:
         for options in ({}, {"temp": 0.5, "seed": 1, "repeat_penalty": 1.2}, {"stop": "q"}, {"max_tokens": 9}):
-            plain, right, partly, wrong = (runner.run(drafted(runner, draft, **options)) for draft in drafts)
+            plain, right, partly, wrong = (running.run(runner, drafted(runner, draft, **options)) for draft in drafts)
             for record in (right, partly, wrong):
                 assert (record.text, record.finish_reason) == (plain.text, plain.finish_reason)
                 assert [entry.token for entry in record.logprobs] == [entry.token for entry in plain.logprobs]
@@ -33,9 +34,9 @@ def test_rejected_tokens_leave_no_trace_in_sequences_that_share_a_batch(tiny):
     """Unlike a scripted model, this one depends on all that it has seen."""
     options = {"grammar": "root ::= [a-e]{60}", "max_tokens": 80, "logprobs": True}
     with runner_for(tiny, Workload(jobs=3), **options) as runner:
-        plain = runner.run(drafted(runner, None))
+        plain = running.run(runner, drafted(runner, None))
         spoilt = "".join("z" if index % 13 == 12 else letter for index, letter in enumerate(plain.text))
-        records = list(runner.run_in_order(drafted(runner, draft) for draft in (plain.text, spoilt, "")))
+        records = list(running.run_in_order(runner, (drafted(runner, draft) for draft in (plain.text, spoilt, ""))))
     for record in records:
         assert record.text == plain.text
         assert [one.logprob for one in record.logprobs] == pytest.approx(
@@ -47,7 +48,7 @@ def test_rejected_tokens_leave_no_trace_in_sequences_that_share_a_batch(tiny):
 
 def test_a_model_that_cannot_rewind_takes_no_draft(pairs):
     with runner_for(pairs("gemma3"), grammar='root ::= "abcdefghijkl"', max_tokens=20) as runner:
-        record = runner.run(drafted(runner, "abcdefghijkl"))
+        record = running.run(runner, drafted(runner, "abcdefghijkl"))
     assert (record.text, record.usage.drafted_tokens) == ("abcdefghijkl", 0)
 
 

@@ -5,6 +5,7 @@ import pytest
 from tests.asking import ask, noise, request, runner_for, scores
 from tests.kit import Files, make_pair, oracle, text_model
 from vlmcli.planning.admission import Workload
+from vlmcli.procedures import running
 
 OPENING, CLOSING = "<|im_start|>user\n", "What?<|im_end|>\n<|im_start|>assistant\n"
 EDGES = [(1, 1), (10000, 1), (1, 10000)]
@@ -23,8 +24,8 @@ def test_logits_equal_those_of_the_engines_own_helpers(pairs, family):
     expected = sorted(oracle.reference_logprobs(pairs(family), OPENING, image, CLOSING), reverse=True)[:10]
     options = {"top_logprobs": 10, "ignore_eos": True, "max_tokens": 2, "kernels": "engine"}
     with runner_for(pairs(family), Workload(keep_encoder_loaded=True), **options) as runner:
-        planned, record = runner.plan(request(runner, [image])), runner.run(request(runner, [image]))
-        speck, *slivers = (runner.run(request(runner, [noise(size)], detail="low")) for size in EDGES)
+        planned, record = runner.plan(request(runner, [image])), running.run(runner, request(runner, [image]))
+        speck, *slivers = (running.run(runner, request(runner, [noise(size)], detail="low")) for size in EDGES)
     assert scores(record) == pytest.approx(expected, abs=0.004)
     assert scores(speck) != pytest.approx(expected, abs=0.004)
     assert record.memory.exact
@@ -37,7 +38,11 @@ def test_logits_equal_those_of_the_engines_own_helpers(pairs, family):
 
 def test_smolvlm_answers_about_slivers_and_specks(pairs):
     with runner_for(pairs("smolvlm"), Workload(keep_encoder_loaded=True), max_tokens=1) as runner:
-        assert [runner.run(request(runner, [noise(size)])).images[0].tokens for size in EDGES] == [64, 320, 320]
+        assert [running.run(runner, request(runner, [noise(size)])).images[0].tokens for size in EDGES] == [
+            64,
+            320,
+            320,
+        ]
 
 
 def test_a_non_causal_image_longer_than_the_micro_batch(tmp_path):
@@ -50,7 +55,7 @@ def test_a_plan_that_is_too_short_is_made_again(tiny):
         grid = runner.pair.vision.geometry
         object.__setattr__(grid, "token_terms", (0, 0, 0, 1))
         question = request(runner, [noise((560, 560))])
-        planned, record = runner.plan(question), runner.run(question)
+        planned, record = runner.plan(question), running.run(runner, question)
     assert record.usage.prompt_tokens > planned.usage.prompt_tokens + 300
     assert record.usage.completion_tokens == 200
 

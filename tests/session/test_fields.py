@@ -6,8 +6,10 @@ from hypothesis import strategies as st
 
 from tests.asking import ask, noise, request, runner_for
 from vlmcli.errors import UsageError
-from vlmcli.fields import TYPES, Field, parse_fields
-from vlmcli.session.field_values import as_copied, read_value
+from vlmcli.procedures import running
+from vlmcli.procedures.asker import Listener
+from vlmcli.procedures.fields.values import as_copied, read_value
+from vlmcli.settings.fields import TYPES, Field, parse_fields
 
 
 def test_the_syntax():
@@ -101,7 +103,7 @@ def test_fields_need_no_prompt_and_encode_the_image_once(scripted):
     with runner_for(scripted("3/4-21."), max_tokens=None, no_cache=True) as runner:
         pieces = []
         asked = request(runner, [noise()], None, fields="code,day:date,count:integer,paid:boolean,kind:3/4|5/6")
-        record = runner.run(asked, lambda piece, _: pieces.append(piece))
+        record = running.run(runner, asked, Listener(lambda piece, _: pieces.append(piece)))
     assert record.data == {"code": "3/4-21", "day": "3/4-21", "count": 3, "paid": False, "kind": "3/4"}
     assert pieces == [record.text] == [json.dumps(record.data)]
     assert list(record.confidence) == list(record.data)

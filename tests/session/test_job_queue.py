@@ -13,13 +13,13 @@ from vlmcli.errors import EngineError, InputError, ModelError
 from vlmcli.machine.sharing import Shortage, Wait
 from vlmcli.planning.admission import Admission, Workload
 from vlmcli.record import Record
-from vlmcli.session.answer import PartialAnswer
-from vlmcli.session.job_events import Abandoned, Decoded, PlanMade, Submitted, Tick, WorkFailed
-from vlmcli.session.job_queue import JobQueue
-from vlmcli.session.job_state import JobState, Status
-from vlmcli.session.planner import Planner
-from vlmcli.units import MIB
-from vlmcli.watch import DecoderOutgrewError
+from vlmcli.session.prepare.planner import Planner
+from vlmcli.session.scheduling.answer import PartialAnswer
+from vlmcli.session.scheduling.job_events import Abandoned, Decoded, PlanMade, Submitted, Tick, WorkFailed
+from vlmcli.session.scheduling.job_queue import JobQueue
+from vlmcli.session.scheduling.job_state import JobState, Status
+from vlmcli.system.units import MIB
+from vlmcli.system.watch import DecoderOutgrewError
 
 CRASH, KILLED = Death(Cause.CRASH, "It crashed"), Death(Cause.KILLED, "It was killed")
 
@@ -78,7 +78,7 @@ class World:
     def start_decoding(self, job, upcoming):
         pass
 
-    def claim(self, job, seat, busy):
+    def claim(self, job, admitted, busy):
         return self.verdict
 
     def announce(self, job, notice):
@@ -205,7 +205,7 @@ def test_jobs_that_died_together_are_tried_alone_and_in_order(world):
 
 def test_a_kill_lowers_the_budget_below_the_estimate(world):
     job = world.running()
-    estimate = job.seat.estimate.ram
+    estimate = job.admitted.estimate.ram
     world.queue.handle(KILLED)
     assert job.attempt.budget.ram == int(0.75 * estimate)
 

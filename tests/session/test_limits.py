@@ -11,7 +11,8 @@ from vlmcli.engine.job_protocol import Count, Counted, Text
 from vlmcli.engine.store import Store, make_key
 from vlmcli.errors import ModelError
 from vlmcli.machine import sharing
-from vlmcli.session.counting import TokenCounter
+from vlmcli.procedures import running
+from vlmcli.session.prepare.counting import TokenCounter
 
 
 def test_two_sessions_in_one_process_take_turns_for_memory_that_holds_one(tiny, monkeypatch):
@@ -33,11 +34,11 @@ def test_health_fails_while_a_file_is_away_or_unreadable_and_recovers_by_itself(
         away = files.mmproj.rename(tmp_path / "away")
         assert "mmproj.gguf is missing" in runner.health()
         with pytest.raises(ModelError):
-            runner.run(request(runner, [noise()]))
+            running.run(runner, request(runner, [noise()]))
         away.rename(files.mmproj)
         assert "could not load" in runner.health()
         wait_for(lambda: runner.health() is None)
-        assert runner.run(request(runner, [noise()])).attempts == 1
+        assert running.run(runner, request(runner, [noise()])).attempts == 1
 
 
 def test_plan_and_tiles_count_tokens_when_bytes_would_not_fit(smolvlm):

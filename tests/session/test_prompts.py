@@ -6,7 +6,7 @@ from tests.kit.text import CHATML, CONTROL_TOKENS
 from vlmcli.errors import UsageError
 from vlmcli.models.pairing import open_pair
 from vlmcli.session.items import placeholder_image
-from vlmcli.session.prompt import Prompter
+from vlmcli.session.prepare.prompt import Prompter
 from vlmcli.session.request import question
 from vlmcli.settings import Settings
 

@@ -8,7 +8,8 @@ from tests.kit.text import CHATML
 from tests.real_vocabularies import needs_real_vocabularies, scripted_pair, template
 from vlmcli.errors import ContextError
 from vlmcli.models.pairing import open_pair
-from vlmcli.session.prompt import Prompter
+from vlmcli.procedures import running
+from vlmcli.session.prepare.prompt import Prompter
 from vlmcli.session.request import Message, Request
 from vlmcli.settings import Settings
 
@@ -87,7 +88,7 @@ def test_an_answer_cut_in_its_thought_says_so(thinker):
 
 def test_tags_that_are_no_tokens_of_their_own(tmp_path):
     with start(tmp_path, "tags of several tokens") as runner:
-        record = runner.run(request(runner, reasoning="on"))
+        record = running.run(runner, request(runner, reasoning="on"))
     assert (record.reasoning, record.text) == ("No,wait", "Yes.")
 
 
@@ -96,8 +97,8 @@ def test_a_thought_that_the_model_opens_itself_and_never_ends(tmp_path):
     files = scripted_pair(tmp_path, "qwen35", "MiMo-VL", follows, ("<think>", "</think>"))
     with runner_for(files, max_tokens=None) as runner:
         for options in ({}, {"choices": "Yes,No"}):
-            assert runner.run(request(runner, **options)).reasoning is None
-            record = runner.run(request(runner, reasoning="on", **options))
+            assert running.run(runner, request(runner, **options)).reasoning is None
+            record = running.run(runner, request(runner, reasoning="on", **options))
             assert (record.text, record.reasoning[:4]) == ("Yes", "lala")
             assert "thought was ended" in record.notices[0]
 

@@ -12,11 +12,12 @@ from tests.program import engines, is_gone, start
 from tests.sabotage import ENCODING, LOADING, WRITING, sabotage
 from vlmcli.engine import supervisor
 from vlmcli.errors import EngineError, ModelError
-from vlmcli.session import link
-from vlmcli.session.job_events import Tick
-from vlmcli.session.job_queue import JobQueue
+from vlmcli.procedures import running
+from vlmcli.procedures.stream import AnswerStream
 from vlmcli.session.runner import Workload
-from vlmcli.session.stream import Stream
+from vlmcli.session.scheduling.job_events import Tick
+from vlmcli.session.scheduling.job_queue import JobQueue
+from vlmcli.session.startup import link
 from vlmcli.settings import Settings
 
 
@@ -38,7 +39,7 @@ def test_sigill_is_not_retried(tiny, break_at):
     with runner_for(tiny) as runner:
         for _ in range(2):
             with pytest.raises(EngineError, match=r"does not suit this CPU.*--force-reinstall"):
-                runner.run(request(runner))
+                running.run(runner, request(runner))
     assert calls() == 1
 
 
@@ -83,7 +84,7 @@ def test_a_timeout_costs_one_item(tiny, break_at, monkeypatch):
 
     monkeypatch.setattr(JobQueue, "handle", handle_in_own_time)
     with runner_for(tiny, Workload(jobs=2, keep_encoder_loaded=True), timeout=6) as runner:
-        slow, quick = runner.run_in_order(request(runner, [noise((width, 84))]) for width in (140, 112))
+        slow, quick = running.run_in_order(runner, (request(runner, [noise((width, 84))]) for width in (140, 112)))
     assert "timeout of 6 s" in slow.error.message
     assert (quick.error, calls()) == (None, 2)
 
@@ -110,7 +111,7 @@ def test_a_crash_among_many_costs_only_the_guilty_item(tiny, break_at):
     break_at(ENCODING, "if args[0].width == 140: os.kill(os.getpid(), signal.SIGSEGV)")
     with runner_for(tiny, Workload(jobs=5, keep_encoder_loaded=True), max_tokens=300, ignore_eos=True) as runner:
         requests = (request(runner, [noise((width, 84), width)]) for width in (84, 112, 140, 168, 196))
-        records = list(runner.run_in_order(requests))
+        records = list(running.run_in_order(runner, requests))
     assert [record.error and record.error.kind for record in records] == [None, None, "engine", None, None]
     assert not any(record.images[0].downscaled for record in records)
 
@@ -118,16 +119,16 @@ def test_a_crash_among_many_costs_only_the_guilty_item(tiny, break_at):
 def test_a_streamed_answer_goes_on_where_the_engine_died(scripted, break_at):
     break_at(WRITING, "if calls == 4: os.kill(os.getpid(), signal.SIGKILL)")
     with runner_for(scripted("abcdefgh"), max_tokens=20) as runner:
-        stream = Stream(runner, request(runner))
+        stream = AnswerStream(runner, request(runner))
         assert "".join(stream) == stream.record.text == "abcdefgh"
     assert (stream.record.attempts, stream.record.usage.completion_tokens) == (2, 8)
 
 
 def test_an_idle_child_that_dies_costs_nothing(tiny):
     with runner_for(tiny) as runner:
-        first = runner.run(request(runner))
+        first = running.run(runner, request(runner))
         engines()[0].kill()
-        assert runner.run(request(runner)).text == first.text
+        assert running.run(runner, request(runner)).text == first.text
 
 
 def test_what_the_engine_refuses_to_load_is_the_models_fault(tmp_path):

@@ -12,6 +12,7 @@ from tests.kit import make_pair, projector
 from tests.program import engines, vlmcli
 from vlmcli.engine.store import Store, make_key
 from vlmcli.planning.admission import Workload
+from vlmcli.procedures import running
 
 COLOURS = [Image.new("RGB", (112, 84), colour) for colour in ("red", "green", "blue", "yellow")]
 SCORED = {"top_logprobs": 10, "ignore_eos": True}
@@ -102,7 +103,7 @@ def test_each_image_gets_the_answer_that_it_gets_alone(pairs, family):
         with runner_for(
             pairs(family), Workload(jobs=8, keep_encoder_loaded=True), parallel=parallel, **options
         ) as runner:
-            records = list(runner.run_in_order(request(runner, [image]) for image in images[::-1] + images))
+            records = list(running.run_in_order(runner, (request(runner, [image]) for image in images[::-1] + images)))
         expected = alone[::-1] + alone
         tolerance = 0 if parallel == 1 else 0.004
         assert [trace(record) for record in records] == [pytest.approx(one, abs=tolerance) for one in expected]
@@ -112,7 +113,7 @@ def test_each_image_gets_the_answer_that_it_gets_alone(pairs, family):
 def test_several_questions_share_the_image(tiny):
     prompts = ["One?", "Two?", "Three?"]
     with runner_for(tiny, Workload(jobs=3), no_cache=True, **SCORED) as runner:
-        records = list(runner.run_in_order(request(runner, [noise()], prompt) for prompt in prompts))
+        records = list(running.run_in_order(runner, (request(runner, [noise()], prompt) for prompt in prompts)))
     assert [record.timings.encode_s > 0 for record in records] == [True, False, False]
     assert [record.usage.cached_tokens > 12 for record in records] == [False, True, True]
     assert trace(records[2]) == pytest.approx(trace(ask(tiny, [noise()], "Three?", **SCORED)), abs=0.004)
@@ -123,7 +124,7 @@ def test_a_tight_batch_takes_turns_inside_its_budget(tmp_path):
         tmp_path, text={"width": 1024, "feed_forward": 4096}, vision={"width": 1024, "heads": 8, "feed_forward": 2048}
     )
     with runner_for(files, Workload(jobs=6, keep_encoder_loaded=True), ram="215M", max_tokens=1) as runner:
-        records = list(runner.run_in_order(request(runner, [noise(seed=seed)]) for seed in range(6)))
+        records = list(running.run_in_order(runner, (request(runner, [noise(seed=seed)]) for seed in range(6))))
         assert len(engines()) == 1
     for record in records:
         assert (record.error, record.attempts, record.images[0].downscaled) == (None, 1, False)
@@ -136,7 +137,7 @@ def test_memory_stays_flat_over_200_images(tiny):
     held = []
     with runner_for(tiny, Workload(jobs=200, keep_encoder_loaded=True), max_tokens=2, parallel=4) as runner:
         requests = (request(runner, [noise((60 + seed % 50, 84), seed)]) for seed in range(200))
-        for record in runner.run_in_order(requests):
+        for record in running.run_in_order(runner, requests):
             assert record.error is None
             held.append(engines()[0].memory_info().rss if len(held) in (30, 199) else 0)
     assert held[199] - held[30] < 4 * 2**20

@@ -11,11 +11,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.asking import request, runner_for
-from vlmcli import schemas
-from vlmcli.engine.child.choices import Chooser, spellings
-from vlmcli.engine.child.sets import SetWatch
+from vlmcli.engine.child.decoding.choices import Chooser, spellings
+from vlmcli.engine.child.decoding.sets import SetWatch
 from vlmcli.errors import ContextError, EngineError, UsageError
+from vlmcli.procedures import running
 from vlmcli.session.request import Message, Request
+from vlmcli.settings import schemas
 
 ZOD_EMAIL = r"^(?!\.)(?!.*\.\.)([A-Za-z0-9_'+\-\.]*)[A-Za-z0-9_+-]@([A-Za-z0-9][A-Za-z0-9\-]*\.)+[A-Za-z]{2,}$"
 OPEN = {"type": "object", "properties": {"open": {"type": "boolean"}}, "required": ["open"]}
@@ -57,12 +58,14 @@ def test_a_pydantic_class_with_sets_gets_a_valid_answer(noisy, temp):
 def test_patterns_with_lookaround_guide_as_far_as_they_can(scripted):
     email = {"type": "string", "format": "email", "pattern": ZOD_EMAIL}
     with runner_for(scripted('"a@b.co'), max_tokens=40) as runner:
-        assert runner.run(request(runner, schema=email)).data == "a@b.co"
+        assert running.run(runner, request(runner, schema=email)).data == "a@b.co"
         with pytest.raises(EngineError, match=r"answer for to\[0\] breaks .* 'a@b.co' does not match"):
             strict = {"type": "array", "items": email | {"pattern": "^(?!a)"}, "minItems": 1, "maxItems": 1}
-            runner.run(request(runner, schema={"type": "object", "properties": {"to": strict}, "required": ["to"]}))
+            running.run(
+                runner, request(runner, schema={"type": "object", "properties": {"to": strict}, "required": ["to"]})
+            )
     with runner_for(scripted(" 12.5}"), max_tokens=40) as runner:
-        assert Money(**runner.run(request(runner, schema=Money)).data).total == decimal.Decimal("12.5")
+        assert Money(**running.run(runner, request(runner, schema=Money)).data).total == decimal.Decimal("12.5")
 
 
 @pytest.mark.parametrize(

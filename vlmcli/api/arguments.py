@@ -10,19 +10,19 @@ from dataclasses import dataclass, replace
 
 from PIL.Image import Image as PillowImage
 
-from vlmcli.config import layered, load_settings, with_recipe
 from vlmcli.errors import UsageError, VlmError
 from vlmcli.images import ImageInfo, ImageSource, PageSelection, as_source, parse_pages
 from vlmcli.record import Record, failure_record
 from vlmcli.session.items import items_of, placeholder_image, selected_pages
 from vlmcli.session.request import Request, question
 from vlmcli.settings import QUESTION_SETTINGS, SETTING_NAMES, Settings, setting_name
-from vlmcli.tasks import task_prompt
+from vlmcli.settings.config import layered, load_settings, with_recipe
+from vlmcli.settings.tasks import task_prompt
 
 Image = str | os.PathLike[str] | bytes | PillowImage
 Images = Image | Iterable[Image] | None
 Pages = int | str | Iterable[int] | None
-Size = tuple[int, int] | str | None
+SizeArgument = tuple[int, int] | str | None
 
 _ONE_IMAGE = (str, os.PathLike, bytes, bytearray, memoryview, PillowImage, io.IOBase)
 
@@ -41,7 +41,7 @@ def for_one_question(session: Settings, keywords: Mapping[str, object]) -> Setti
 
 
 @dataclass(frozen=True)
-class Question:
+class Asked:
     """Everything but the images."""
 
     prompt: str | None
@@ -49,7 +49,7 @@ class Question:
     settings: Settings
 
     @classmethod
-    def of(cls, prompt: str | None, task: str | None, pages: Pages, settings: Settings) -> Question:
+    def of(cls, prompt: str | None, task: str | None, pages: Pages, settings: Settings) -> Asked:
         for name, value in (("prompt", prompt), ("task", task)):
             if not isinstance(value, str | None):
                 raise UsageError(f"{name} must be text, not {type(value).__name__}. Put several images into one list.")
@@ -63,7 +63,7 @@ class Question:
             settings,
         )
 
-    def request(self, images: Images, size: Size = None, *, copy: bool = False) -> Request:
+    def request(self, images: Images, size: SizeArgument = None, *, copy: bool = False) -> Request:
         """The one request about these images together."""
         first, *others = items_of([_source(image, copy) for image in _listed(images)], self.pages, self.settings)
         if others:

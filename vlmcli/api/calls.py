@@ -10,21 +10,22 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from vlmcli.api.arguments import Image, Images, Pages, Question, Size, for_one_question, settings_from
-from vlmcli.documents.page import read_pages, reading_settings
+from vlmcli.api.arguments import Asked, Image, Images, Pages, SizeArgument, for_one_question, settings_from
 from vlmcli.errors import UsageError
 from vlmcli.models.catalogue import DEFAULT_MODEL
+from vlmcli.procedures import choosing, running
+from vlmcli.procedures.read.page import read_pages, reading_settings
+from vlmcli.procedures.stream import AnswerStream
 from vlmcli.record import Record
-from vlmcli.session import stream
-from vlmcli.session.budget import watch_for
 from vlmcli.session.request import DEFAULT_PROMPT, Request
 from vlmcli.session.runner import Runner, Workload
+from vlmcli.session.startup.budget import watch_for
 from vlmcli.settings import MAX_PARALLEL
 
 if TYPE_CHECKING:
     from typing_extensions import Self, Unpack
 
-    from vlmcli.api.keywords import Keywords, QuestionKeywords, SessionKeywords
+    from vlmcli.api.keywords import AskKeywords, QuestionKeywords, SessionKeywords
 
 
 def ask(
@@ -33,45 +34,45 @@ def ask(
     *,
     task: str | None = None,
     pages: Pages = None,
-    **settings: Unpack[Keywords],
+    **settings: Unpack[AskKeywords],
 ) -> Record:
     """Load the model, answer one question about these images, and unload it. For many questions, use a `Session`.
 
     Without a prompt the images are described; without images the prompt is answered from text.
     """
-    question = Question.of(prompt, task, pages, settings_from(settings))
+    question = Asked.of(prompt, task, pages, settings_from(settings))
     with watch_for(question.settings, owns_process=False).applied():
         request = question.request(images)
-    with Runner(request.settings, _workload_of(request)) as runner:
-        return runner.run(request)
+    with Runner(request.settings, choosing.workload_of([request])) as runner:
+        return running.run(runner, request)
 
 
 def plan(
     images: Images = None,
     prompt: str | None = None,
     *,
-    size: Size = None,
+    size: SizeArgument = None,
     task: str | None = None,
     pages: Pages = None,
-    **settings: Unpack[Keywords],
+    **settings: Unpack[AskKeywords],
 ) -> Record:
     """What `ask` would do and cost, from headers alone. `size` stands for an image that need not exist.
 
     It loads no weights and downloads nothing, and `ram` and `vram` may describe another machine.
     """
-    question = Question.of(prompt or (None if task else DEFAULT_PROMPT), task, pages, settings_from(settings))
+    question = Asked.of(prompt or (None if task else DEFAULT_PROMPT), task, pages, settings_from(settings))
     with watch_for(question.settings, owns_process=False).applied():
         request = question.request(images, size)
-    with Runner(request.settings, _workload_of(request), plan_only=True) as runner:
-        return runner.plan(request)
+    with Runner(request.settings, choosing.workload_of([request]), plan_only=True) as runner:
+        return choosing.plan(runner, request)
 
 
-def read(document: Image, *, pages: Pages = None, **settings: Unpack[Keywords]) -> Generator[Record, None, None]:
+def read(document: Image, *, pages: Pages = None, **settings: Unpack[AskKeywords]) -> Generator[Record, None, None]:
     """One record for each page, in order: `text` is its Markdown. A page that fails is a record with `error` set.
 
     The default model is granite-docling-258m. It is loaded at the first page, and unloaded after the last.
     """
-    question = Question.of(None, None, pages, reading_settings(settings_from(settings)))
+    question = Asked.of(None, None, pages, reading_settings(settings_from(settings)))
     with watch_for(question.settings, owns_process=False).applied():
         infos = question.pages_of(document)
 
@@ -80,10 +81,6 @@ def read(document: Image, *, pages: Pages = None, **settings: Unpack[Keywords]) 
             yield from read_pages(runner, infos, question.settings)
 
     return records()
-
-
-def _workload_of(request: Request) -> Workload:
-    return Workload.of(requests=1, items=1, tiled=request.settings.fit == "tile")
 
 
 class Session:
@@ -122,7 +119,7 @@ class Session:
         with self._runner.decoding():
             request = self._question(prompt, task, pages, settings).request(images)
         with _until_closed():
-            return self._runner.run(request)
+            return running.run(self._runner, request)
 
     def stream(
         self,
@@ -142,7 +139,7 @@ class Session:
         images: Images = None,
         prompt: str | None = None,
         *,
-        size: Size = None,
+        size: SizeArgument = None,
         task: str | None = None,
         pages: Pages = None,
         **settings: Unpack[QuestionKeywords],
@@ -150,7 +147,7 @@ class Session:
         """What `ask` would do and cost within this session's budget."""
         question = self._question(prompt or (None if task else DEFAULT_PROMPT), task, pages, settings)
         with self._runner.decoding():
-            return self._runner.plan(question.request(images, size))
+            return choosing.plan(self._runner, question.request(images, size))
 
     def batch(
         self,
@@ -166,7 +163,7 @@ class Session:
         `images` is read only a little ahead, so it may be endless. The images of a list inside it are seen together.
         """
         items = self._question(prompt, task, pages, settings).requests(images, self._runner.decoding)
-        return self._records(self._runner.run_in_order(items))
+        return self._records(running.run_in_order(self._runner, items))
 
     def read(
         self, document: Image, *, pages: Pages = None, **settings: Unpack[QuestionKeywords]
@@ -182,12 +179,12 @@ class Session:
         with _until_closed():
             yield from records
 
-    def _question(self, prompt: str | None, task: str | None, pages: Pages, keywords: QuestionKeywords) -> Question:
+    def _question(self, prompt: str | None, task: str | None, pages: Pages, keywords: QuestionKeywords) -> Asked:
         if not self._finalizer.alive:
             raise UsageError("The session is closed. Open a new one.")
         if os.getpid() != self._pid:
             raise UsageError("A session cannot be used after a fork. Open one in each process.")
-        return Question.of(prompt, task, pages, for_one_question(self._runner.settings, keywords))
+        return Asked.of(prompt, task, pages, for_one_question(self._runner.settings, keywords))
 
 
 class Stream:
@@ -195,7 +192,7 @@ class Stream:
 
     def __init__(self, session: Session, request: Request) -> None:
         self._session = session  # Collecting it would stop the engine.
-        self._stream = stream.Stream(session._runner, request)
+        self._stream = AnswerStream(session._runner, request)
 
     def __iter__(self) -> Iterator[str]:
         """Leaving the loop early stops the answer."""

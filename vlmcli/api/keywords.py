@@ -78,5 +78,5 @@ class SessionKeywords(QuestionKeywords, total=False):
     verbose: bool | None
 
 
-class Keywords(SessionKeywords, total=False):
+class AskKeywords(SessionKeywords, total=False):
     model: str | PathLike[str] | None

@@ -11,16 +11,16 @@ from vlmcli.check import running
 from vlmcli.check.suite import read_suite
 from vlmcli.check.verdict import Verdict
 from vlmcli.errors import UsageError
-from vlmcli.session.budget import watch_for
+from vlmcli.session.startup.budget import watch_for
 from vlmcli.settings import setting_name
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
-    from vlmcli.api.keywords import Keywords
+    from vlmcli.api.keywords import AskKeywords
 
 
-def run_suite(suite: str | os.PathLike[str], **settings: Unpack[Keywords]) -> list[Verdict]:
+def run_suite(suite: str | os.PathLike[str], **settings: Unpack[AskKeywords]) -> list[Verdict]:
     """Run a suite as `vlmcli check` does. A failed case is a verdict; only a wrong suite or model raises.
 
     `settings` may name the model and describe the machine. What is asked is the suite's alone.

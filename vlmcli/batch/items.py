@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from vlmcli.batch.entries import Entry
-from vlmcli.batch.names import is_document_name
-from vlmcli.batch.resume import Pending, Stamp, page_numbers, stamp_of
+from vlmcli.batch.inputs.entries import Entry
+from vlmcli.batch.inputs.names import is_document_name
+from vlmcli.batch.resume.pending import Pending, Stamp, page_numbers, stamp_of
 from vlmcli.errors import VlmError
 from vlmcli.images import ImageInfo, ImageSource, PageSelection, as_source, image_record
 from vlmcli.record import ImageRecord, Record, failure_record

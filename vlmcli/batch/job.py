@@ -8,20 +8,20 @@ from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
 
-from vlmcli.batch.entries import Entries, Entry, Shard
-from vlmcli.batch.fingerprint import Fingerprint
+from vlmcli.batch.inputs.entries import Entries, Entry, Shard
+from vlmcli.batch.inputs.names import is_document_name
 from vlmcli.batch.items import BatchItem, items_of_file
-from vlmcli.batch.names import is_document_name
-from vlmcli.batch.results import Results
-from vlmcli.batch.resume import Pending, Resumption
-from vlmcli.batch.rows import FORMAT_VERSION, Fields
-from vlmcli.batch.sidecars import Sidecars
-from vlmcli.batch.writing import DiskFullError
+from vlmcli.batch.results.file import Results
+from vlmcli.batch.results.rows import FORMAT_VERSION, Fields
+from vlmcli.batch.results.writing import DiskFullError
+from vlmcli.batch.resume.fingerprint import Fingerprint
+from vlmcli.batch.resume.pending import Pending, Resumption
+from vlmcli.batch.sidecars.writer import Sidecars
 from vlmcli.errors import InputError, VlmError
 from vlmcli.images import PageSelection, release_memory, render, render_peak_bytes
 from vlmcli.record import Record
 from vlmcli.settings import Settings
-from vlmcli.units import MIB
+from vlmcli.system.units import MIB
 
 # Takes the items and about how many there are, and gives their records in any order.
 Answerer = Callable[[Iterator[BatchItem], int], Generator[tuple[BatchItem, Record], None, None]]

@@ -4,19 +4,19 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
 
-from vlmcli.batch.resume import page_numbers
-from vlmcli.batch.rows import Fields, key_of
+from vlmcli.batch.results.rows import Fields, key_of
+from vlmcli.batch.resume.pending import page_numbers
 from vlmcli.images import PageSelection
+from vlmcli.procedures.asker import Asker
 from vlmcli.record import Record
 from vlmcli.session.request import Request
-from vlmcli.session.runner import Runner
 
 CHOICES = ("yes", "no")
 
 
-def ask_and_remember(runner: Runner, request: Request) -> Record:
+def ask_and_remember(asker: Asker, request: Request) -> Record:
     """The state after the image goes into the cache, so that the next question computes only its own words."""
-    return runner.run(replace(request, revisited=True))
+    return asker.ask(replace(request, revisited=True))
 
 
 @dataclass(frozen=True)

@@ -8,13 +8,15 @@ from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 
-from vlmcli.batch.entries import Entries
+from vlmcli.batch.inputs.entries import Entries
+from vlmcli.batch.inputs.names import is_document_name
 from vlmcli.batch.items import BatchItem, items_of_file
 from vlmcli.batch.local import open_runner, request_for
-from vlmcli.batch.names import is_document_name
-from vlmcli.batch.resume import Pending
+from vlmcli.batch.resume.pending import Pending
 from vlmcli.errors import VlmError
 from vlmcli.images import PageSelection
+from vlmcli.procedures.choosing import plan
+from vlmcli.procedures.fields.questions import longest_question
 from vlmcli.record import Record
 from vlmcli.session.records import failed
 from vlmcli.session.runner import Runner
@@ -69,7 +71,7 @@ def survey(settings: Settings, entries: Entries, selection: PageSelection | None
                 if result.peak is None or _size(record) > _size(result.peak):
                     result.peak, heaviest = record, request_for(item, settings)
         if heaviest and not isinstance(heaviest, Record):
-            result.peak = runner.plan_crowded(heaviest)
+            result.peak = runner.plan_crowded(longest_question(heaviest) if settings.fields else heaviest)
     return result
 
 
@@ -87,7 +89,7 @@ def _plan(runner: Runner, item: BatchItem) -> Record:
     if isinstance(request, Record):
         return request
     try:
-        return runner.plan(request)
+        return plan(runner, request)
     except VlmError as error:
         return failed(error, request)
 

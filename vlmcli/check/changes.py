@@ -10,7 +10,7 @@ from PIL import Image, ImageChops
 from vlmcli.errors import DoesNotFitError
 from vlmcli.images import ImageInfo, release_memory, render, render_peak_bytes
 from vlmcli.images.info import Box
-from vlmcli.units import as_flag_value, format_bytes
+from vlmcli.system.units import as_flag_value, format_bytes
 
 _MOST_REGIONS = 4
 _MARGINS = (160, 48)  # Across and down, so that a changed digit is seen with its line.

@@ -9,10 +9,11 @@ from vlmcli.check.suite import Case
 from vlmcli.errors import InputError
 from vlmcli.images import ImageInfo, as_source, cropped, image_record, original_box
 from vlmcli.images.info import Box
+from vlmcli.images.picture import Picture
 from vlmcli.machine import free_ram_bytes, resident_bytes
 from vlmcli.record import Record
 from vlmcli.session.items import selected_pages
-from vlmcli.session.request import Message, Picture, Request, question
+from vlmcli.session.request import Message, Request, question
 from vlmcli.settings import Settings
 
 _DESCRIBE = "What is the difference between the image before and the image after?"

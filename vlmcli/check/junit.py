@@ -11,7 +11,7 @@ from xml.etree.ElementTree import Element
 from vlmcli.check.suite import Suite
 from vlmcli.check.verdict import Verdict
 from vlmcli.errors import UsageError
-from vlmcli.textfiles import printable
+from vlmcli.system.textfiles import printable
 
 _NONCHARACTERS = re.compile("[\ufffe\uffff]")  # XML forbids these too.
 

@@ -12,17 +12,18 @@ from vlmcli.check.assertions import Mismatch
 from vlmcli.check.comparison import Comparison
 from vlmcli.check.suite import Case, Suite
 from vlmcli.check.verdict import Verdict
-from vlmcli.config import with_recipe
 from vlmcli.errors import DoesNotFitError, ModelError, VlmError
 from vlmcli.images import as_source
 from vlmcli.models.catalogue import DEFAULT_MODEL
+from vlmcli.procedures.running import run
 from vlmcli.record import Record, failure_record
 from vlmcli.session.items import items_of
 from vlmcli.session.records import failed
 from vlmcli.session.request import Request, question
 from vlmcli.session.runner import OnProgress, Runner, Workload
 from vlmcli.settings import QUESTION_SETTINGS, SETTING_NAMES, Settings
-from vlmcli.tasks import task_prompt
+from vlmcli.settings.config import with_recipe
+from vlmcli.settings.tasks import task_prompt
 
 # Where and within what limits the model runs. These can end a case with an error, but never ask another question.
 MACHINE_SETTINGS = (
@@ -113,7 +114,7 @@ def _compared(case: Case, comparison: Comparison, prompt: str | None, settings: 
 
 def _answer(runner: Runner, request: Request) -> Record:
     try:
-        return runner.run(request)
+        return run(runner, request)
     except ModelError:
         raise
     except VlmError as error:

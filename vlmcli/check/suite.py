@@ -9,11 +9,11 @@ from pathlib import Path
 from typing import Any
 
 from vlmcli.check.assertions import Expectations
-from vlmcli.check.table import Table
-from vlmcli.config import anchored, path_in, read_versioned_toml
+from vlmcli.check.table import SuiteTable
 from vlmcli.images import PageSelection, parse_pages
 from vlmcli.settings import Settings
-from vlmcli.tasks import task_prompt
+from vlmcli.settings.config import anchored, path_in, read_versioned_toml
+from vlmcli.settings.tasks import task_prompt
 
 SUITE_VERSION = 1
 
@@ -59,7 +59,7 @@ class Suite:
 
 def read_suite(path: Path) -> Suite:
     """Everything that is wrong with the file itself is found here, before a model loads."""
-    top = Table(read_versioned_toml(path, "suite", SUITE_VERSION), _SUITE_KEYS, str(path), path.parent)
+    top = SuiteTable(read_versioned_toml(path, "suite", SUITE_VERSION), _SUITE_KEYS, str(path), path.parent)
     settings = _settings(top, _ALWAYS, (*_MODEL_SETTINGS, *_SHARED_SETTINGS))
     entries = top.values.get("case")
     if not entries or not isinstance(entries, list) or not all(isinstance(entry, dict) for entry in entries):
@@ -71,9 +71,9 @@ def read_suite(path: Path) -> Suite:
     return Suite(path, settings, cases)
 
 
-def _case(top: Table, below: Settings, number: int, entry: dict[str, Any]) -> Case:
+def _case(top: SuiteTable, below: Settings, number: int, entry: dict[str, Any]) -> Case:
     named = f" ({entry['name']})" if "name" in entry else ""
-    table = Table(entry, _CASE_KEYS, f"{top.place}, case {number}{named}", top.folder)
+    table = SuiteTable(entry, _CASE_KEYS, f"{top.place}, case {number}{named}", top.folder)
     settings = _settings(table, below, _CASE_SETTINGS)
     images = tuple(path_in(table.folder, name) for name in table.texts("image"))
     prompt, task, pages = (table.text("prompt") or "").strip(), table.text("task"), ",".join(table.texts("pages"))
@@ -92,7 +92,7 @@ def _case(top: Table, below: Settings, number: int, entry: dict[str, Any]) -> Ca
     return case
 
 
-def _comparing(table: Table, case: Case) -> Case:
+def _comparing(table: SuiteTable, case: Case) -> Case:
     baselines, tolerance = table.texts("compare"), table.values.get("tolerance", 0)
     if len(baselines) != 1 or len(case.images) != 1:
         raise table.error("compare takes one earlier picture, beside one image.")
@@ -104,7 +104,7 @@ def _comparing(table: Table, case: Case) -> Case:
     return replace(case, baseline=baseline, tolerance=tolerance, must_change=table.switch("must_change"))
 
 
-def _settings(table: Table, below: Settings, names: tuple[str, ...]) -> Settings:
+def _settings(table: SuiteTable, below: Settings, names: tuple[str, ...]) -> Settings:
     values = anchored({name: table.values[name] for name in names if name in table.values}, table.folder)
     if isinstance(values.get("choices"), list):
         values["choices"] = table.texts("choices")
@@ -115,7 +115,7 @@ def _settings(table: Table, below: Settings, names: tuple[str, ...]) -> Settings
     return settings
 
 
-def _expectations(table: Table, top: Table, settings: Settings) -> Expectations:
+def _expectations(table: SuiteTable, top: SuiteTable, settings: Settings) -> Expectations:
     if not any(key in table.values for key in (*_ASSERTIONS, "compare")):
         raise table.error(_ASSERTS_NOTHING)
     case_sensitive = (table if "case_sensitive" in table.values else top).switch("case_sensitive")
@@ -149,14 +149,14 @@ def _expectations(table: Table, top: Table, settings: Settings) -> Expectations:
     return replace(expectations, data=table.values.get("expect"))
 
 
-def _expected_choice(table: Table, choices: tuple[str, ...], expectations: Expectations) -> str:
+def _expected_choice(table: SuiteTable, choices: tuple[str, ...], expectations: Expectations) -> str:
     expected = (table.text("expect") or "").strip()
     if choice := expectations.choice_for(expected, choices):
         return choice
     raise table.error(f"expect is {expected!r}, which is not among the choices: {', '.join(choices)}.")
 
 
-def _min_probability(table: Table) -> float | None:
+def _min_probability(table: SuiteTable) -> float | None:
     value = table.values.get("min_probability")
     if value is not None and (isinstance(value, bool) or not isinstance(value, int | float) or not 0 <= value <= 1):
         raise table.error(f"min_probability must be a number from 0 to 1, without quotes, not {value!r}.")

@@ -14,7 +14,7 @@ from vlmcli.settings import SETTING_NAMES, setting_name
 _SAMPLING = ("temp", "top_k", "top_p", "min_p", "seed")
 
 
-class Table:
+class SuiteTable:
     """`place` names the table in messages, and `folder` is what its paths are relative to."""
 
     def __init__(self, values: Mapping[str, Any], keys: Collection[str], place: str, folder: Path) -> None:

@@ -8,7 +8,7 @@ from typing import Any
 from vlmcli.check.assertions import Mismatch
 from vlmcli.check.suite import SUITE_VERSION
 from vlmcli.record import Record
-from vlmcli.textfiles import printable
+from vlmcli.system.textfiles import printable
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)

@@ -15,9 +15,10 @@ from typing import Annotated, NoReturn
 
 import typer
 
-from vlmcli import __version__, heap
-from vlmcli.cli.help import GroupedCommand
+from vlmcli import __version__
+from vlmcli.cli.arguments.help import GroupedCommand
 from vlmcli.errors import DoesNotFitError, EngineError, InputError, UsageError, VlmError
+from vlmcli.system import heap
 
 # Each command's module and summary. A module is imported only when its command runs, which keeps start-up short.
 COMMANDS = {
@@ -63,7 +64,9 @@ def build_app(wanted: Callable[[str], bool] = lambda _: True) -> typer.Typer:
     )
     app.callback()(_global_options)
     for name, (module, summary) in COMMANDS.items():
-        command = getattr(importlib.import_module(f"vlmcli.cli.{module}"), name) if wanted(name) else _listed_only
+        command = (
+            getattr(importlib.import_module(f"vlmcli.cli.commands.{module}"), name) if wanted(name) else _listed_only
+        )
         app.command(name, cls=GroupedCommand, short_help=summary)(command)
     return app
 
@@ -130,7 +133,7 @@ def _abandon_stdout() -> None:
 
 
 def _report(error: Exception, arguments: list[str]) -> int:
-    from vlmcli.cli import output
+    from vlmcli.cli.terminal import output
     from vlmcli.record import failure_record
 
     if {"-v", "--verbose"} & set(arguments):

@@ -12,9 +12,8 @@ from dataclasses import replace
 
 from vlmcli.documents import otsl
 from vlmcli.documents.blocks import SCALE, Code, Heading, ListItem, Table
+from vlmcli.images.info import Box
 from vlmcli.record import Block
-
-Box = tuple[int, int, int, int]
 
 _TABLES, _PICTURES = ("otsl", "document_index", "chart"), ("picture", "chart")
 _KINDS = "|".join(

@@ -11,7 +11,7 @@ from vlmcli.documents.blocks import FURNITURE, GAP, block_from
 from vlmcli.documents.html_writer import HEAD, to_html
 from vlmcli.documents.markdown_writer import to_markdown, to_text
 from vlmcli.record import Block
-from vlmcli.textfiles import printable
+from vlmcli.system.textfiles import printable
 
 Page = Mapping[str, Any]  # A record as JSON.
 

@@ -9,8 +9,8 @@ import re
 import sys
 from pathlib import Path
 
-from vlmcli.installer import extra_index, install_command, installed_from, quoted
 from vlmcli.machine.cpus import cpu_flags
+from vlmcli.system.installer import extra_index, install_command, installed_from, quoted
 
 ENGINE_REQUIREMENT = "llama-cpp-python==0.3.38"
 _MAKERS_WHEELS = "https://abetlen.github.io/llama-cpp-python/whl/"

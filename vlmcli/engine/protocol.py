@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from vlmcli.engine.job_protocol import Cancel, Count, Counted, Delta, Failed, Finished, Job
 from vlmcli.families.geometry import OwnGeometry
 from vlmcli.families.profile import Profile
-from vlmcli.planning.terms import Device, Layout
+from vlmcli.planning.terms import Device, EngineConfig
 
 
 @dataclass(frozen=True)
@@ -60,7 +60,7 @@ class Probed:
 
 
 @dataclass(frozen=True)
-class Progress:
+class LoadProgress:
     label: str
     done: int
     total: int
@@ -74,6 +74,6 @@ class Fatal:
     message: str
 
 
-Command = Probe | Measure | Open | Layout | Count | Job | Cancel
+Command = Probe | Measure | Open | EngineConfig | Count | Job | Cancel
 Reply = Probed | Counted | Profiled
-Event = Reply | Progress | Delta | Finished | Failed | Fatal
+Event = Reply | LoadProgress | Delta | Finished | Failed | Fatal

@@ -14,10 +14,10 @@ from contextlib import suppress
 
 from vlmcli.engine.deaths import STOPPED, Cause, Death, explain_exit
 from vlmcli.engine.protocol import Command, Event, Fatal, Reply
-from vlmcli.heap import trim_heap
 from vlmcli.machine import cpu_seconds
-from vlmcli.units import format_bytes
-from vlmcli.watch import Watch
+from vlmcli.system.heap import trim_heap
+from vlmcli.system.units import format_bytes
+from vlmcli.system.watch import Watch
 
 # The child sees the parent's modules, and never the folder that the user happens to be in.
 _BOOTSTRAP = "import sys; sys.path[:] = sys.argv[2:]; from vlmcli.engine.child.main import main; main(sys.argv[1])"

@@ -4,9 +4,9 @@ Importing this package is cheap: Pillow loads at first use, and the other decode
 """
 
 from vlmcli.images.adjust import cropped, original_box
+from vlmcli.images.analysis.layout import is_blank, rotated, trimmed
 from vlmcli.images.cost import render_peak_bytes
 from vlmcli.images.info import ImageInfo
-from vlmcli.images.layout import is_blank, rotated, trimmed
 from vlmcli.images.pages import PageSelection, parse_pages
 from vlmcli.images.reader import as_source, frame_at, probe, release_memory, render, text_layer
 from vlmcli.images.records import image_record, notices_of

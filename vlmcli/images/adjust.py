@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from vlmcli.errors import InputError
-from vlmcli.images.info import Adjustment, Box, ImageInfo, Size
+from vlmcli.images.info import Adjustment, Box, Dimensions, ImageInfo
 
 
 def original_box(info: ImageInfo, box: Box | None = None) -> Box:
@@ -25,7 +25,7 @@ def rotation_of(info: ImageInfo) -> int:
     return info.adjustment.rotation if info.adjustment else 0
 
 
-def unturned(info: ImageInfo, size: Size) -> Size:
+def unturned(info: ImageInfo, size: Dimensions) -> Dimensions:
     """A size of the picture to be seen, as the decoder has to make it."""
     return (size[1], size[0]) if rotation_of(info) % 180 else size
 

@@ -7,8 +7,8 @@ import math
 from vlmcli.images.adjust import original_box, rotation_of, unturned
 from vlmcli.images.decoders import DECODERS
 from vlmcli.images.geometry import Resizing, filtered_columns, resizing_of, strip_rows
-from vlmcli.images.info import Box, ImageInfo, Size
-from vlmcli.units import MIB
+from vlmcli.images.info import Box, Dimensions, ImageInfo
+from vlmcli.system.units import MIB
 
 _RGB_PIXEL_BYTES = 4  # Pillow pads RGB.
 _ROW_POINTER_BYTES = 8
@@ -18,13 +18,13 @@ _CODE_BYTES = 2 * MIB  # Pages of the codecs that a first use touches.
 _TRANSFER_BYTES = 5 * MIB  # A strip on its way from the helper, in each of its forms.
 
 
-def render_peak_bytes(info: ImageInfo, size: Size, box: Box | None = None) -> int:
+def render_peak_bytes(info: ImageInfo, size: Dimensions, box: Box | None = None) -> int:
     """The most that `render` adds to the resident memory of this process and its helper, with the result."""
     upright = _decoding_bytes(info.original, unturned(info, size), original_box(info, box))
     return max(upright, 2 * _image_bytes(size, _RGB_PIXEL_BYTES) + _CODE_BYTES) if rotation_of(info) else upright
 
 
-def _decoding_bytes(info: ImageInfo, size: Size, box: Box) -> int:
+def _decoding_bytes(info: ImageInfo, size: Dimensions, box: Box) -> int:
     cost = info.cost
     result = _image_bytes(size, _RGB_PIXEL_BYTES)
     fixed = _CODE_BYTES + cost.kept_bytes
@@ -58,5 +58,5 @@ def _resizing_bytes(resizing: Resizing, strip_pixel_bytes: int) -> int:
     return strip + narrowed + weights
 
 
-def _image_bytes(size: Size, pixel_bytes: int) -> int:
+def _image_bytes(size: Dimensions, pixel_bytes: int) -> int:
     return (size[0] * pixel_bytes + _ROW_POINTER_BYTES) * size[1]

@@ -11,9 +11,9 @@ from contextlib import suppress
 import httpx2
 
 from vlmcli import __version__
-from vlmcli.clock import Stopwatch
 from vlmcli.errors import InputError
-from vlmcli.units import format_bytes
+from vlmcli.system.clock import Stopwatch
+from vlmcli.system.units import format_bytes
 
 _MOST_REDIRECTS = 5
 _TICK_SECONDS = 0.1

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 
-from vlmcli.images.info import Box, ImageInfo, Size
+from vlmcli.images.info import Box, Dimensions, ImageInfo
 
 Region = tuple[float, float, float, float]
 
@@ -21,10 +21,10 @@ class Resizing:
     """A request in the frame of the stored pixels: `region` of them, resized to `size`, then turned upright."""
 
     region: Region
-    size: Size
+    size: Dimensions
     orientation: int
     reduction: int  # The decoder delivers this fraction of each side; `region` already allows for it.
-    decoded_size: Size
+    decoded_size: Dimensions
 
     @property
     def row_scale(self) -> float:
@@ -42,7 +42,7 @@ class Resizing:
         return min(self.size[1], max(1, int(STRIP_PIXELS / self.size[0] / max(1.0, self.row_scale))))
 
 
-def resizing_of(info: ImageInfo, size: Size, box: Box | None) -> Resizing:
+def resizing_of(info: ImageInfo, size: Dimensions, box: Box | None) -> Resizing:
     """`info` is an original, without a crop or a turn."""
     upright = info.stored or info.size
     left, top, right, bottom = (
@@ -75,7 +75,7 @@ def strip_rows(width: int) -> int:
     return max(1, STRIP_PIXELS // width)
 
 
-def turned(size: Size, orientation: int) -> Size:
+def turned(size: Dimensions, orientation: int) -> Dimensions:
     """Stored size to upright size, and back: orientations 5 to 8 swap the sides."""
     return (size[1], size[0]) if orientation >= 5 else size
 
@@ -86,7 +86,7 @@ def upright_corner(top: int, bottom: int, height: int, orientation: int) -> tupl
     return (offset, 0) if orientation >= 5 else (0, offset)
 
 
-def _stored_box(box: Region, upright: Size, orientation: int) -> Region:
+def _stored_box(box: Region, upright: Dimensions, orientation: int) -> Region:
     left, top, right, bottom = box
     if orientation in (2, 3, 6, 7):
         left, right = upright[0] - right, upright[0] - left

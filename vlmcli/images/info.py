@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from vlmcli.errors import ERRORS, InputError, VlmError
 from vlmcli.images.source import ImageSource
 
-Size = tuple[int, int]
+Dimensions = tuple[int, int]
 Box = tuple[int, int, int, int]
 
 MAX_MEGAPIXELS = 500
@@ -37,7 +37,7 @@ class DecodeCost:
 class Adjustment:
     """`box` of the upright original is kept, and then turned clockwise by `rotation` degrees."""
 
-    original: Size
+    original: Dimensions
     box: Box
     rotation: int
 
@@ -58,7 +58,7 @@ class ImageInfo:
     time_s: float | None = None  # A frame's time in its clip.
     duration_s: float = 0.0  # Of the whole clip.
     is_animated: bool = False  # This is the first frame of several.
-    stored: Size | None = None  # The upright size in the file's own pixels, when those are not square.
+    stored: Dimensions | None = None  # The upright size in the file's own pixels, when those are not square.
     adjustment: Adjustment | None = None
     failure: tuple[str, str] | None = None  # The kind and message of the error that this page alone has.
     notices: tuple[str, ...] = field(default=(), compare=False)
@@ -68,7 +68,7 @@ class ImageInfo:
         return self.source.name + (f" page {self.page}" if self.page else "")
 
     @property
-    def size(self) -> Size:
+    def size(self) -> Dimensions:
         return self.width, self.height
 
     @property
@@ -102,7 +102,7 @@ def bad_page(source: ImageSource, number: int, count: int, format_name: str, err
     return ImageInfo(source, number, *_LETTER_PAGE, format_name, pages=count).failing(error)
 
 
-def check_size(source: ImageSource, size: Size) -> None:
+def check_size(source: ImageSource, size: Dimensions) -> None:
     """Refuse a picture with no pixels, or with too many."""
     width, height = size
     if width < 1 or height < 1:

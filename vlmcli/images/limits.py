@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from vlmcli.errors import DoesNotFitError
-from vlmcli.heap import address_limit_advice, allocation_advice
 from vlmcli.images.info import DamagedError
-from vlmcli.units import MIB
+from vlmcli.system.heap import address_limit_advice, allocation_advice
+from vlmcli.system.units import MIB
 
 _LIBRARY_BYTES = 32 * MIB  # The address space that loading Pillow's codecs takes.
 

@@ -11,15 +11,15 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO
 
 from vlmcli.errors import DoesNotFitError, InputError, UsageError
-from vlmcli.heap import trim_heap
 from vlmcli.images import formats
 from vlmcli.images.adjust import original_box, rotation_of, unturned
 from vlmcli.images.cost import render_peak_bytes
 from vlmcli.images.decoders import DECODERS
-from vlmcli.images.info import Box, ImageInfo, Size, bad_page
+from vlmcli.images.info import Box, Dimensions, ImageInfo, bad_page
 from vlmcli.images.limits import naming_the_limit
 from vlmcli.images.pages import PageSelection
 from vlmcli.images.source import ImageSource, from_path
+from vlmcli.system.heap import trim_heap
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -38,7 +38,7 @@ def as_source(value: str | os.PathLike[str] | bytes | Image | ImageSource, name:
         return from_path(Path(given).absolute(), name or given)
     from PIL.Image import Image
 
-    from vlmcli.images.raster import from_image
+    from vlmcli.images.raster.decode import from_image
 
     if not isinstance(value, Image):
         raise UsageError(f"An image must be a path, bytes or a Pillow image, not {type(value).__name__}.")
@@ -50,11 +50,11 @@ def probe(source: ImageSource, pages: PageSelection | None = None, frames: int |
     with source.open() as stream, naming_the_limit(source.name):
         name = _format_of(stream)
         if name == "TIFF":
-            from vlmcli.images import tiff
+            from vlmcli.images.raster import tiff
 
             return tiff.describe_pages(source, stream, pages)
         if name not in DECODERS:
-            from vlmcli.images import raster
+            from vlmcli.images.raster import decode as raster
 
             (first,) = raster.probe(source, stream)
             if not (first.is_animated and frames):
@@ -84,7 +84,7 @@ def page_count(source: ImageSource) -> int:
     return int(ask_helper(source.name, "PDF", "page_count", source)[0]) if is_pdf else len(probe(source))
 
 
-def render(info: ImageInfo, size: Size, box: Box | None = None, *, watched: bool = False) -> Image:
+def render(info: ImageInfo, size: Dimensions, box: Box | None = None, *, watched: bool = False) -> Image:
     """8-bit sRGB at exactly `size`, of the whole picture to be seen or of `box` in its pixels.
 
     With `watched`, any file is decoded in the helper, which is ended if it goes over the budget.
@@ -95,7 +95,7 @@ def render(info: ImageInfo, size: Size, box: Box | None = None, *, watched: bool
     if box is not None and not (0 <= box[0] < box[2] <= info.width and 0 <= box[1] < box[3] <= info.height):
         raise UsageError(f"The box {box} is empty or outside the {info.width}×{info.height} of {info.source.name}.")
     with naming_the_limit(info.name, render_peak_bytes(info, size, box)):
-        from vlmcli.images import raster
+        from vlmcli.images.raster import decode as raster
 
         decode = _render_in_helper if info.format in DECODERS or (watched and not info.source.image) else raster.render
         image = decode(info.original, unturned(info, size), original_box(info, box))
@@ -116,7 +116,7 @@ def ask_helper(name: str, format_name: str, action: str, *arguments: object) -> 
 
 def release_memory() -> None:
     """Give back what decoding left behind: freed heap, and the helper process if it is idle."""
-    from vlmcli.images.helper import HELPER
+    from vlmcli.images.decoders.helper import HELPER
 
     HELPER.stop_if_idle()
     trim_heap()
@@ -126,14 +126,14 @@ def _format_of(stream: BinaryIO) -> str:
     head = stream.read(formats.HEAD_BYTES)
     name = formats.sniff(head) or ("VIDEO" if formats.is_clip(head) else "")
     if name == "TIFF":
-        from vlmcli.images.tiff import is_raw
+        from vlmcli.images.raster.tiff import is_raw
 
         return "RAW" if is_raw(stream) else name
     return name
 
 
 def _request(name: str, format_name: str, action: str, *arguments: object) -> AbstractContextManager[Iterator[Any]]:
-    from vlmcli.images.helper import HELPER
+    from vlmcli.images.decoders.helper import HELPER
 
     return HELPER.request(name, format_name, action, *arguments)
 
@@ -165,7 +165,7 @@ def _pdf_pages(source: ImageSource, selection: PageSelection | None) -> list[Ima
     return found
 
 
-def _render_in_helper(info: ImageInfo, size: Size, box: Box) -> Image:
+def _render_in_helper(info: ImageInfo, size: Dimensions, box: Box) -> Image:
     from PIL import Image
 
     with _request(info.name, info.format if info.format in DECODERS else "RASTER", "render", info, size, box) as strips:

@@ -12,14 +12,14 @@ from pathlib import Path
 
 from vlmcli.kernels.scratch import ENGINE, scratch_bytes
 
-__all__ = ["ENGINE", "LIBRARY", "Status", "chosen", "instruction_sets", "library", "scratch_bytes", "status"]
+__all__ = ["ENGINE", "LIBRARY", "KernelStatus", "chosen", "instruction_sets", "library", "scratch_bytes", "status"]
 
 LIBRARY = Path(__file__).with_name("libvlmcli-kernels.so")
 ENGINE_VERSION = "0.3.38"  # The hook reads this engine's tensors in place; see native/engine.h.
 
 
 @dataclass(frozen=True)
-class Status:
+class KernelStatus:
     name: str  # An instruction set, or ENGINE.
     reason: str = ""  # Why the engine's kernels are used, and what to do about it.
 
@@ -37,18 +37,20 @@ def instruction_sets() -> list[str]:
 
 
 @cache
-def status() -> Status:
+def status() -> KernelStatus:
     if not LIBRARY.exists():
-        return Status(ENGINE, "vlmcli was installed without its own. Install GCC or Clang, then vlmcli again.")
+        return KernelStatus(ENGINE, "vlmcli was installed without its own. Install GCC or Clang, then vlmcli again.")
     try:
         names = instruction_sets()
     except OSError as error:
-        return Status(ENGINE, f"vlmcli's own do not load ({error}). Install vlmcli again on this machine.")
+        return KernelStatus(ENGINE, f"vlmcli's own do not load ({error}). Install vlmcli again on this machine.")
     if not names:
-        return Status(ENGINE, "vlmcli's own need AVX2, or NEON with dot products, and this CPU has neither.")
+        return KernelStatus(ENGINE, "vlmcli's own need AVX2, or NEON with dot products, and this CPU has neither.")
     if not _engine_is_pinned():
-        return Status(ENGINE, f"vlmcli's own work only with llama-cpp-python {ENGINE_VERSION}. Install that version.")
-    return Status(names[0])
+        return KernelStatus(
+            ENGINE, f"vlmcli's own work only with llama-cpp-python {ENGINE_VERSION}. Install that version."
+        )
+    return KernelStatus(names[0])
 
 
 def chosen(setting: str) -> str:

@@ -1,6 +1,6 @@
 """The kernels' memory, for the plan. It does not depend on the model, the image or the context."""
 
-from vlmcli.units import MIB
+from vlmcli.system.units import MIB
 
 ENGINE = "engine"
 

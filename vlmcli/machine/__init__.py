@@ -8,7 +8,7 @@ from vlmcli.machine.memory import (
     peak_resident_bytes,
     total_ram_bytes,
 )
-from vlmcli.watch import resident_bytes
+from vlmcli.system.watch import resident_bytes
 
 __all__ = [
     "container_limit_bytes",

@@ -16,7 +16,7 @@ from pathlib import Path
 
 import psutil
 
-from vlmcli.paths import write_atomically
+from vlmcli.system.paths import write_atomically
 
 _SUFFIX = ".claim-v1"
 _HALTED = (psutil.STATUS_STOPPED, psutil.STATUS_TRACING_STOP)

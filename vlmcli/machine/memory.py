@@ -8,7 +8,7 @@ from pathlib import Path
 
 from vlmcli.machine.cgroups import memory_limits
 from vlmcli.machine.kernel_files import ROOT
-from vlmcli.watch import high_water_bytes
+from vlmcli.system.watch import high_water_bytes
 
 
 def free_ram_bytes(root: Path = ROOT) -> int:

@@ -12,7 +12,7 @@ from typing import Any
 from vlmcli.machine.claims import Claim, Ledger
 from vlmcli.machine.cpus import allowed_cpus, usable_cpus
 from vlmcli.machine.memory import free_ram_bytes, private_bytes
-from vlmcli.units import MIB
+from vlmcli.system.units import MIB
 
 _TURN_SECONDS = 10.0  # After this, a session takes on no new job while another waits.
 _LOOK_SECONDS = 0.25
@@ -41,7 +41,7 @@ class Shortage:
     ram: int
 
 
-class Share:
+class MachineShare:
     """One session's part of the machine. For one thread.
 
     An `interactive` session waits for a lasting one's cores for one turn at most, and then runs beside it.

@@ -6,8 +6,8 @@ import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from vlmcli.recipes import read_catalogue
-from vlmcli.units import MIB
+from vlmcli.settings.recipes import read_catalogue
+from vlmcli.system.units import MIB
 
 DEFAULT_MODEL = "smolvlm-500m"
 DOCUMENT_MODEL = "granite-docling-258m"

@@ -14,7 +14,7 @@ from vlmcli.models.files import ModelFiles, Progress
 from vlmcli.models.hub import HubRepo
 from vlmcli.models.reader import read_header
 from vlmcli.models.repo_files import checkpoint_files, choose_gguf
-from vlmcli.units import MIB
+from vlmcli.system.units import MIB
 
 _HEADER_GUESSES_BYTES = tuple(size * MIB for size in (1, 4, 8, 12, 16, 32, 128))  # The vocabulary decides.
 _LENGTH_BYTES, _LONGEST_SAFETENSORS_HEADER = 8, 100_000_000

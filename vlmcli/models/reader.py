@@ -17,7 +17,7 @@ from pathlib import Path
 from vlmcli.errors import DoesNotFitError, ModelError
 from vlmcli.families.engine_types import TENSOR_TYPES
 from vlmcli.families.header import Array, Header, Tensor, ValueType
-from vlmcli.heap import allocation_advice
+from vlmcli.system.heap import allocation_advice
 
 _CODES = dict(zip(ValueType, "BbHhIif?..Qqd", strict=True))
 _LENGTH = struct.Struct("<Q")

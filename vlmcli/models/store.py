@@ -16,8 +16,8 @@ from vlmcli.models import catalogue
 from vlmcli.models.disk import exclusive, explain_write_errors
 from vlmcli.models.files import ModelFiles, Progress
 from vlmcli.models.manifest import Manifest, read_manifest, write_manifest
-from vlmcli.paths import models_dir
-from vlmcli.units import MIB
+from vlmcli.system.paths import models_dir
+from vlmcli.system.units import MIB
 
 __all__ = ["ModelFiles", "ModelListing", "add", "find_stored", "is_model_name", "list_models", "pull", "remove"]
 

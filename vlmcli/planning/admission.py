@@ -11,14 +11,13 @@ from functools import reduce
 
 from vlmcli.families.pair import Pair
 from vlmcli.families.profile import pad_cells
-from vlmcli.planning.layouts import Layouts
+from vlmcli.planning.engine_configs import EngineConfigs
 from vlmcli.planning.memory import estimate
 from vlmcli.planning.search import Plan
-from vlmcli.planning.terms import Budget, Demand, Estimate, Layout
-from vlmcli.settings import Settings
-from vlmcli.units import GIB
+from vlmcli.planning.terms import Budget, Demand, EngineConfig, Estimate
+from vlmcli.settings import DEFAULT_SEQUENCES, Settings
+from vlmcli.system.units import GIB
 
-_DEFAULT_SEQUENCES = 16
 _DEFAULT_CELLS = 32768  # More sequences than fill this pool gain little, since attention reads all of it.
 _CONVERSATION_CONTEXT = 4096
 _SLOW_VOCABULARY = 120_000  # Tokens that take some 0.4 s to load.
@@ -37,17 +36,17 @@ class Workload:
     def of(cls, *, requests: int, items: int, tiled: bool = False) -> Workload:
         """For work that is known in advance: `requests` questions about `items` sets of images."""
         return (
-            cls(jobs=_DEFAULT_SEQUENCES, keep_encoder_loaded=True)
+            cls(jobs=DEFAULT_SEQUENCES, keep_encoder_loaded=True)
             if tiled
             else cls(jobs=requests, keep_encoder_loaded=items > 1)
         )
 
 
 @dataclass(frozen=True)
-class Seat:
-    """A job's place in an engine."""
+class Admitted:
+    """The config and memory estimate under which a job runs."""
 
-    layout: Layout
+    config: EngineConfig
     estimate: Estimate
     peak_demand: Demand  # The most that this engine has been asked for; its buffers do not shrink again.
     needs_new_engine: bool = False
@@ -60,45 +59,45 @@ class Admission:
     settings: Settings
     workload: Workload
 
-    def join(self, last: Seat, in_flight: Sequence[Demand], plan: Plan) -> Seat | None:
-        """A seat in the engine as it is loaded now, if there is one."""
-        layout = last.layout
-        if layout.context < plan.demand.cells or layout.micro_batch < plan.demand.unbroken_cells:
+    def join(self, last: Admitted, in_flight: Sequence[Demand], plan: Plan) -> Admitted | None:
+        """Admits the job to the engine as it is loaded now, if it fits."""
+        config = last.config
+        if config.context < plan.demand.cells or config.micro_batch < plan.demand.min_ubatch:
             return None
-        return self._warm_seat(layout, last.peak_demand, reduce(Demand.combined_with, in_flight, plan.demand))
+        return self._admit_warm(config, last.peak_demand, reduce(Demand.combined_with, in_flight, plan.demand))
 
-    def open(self, last: Seat | None, plan: Plan) -> Seat:
-        """The best seat in an idle engine, or in a new one."""
+    def open(self, last: Admitted | None, plan: Plan) -> Admitted:
+        """Admits the job to an idle engine, or to a new one."""
         if last is not None:
             # An engine that had to be loaded lean for an earlier job is not kept for this one.
-            best = self.open(None, plan).layout
-            as_fast = _speed(last.layout) >= _speed(best) and 2 * last.layout.sequences > best.sequences
-            if as_fast and (seat := self.join(last, (), plan)):
-                return seat
-            grown = replace(best, context=max(best.context, min(2 * last.layout.context, self._largest_pool(plan))))
-            for layout in (grown, best) if self.workload.conversation else (best,):
-                if seat := self._warm_seat(layout, last.peak_demand, plan.demand):
-                    return seat
+            best = self.open(None, plan).config
+            as_fast = _speed(last.config) >= _speed(best) and 2 * last.config.sequences > best.sequences
+            if as_fast and (admitted := self.join(last, (), plan)):
+                return admitted
+            grown = replace(best, context=max(best.context, min(2 * last.config.context, self._largest_pool(plan))))
+            for config in (grown, best) if self.workload.conversation else (best,):
+                if admitted := self._admit_warm(config, last.peak_demand, plan.demand):
+                    return admitted
             return replace(self.open(None, plan), needs_new_engine=True)
-        for layout, together in self._candidates(plan):
+        for config, together in self._candidates(plan):
             crowd = reduce(Demand.combined_with, [plan.demand] * together)
-            warm = self.workload.keep_encoder_loaded and (together > 1 or not layout.swap)
-            if estimate(self.pair, self.budget, layout, crowd, warm=warm).fits(self.budget):
-                return Seat(layout, estimate(self.pair, self.budget, layout, plan.demand), _peak_of(plan.demand))
-        raise AssertionError("the last candidate is the plan's own layout, which fits")
+            warm = self.workload.keep_encoder_loaded and (together > 1 or not config.swap)
+            if estimate(self.pair, self.budget, config, crowd, warm=warm).fits(self.budget):
+                return Admitted(config, estimate(self.pair, self.budget, config, plan.demand), _peak_of(plan.demand))
+        raise AssertionError("the last candidate is the plan's own config, which fits")
 
-    def _warm_seat(self, layout: Layout, peak_demand: Demand, demand: Demand) -> Seat | None:
+    def _admit_warm(self, config: EngineConfig, peak_demand: Demand, demand: Demand) -> Admitted | None:
         demand = demand.combined_with(peak_demand)
-        expected = estimate(self.pair, self.budget, layout, demand, warm=True)
-        return Seat(layout, expected, _peak_of(demand)) if expected.fits(self.budget) else None
+        expected = estimate(self.pair, self.budget, config, demand, warm=True)
+        return Admitted(config, expected, _peak_of(demand)) if expected.fits(self.budget) else None
 
     def _largest_pool(self, plan: Plan) -> int:
         return pad_cells(plan.context_limit)
 
-    def _candidates(self, plan: Plan) -> Iterator[tuple[Layout, int]]:
-        """Layouts from the fastest down, each with the number of jobs like this one that should fit in at once."""
+    def _candidates(self, plan: Plan) -> Iterator[tuple[EngineConfig, int]]:
+        """Configs from the fastest down, each with the number of jobs like this one that should fit in at once."""
         workload, demand = self.workload, plan.demand
-        layouts = Layouts(self.pair, self.budget, self.settings)
+        configs = EngineConfigs(self.pair, self.budget, self.settings)
         wanted = plan.wanted_context
         if workload.conversation:
             wanted = max(wanted, min(_CONVERSATION_CONTEXT, self._largest_pool(plan)))
@@ -111,20 +110,20 @@ class Admission:
                 needed = pad_cells(sequences * demand.cells)
                 one_answer = sequences == 1 and not (workload.keep_encoder_loaded or workload.conversation)
                 for context in dict.fromkeys((max(wanted, needed), needed)):
-                    lean = replace(plan.layout, context=context, sequences=sequences)
-                    for layout in layouts.variants(lean, demand, swap, one_answer):
-                        if layout.micro_batch >= sequences and (sequences == 1 or layout.micro_batch >= 128):
-                            yield layout, sequences if workload.keep_encoder_loaded else 1
+                    lean = replace(plan.config, context=context, sequences=sequences)
+                    for config in configs.variants(lean, demand, swap, one_answer):
+                        if config.micro_batch >= sequences and (sequences == 1 or config.micro_batch >= 128):
+                            yield config, sequences if workload.keep_encoder_loaded else 1
 
     def _sequence_counts(self, demand: Demand) -> list[int]:
         # A time limit is fair only to a job that has the engine to itself.
-        usual = 1 if self.settings.timeout else max(1, min(_DEFAULT_SEQUENCES, _DEFAULT_CELLS // max(1, demand.cells)))
+        usual = 1 if self.settings.timeout else max(1, min(DEFAULT_SEQUENCES, _DEFAULT_CELLS // max(1, demand.cells)))
         most = max(1, min(self.settings.parallel or usual, self.workload.jobs))
         return [most >> shift for shift in range(most.bit_length())]
 
 
-def _speed(layout: Layout) -> tuple[int, bool, bool]:
-    return layout.gpu_layers, layout.projector_device is not None, not layout.swap
+def _speed(config: EngineConfig) -> tuple[int, bool, bool]:
+    return config.gpu_layers, config.projector_device is not None, not config.swap
 
 
 def _peak_of(demand: Demand) -> Demand:

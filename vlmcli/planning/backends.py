@@ -9,7 +9,7 @@ from functools import lru_cache
 
 from vlmcli.families.header import Header
 from vlmcli.planning.terms import Device
-from vlmcli.units import MIB
+from vlmcli.system.units import MIB
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""The predicted memory of a job under a layout: named terms, for each phase and each device."""
+"""The predicted memory of a job under a config: named terms, for each phase and each device."""
 
 from __future__ import annotations
 
@@ -11,9 +11,9 @@ from vlmcli.families.pair import Pair
 from vlmcli.families.profile import TextProfile, pad_cells, window_cells
 from vlmcli.families.text import TextModel
 from vlmcli.planning.backends import driver_vram_bytes, ram_share, scratch_bytes
-from vlmcli.planning.terms import DRAFT_ROWS, F16, F32, Budget, Demand, Estimate, Layout
+from vlmcli.planning.terms import DRAFT_ROWS, F16, F32, Budget, Demand, EngineConfig, Estimate
 from vlmcli.planning.weights import adapter_row_bytes, owners, place_weights, vocabulary_bytes
-from vlmcli.units import MIB
+from vlmcli.system.units import MIB
 
 # Library code that gets paged in, graph descriptions and thread stacks; measured on Linux, with one-layer models.
 _ENCODER_RUNTIME = 9 * MIB
@@ -39,11 +39,11 @@ class _Side:
     working: Counter[str] = field(default_factory=Counter)  # What of `host` a first job holds only on this side's turn.
 
 
-def estimate(pair: Pair, budget: Budget, layout: Layout, demand: Demand, warm: bool = False) -> Estimate:
+def estimate(pair: Pair, budget: Budget, config: EngineConfig, demand: Demand, warm: bool = False) -> Estimate:
     """With `warm`, the engine has served jobs before and is busy while the next image is decoded."""
-    text = _language_side(pair, budget, layout, demand, warm)
-    encoder = _encoder_side(pair, budget, layout, demand, warm)
-    sides = [(text, encoder)] if not layout.swap else [(text,), (encoder,)]
+    text = _language_side(pair, budget, config, demand, warm)
+    encoder = _encoder_side(pair, budget, config, demand, warm)
+    sides = [(text, encoder)] if not config.swap else [(text,), (encoder,)]
     for side in (text, encoder):
         for index, terms in side.devices.items():
             device = budget.devices[index]
@@ -56,13 +56,13 @@ def estimate(pair: Pair, budget: Budget, layout: Layout, demand: Demand, warm: b
     held["processes"] += pair.kernel_bytes
     text.loading["vocabulary"] = header
     # The encoder needs the vocabulary too, and nothing else is there yet while it is read.
-    encoder.loading = max(encoder.loading, Counter(vocabulary=header if layout.swap else 0), key=Counter.total)
+    encoder.loading = max(encoder.loading, Counter(vocabulary=header if config.swap else 0), key=Counter.total)
     (held if warm else text.host).update(_sampling_tools(pair.text, demand))
     pixels, decoding = Counter(pixels=demand.pixel_bytes), Counter(decoding=demand.decode_bytes)
     if warm:
         held += pixels + decoding
         pixels = Counter()
-    if layout.swap:
+    if config.swap:
         phases = {"encode": held + pixels + _larger(encoder), "load": held + text.loading, "generate": held + text.host}
     elif warm:
         phases = {"load": held + text.loading + encoder.host, "generate": held + text.host + _larger(encoder)}
@@ -104,7 +104,7 @@ def _larger(side: _Side) -> Counter[str]:
     return max(side.host, side.loading, key=Counter.total)
 
 
-def _encoder_side(pair: Pair, budget: Budget, layout: Layout, demand: Demand, warm: bool) -> _Side:
+def _encoder_side(pair: Pair, budget: Budget, config: EngineConfig, demand: Demand, warm: bool) -> _Side:
     if demand.piece is None:
         return _Side()
     vision, header = pair.vision, pair.family.header
@@ -115,11 +115,11 @@ def _encoder_side(pair: Pair, budget: Budget, layout: Layout, demand: Demand, wa
     loading = Counter(processes=_ENCODER_RUNTIME, pixels=vision.load_bytes)
     # Before the first pass the engine copies a bitmap twice, then resizes and slices it, a byte for each float to come.
     preparing = 2 * (demand.pixel_bytes // max(1, demand.bitmaps) + demand.prepared_bytes // F32)
-    if layout.projector_device is not None:
-        scratch = scratch_bytes(budget.devices[layout.projector_device], header, demand.piece.area // vision.patch**2)
+    if config.projector_device is not None:
+        scratch = scratch_bytes(budget.devices[config.projector_device], header, demand.piece.area // vision.patch**2)
         return _Side(
             host=runtime + Counter(encoder_buffers=max(preparing, cost.inputs + cost.staging) + output),
-            devices={layout.projector_device: weights + Counter(encoder_buffers=cost.device_buffer, scratch=scratch)},
+            devices={config.projector_device: weights + Counter(encoder_buffers=cost.device_buffer, scratch=scratch)},
             largest_tensor=cost.largest,
             loading=loading + Counter(staging=header.largest_tensor_bytes),
         )
@@ -137,72 +137,72 @@ def _encoder_side(pair: Pair, budget: Budget, layout: Layout, demand: Demand, wa
     )
 
 
-def _language_side(pair: Pair, budget: Budget, layout: Layout, demand: Demand, warm: bool) -> _Side:
-    language, rows = pair.language, layout.micro_batch
-    batches, weights = _largest_batches(language, layout, demand, warm), place_weights(pair, layout)
-    window = window_cells(language.window, layout.context, layout.sequences, rows)
-    inputs = rows * (2 * language.input_width * F32 + (layout.context + window) * (F16 if layout.flash else F32))
-    scores = 0 if layout.flash else language.heads * layout.context * F32
+def _language_side(pair: Pair, budget: Budget, config: EngineConfig, demand: Demand, warm: bool) -> _Side:
+    language, rows = pair.language, config.micro_batch
+    batches, weights = _largest_batches(language, config, demand, warm), place_weights(pair, config)
+    window = window_cells(language.window, config.context, config.sequences, rows)
+    inputs = rows * (2 * language.input_width * F32 + (config.context + window) * (F16 if config.flash else F32))
+    scores = 0 if config.flash else language.heads * config.context * F32
     side = _Side(largest_tensor=int(rows * max(language.widest_row_bytes, scores)))
     runtime = _TEXT_RUNTIME + _NODE_BYTES_PER_LAYER * language.layers
     logit_row = pair.text.vocabulary * F32
-    buffers = _touched_bytes(pair, layout, batches) if layout.uses_cpu else 2 * inputs
+    buffers = _touched_bytes(pair, config, batches) if config.uses_cpu else 2 * inputs
     side.loading = Counter(model_weights=weights.host, staging=weights.staging, processes=runtime)
     copies = _BATCH_COPIES + (demand.prompt_cells > rows)  # The last graph keeps its own micro-batch.
     side.working = Counter(model_buffers=buffers + copies * batches[0][0] * language.input_width * F32)
     side.host = side.working + Counter(
         model_weights=weights.host,
         processes=runtime + demand.request_bytes,
-        logits=layout.sequences * (logit_row + pair.text.vocabulary * _CANDIDATE_BYTES)
+        logits=config.sequences * (logit_row + pair.text.vocabulary * _CANDIDATE_BYTES)
         + 2 * DRAFT_ROWS * logit_row * demand.drafts,  # In the compute buffer, and in the output's.
     )
     # A large batch on a layer that stayed behind is still computed on the GPU, from a passing copy of its weights.
-    extra = weights.largest_on_host if layout.gpu_layers else 0
-    caches = language.cache_bytes(layout.context, layout.sequences, rows)
-    if 0 < layout.gpu_layers <= language.layers:  # And from copies of its cache and of the hidden state.
+    extra = weights.largest_on_host if config.gpu_layers else 0
+    caches = language.cache_bytes(config.context, config.sequences, rows)
+    if 0 < config.gpu_layers <= language.layers:  # And from copies of its cache and of the hidden state.
         extra += max(caches) + 3 * rows * language.input_width * F32
-    if not layout.uses_cpu and sum(map(bool, layout.layers)) > 1:
+    if not config.uses_cpu and sum(map(bool, config.layers)) > 1:
         # Several devices that hold every layer form a pipeline, and each keeps copies of all that it is handed.
         extra = _PIPELINE_COPIES * (inputs + rows * language.input_width * F32)
         side.host["model_buffers"] += (_PIPELINE_COPIES - 1) * inputs
-    for index, count in enumerate(layout.layers):
+    for index, count in enumerate(config.layers):
         if count:
-            reserved = language.device_buffers.at(rows, layout.context, layout.sequences)
+            reserved = language.device_buffers.at(rows, config.context, config.sequences)
             # The logits of the last rows come when the layers' own tensors are gone.
-            reserved = max(reserved, (layout.sequences + DRAFT_ROWS) * logit_row + inputs)
+            reserved = max(reserved, (config.sequences + DRAFT_ROWS) * logit_row + inputs)
             side.devices[index] = Counter(
                 model_weights=weights.devices[index],
                 model_buffers=reserved + rows * adapter_row_bytes(pair) + extra,
                 scratch=scratch_bytes(budget.devices[index], pair.text.header, rows),
             )
-    for owner, size in zip(owners(language.layers, layout.layers), caches, strict=False):
+    for owner, size in zip(owners(language.layers, config.layers), caches, strict=False):
         (side.host if owner is None else side.devices[owner])["kv_cache"] += size
     return side
 
 
-def _largest_batches(language: TextProfile, layout: Layout, demand: Demand, warm: bool) -> list[tuple[int, int]]:
+def _largest_batches(language: TextProfile, config: EngineConfig, demand: Demand, warm: bool) -> list[tuple[int, int]]:
     """The rows of each, and the cells that they attend to: the one with the most rows, then any with more cells."""
-    size, prompt = layout.micro_batch, demand.prompt_cells
-    if warm or layout.sequences > 1:
-        return [(size, layout.context)]
+    size, prompt = config.micro_batch, demand.prompt_cells
+    if warm or config.sequences > 1:
+        return [(size, config.context)]
 
     def batch(rows: int, cells: int) -> tuple[int, int]:
-        return min(size, -(-rows // _ROW_STEP) * _ROW_STEP), min(layout.context, pad_cells(cells))
+        return min(size, -(-rows // _ROW_STEP) * _ROW_STEP), min(config.context, pad_cells(cells))
 
-    if prompt <= size or demand.unbroken_cells or not language.mixes_batches:
+    if prompt <= size or demand.min_ubatch or not language.mixes_batches:
         return [batch(prompt, prompt)]
     # Full batches end at multiples of their size, shifted at most by the text that goes first in a batch of its own.
     rest = prompt % size
     return [batch(size, min(prompt, prompt - rest + demand.text_cells)), batch(max(1, rest), prompt)]
 
 
-def _touched_bytes(pair: Pair, layout: Layout, batches: list[tuple[int, int]]) -> int:
+def _touched_bytes(pair: Pair, config: EngineConfig, batches: list[tuple[int, int]]) -> int:
     """The engine allocates its buffer for the worst case, but only what these batches write becomes resident."""
     language, rows = pair.language, batches[0][0]
-    reserved = language.buffers.at(layout.micro_batch, layout.context, layout.sequences)
-    packed = max(language.buffers.at(*batch, layout.sequences) for batch in batches)
-    small, full = (language.buffers.at(count, 0) for count in (rows, layout.micro_batch))
+    reserved = language.buffers.at(config.micro_batch, config.context, config.sequences)
+    packed = max(language.buffers.at(*batch, config.sequences) for batch in batches)
+    small, full = (language.buffers.at(count, 0) for count in (rows, config.micro_batch))
     touched = min(reserved, packed + min(int(_SPREAD * small), full - small))
     adapted = small + rows * adapter_row_bytes(pair) if pair.adapters else 0
-    converts = layout.repack or _converts(pair.kernels, pair.text.header)
+    converts = config.repack or _converts(pair.kernels, pair.text.header)
     return max(touched, adapted) + int(rows * language.work_row_bytes) * converts

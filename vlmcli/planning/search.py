@@ -7,17 +7,18 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from vlmcli.errors import ContextError, DoesNotFitError
-from vlmcli.families.geometry import Size, View
+from vlmcli.families.geometry import View
 from vlmcli.families.pair import Pair
 from vlmcli.families.profile import pad_cells
 from vlmcli.images.cost import render_peak_bytes
 from vlmcli.images.info import DecodeCost, ImageInfo
+from vlmcli.images.picture import Picture
 from vlmcli.planning.detail import DetailRange, detail_range
-from vlmcli.planning.layouts import Layouts, Placement
+from vlmcli.planning.engine_configs import EngineConfigs, Placement
 from vlmcli.planning.memory import estimate
-from vlmcli.planning.terms import F32, Budget, Demand, Layout
+from vlmcli.planning.terms import F32, Budget, Demand, EngineConfig
 from vlmcli.settings import DEFAULT_MAX_TOKENS, Settings
-from vlmcli.units import MIB, as_flag_value, format_bytes
+from vlmcli.system.units import MIB, as_flag_value, format_bytes
 
 _USEFUL_TOKENS = 1024  # Below this, an image is worth moving work to the CPU for.
 _JITTER = MIB  # The next process will not have exactly the size of this one, and the advice has to work for it.
@@ -27,21 +28,6 @@ _USUAL_THOUGHT, _THOUGHT_MARKS = 3072, 8
 _TOKENIZING_BYTES = 200  # For each token of the text, for a moment.
 _CHOICE_BYTES, _CHOICE_CHARACTER_BYTES = 700, 16
 _PIXEL_COPIES = 10  # Bytes for each pixel while Pillow's four become three: the image, its chunks and their join.
-
-
-@dataclass(frozen=True)
-class Picture:
-    """An image, or a box of it in its upright pixels."""
-
-    info: ImageInfo
-    box: tuple[int, int, int, int] | None = None
-    detail: str | None = None  # In place of the request's own.
-    tokens: int | None = None  # From an earlier plan, whose view it keeps: the job fails rather than shrink it.
-
-    @property
-    def size(self) -> Size:
-        left, top, right, bottom = self.box or (0, 0, self.info.width, self.info.height)
-        return Size(right - left, bottom - top)
 
 
 @dataclass(frozen=True)
@@ -59,7 +45,7 @@ class Plan:
 
     images: tuple[PlannedImage, ...]
     demand: Demand
-    layout: Layout
+    config: EngineConfig
     answer_tokens: int
     context_limit: int
     wanted_context: int  # Used if it fits, though the job needs less.
@@ -91,7 +77,7 @@ class _Search:
         self.drafts = drafts
         self.pair, self.budget, self.settings = pair, budget, settings
         self.pictures, self.text_tokens = pictures, text_tokens
-        self.layouts = Layouts(pair, budget, settings)
+        self.configs = EngineConfigs(pair, budget, settings)
         self.ranges = [_detail_range(pair, picture, settings) for picture in pictures]
         self.notices = list(dict.fromkeys(notice for detail in self.ranges for notice in detail.notices))
         self.limit = settings.ctx_size or pair.text.trained_context
@@ -113,13 +99,13 @@ class _Search:
                 PlannedImage(view, shrunk, reason if view.tokens < detail.wanted.tokens else detail.limited_by)
             )
         demand = self._demand(cap)
-        layout = self.layouts.leanest(demand, placement)
-        assert layout is not None
-        self._note_placement(layout)
+        config = self.configs.leanest(demand, placement)
+        assert config is not None
+        self._note_placement(config)
         open_ended = (self.settings.max_tokens or 0) < 0
         roomy = self.limit if self.settings.ctx_size is not None else _OPEN_ENDED_CONTEXT if open_ended else 0
         context = pad_cells(min(roomy, self.limit))
-        return Plan(tuple(images), demand, layout, self.answer_tokens, self.limit, context, tuple(self.notices))
+        return Plan(tuple(images), demand, config, self.answer_tokens, self.limit, context, tuple(self.notices))
 
     def _prompt_cells(self, cap: int) -> int:
         views = (detail.within(cap) for detail in self.ranges)
@@ -162,7 +148,7 @@ class _Search:
         decoding = 0
         for picture, detail in zip(self.pictures, self.ranges, strict=True):
             view = detail.within(cap)
-            rendering = max(render_peak_bytes(picture.info, view.pixels, picture.box), view.pixels.area * _PIXEL_COPIES)
+            rendering = max(render_peak_bytes(picture.info, view.pixels), view.pixels.area * _PIXEL_COPIES)
             decoding = max(decoding, demand.pixel_bytes + rendering)
             demand = demand.combined_with(self._image_demand(view))
         # While they are handed over, both processes hold the pixels.
@@ -170,7 +156,7 @@ class _Search:
 
     def _image_demand(self, view: View) -> Demand:
         return Demand(
-            unbroken_cells=view.piece_tokens if self.pair.vision.non_causal else 0,
+            min_ubatch=view.piece_tokens if self.pair.vision.non_causal else 0,
             piece=view.piece,
             piece_tokens=view.piece_tokens,
             passes=view.passes,
@@ -182,8 +168,8 @@ class _Search:
 
     def _ram_needed(self, cap: int, placement: Placement) -> int | None:
         demand = self._demand(cap)
-        layout = self.layouts.leanest(demand, placement)
-        return estimate(self.pair, self.budget, layout, demand).ram if layout else None
+        config = self.configs.leanest(demand, placement)
+        return estimate(self.pair, self.budget, config, demand).ram if config else None
 
     def _fits(self, cap: int, placement: Placement) -> bool:
         needed = self._ram_needed(cap, placement)
@@ -191,7 +177,7 @@ class _Search:
 
     def _fit_memory(self, most: int) -> tuple[int, Placement]:
         found: list[tuple[int, Placement]] = []
-        for placement in self.layouts.placements():
+        for placement in self.configs.placements():
             cap = _largest(most, lambda cap, placement=placement: self._fits(cap, placement))  # type: ignore[misc]
             if cap is not None and cap >= min(most, _USEFUL_TOKENS):
                 return cap, placement
@@ -220,7 +206,7 @@ class _Search:
         )
 
     def _least_ram(self) -> int:
-        return min(filter(None, (self._ram_needed(0, placement) for placement in self.layouts.placements())))
+        return min(filter(None, (self._ram_needed(0, placement) for placement in self.configs.placements())))
 
     def _costly_image(self) -> ImageInfo | None:
         """The image that takes the most to decode, if the job would fit but for decoding."""
@@ -229,20 +215,20 @@ class _Search:
         if not decoded or search._least_ram() > self.budget.ram:
             return None
         costs = [
-            render_peak_bytes(picture.info, detail.least.pixels, picture.box)
+            render_peak_bytes(picture.info, detail.least.pixels)
             for picture, detail in zip(self.pictures, self.ranges, strict=True)
         ]
         return self.pictures[costs.index(max(costs))].info
 
-    def _note_placement(self, layout: Layout) -> None:
+    def _note_placement(self, config: EngineConfig) -> None:
         if not self.budget.devices:
             return
         room = f"in {format_bytes(self.budget.vram)} of VRAM"
-        if layout.gpu_layers < self.layouts.most_layers:
+        if config.gpu_layers < self.configs.most_layers:
             self.notices.append(
-                f"Only {layout.gpu_layers} of {self.layouts.most_layers} layers fit {room}; the rest run on the CPU."
+                f"Only {config.gpu_layers} of {self.configs.most_layers} layers fit {room}; the rest run on the CPU."
             )
-        if self.pictures and layout.projector_device is None and not self.settings.no_mmproj_offload:
+        if self.pictures and config.projector_device is None and not self.settings.no_mmproj_offload:
             self.notices.append(f"The projector does not fit {room} at a useful detail, so it runs on the CPU.")
 
 

@@ -49,7 +49,7 @@ class Demand:
     cells: int = 0  # Context: the prompt and the reserved answer.
     prompt_cells: int = 0
     text_cells: int = 0  # Those of the prompt that are no image's.
-    unbroken_cells: int = 0  # The longest run that one micro-batch has to hold.
+    min_ubatch: int = 0  # The longest run that one micro-batch has to hold.
     piece: Size | None = None  # The largest input to the encoder.
     piece_tokens: int = 0
     passes: int = 0
@@ -70,7 +70,7 @@ class Demand:
             cells=max(self.cells, other.cells),
             prompt_cells=max(self.prompt_cells, other.prompt_cells),
             text_cells=max(self.text_cells, other.text_cells),
-            unbroken_cells=max(self.unbroken_cells, other.unbroken_cells),
+            min_ubatch=max(self.min_ubatch, other.min_ubatch),
             piece=max(pieces, key=lambda piece: piece.area, default=None),
             piece_tokens=max(self.piece_tokens, other.piece_tokens),
             passes=self.passes + other.passes,
@@ -87,7 +87,7 @@ class Demand:
 
 
 @dataclass(frozen=True)
-class Layout:
+class EngineConfig:
     """How the engine is loaded. The child takes it as a command, while no job is in flight."""
 
     context: int  # Cells, shared by all sequences.

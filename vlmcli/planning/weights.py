@@ -9,7 +9,7 @@ from functools import lru_cache
 from vlmcli.families.header import Array
 from vlmcli.families.pair import Pair
 from vlmcli.families.text import TextModel
-from vlmcli.planning.terms import EXPERT_WEIGHTS, F32, Layout
+from vlmcli.planning.terms import EXPERT_WEIGHTS, F32, EngineConfig
 
 # Each token is an entry in a list, a hash map and a table of pieces; each merge is an entry in a hash map.
 _TOKEN_BYTES, _MERGE_BYTES = 172, 92
@@ -31,8 +31,8 @@ def owners(count: int, layers: tuple[int, ...]) -> list[int | None]:
     return [None] * (count + 1 - len(offloaded)) + offloaded
 
 
-def place_weights(pair: Pair, layout: Layout) -> Weights:
-    return _place(pair, layout.layers, layout.repack, layout.cpu_experts, layout.mapped)
+def place_weights(pair: Pair, config: EngineConfig) -> Weights:
+    return _place(pair, config.layers, config.repack, config.cpu_experts, config.mapped)
 
 
 @lru_cache(maxsize=1024)

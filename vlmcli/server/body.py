@@ -17,8 +17,8 @@ from typing import Any
 from vlmcli.errors import InputError
 from vlmcli.server.failures import ApiError
 from vlmcli.server.limits import TEXT_BYTES
-from vlmcli.textfiles import parse_json
-from vlmcli.units import format_bytes
+from vlmcli.system.textfiles import parse_json
+from vlmcli.system.units import format_bytes
 
 _DATA_KEY = re.compile(rb'(?:(url)|file_data)"\s{0,64}:\s{0,64}(?=")|(images)"\s{0,64}:\s{0,64}\[\s{0,64}')
 _STRING = re.compile(rb'"((data:)?[^"]*)"\s{0,64},?\s{0,64}')

@@ -11,13 +11,13 @@ from vlmcli.server.documents import Json, encode, present
 from vlmcli.server.failures import ApiError
 from vlmcli.server.messages import read_messages
 from vlmcli.server.parameters import Call, read_call
-from vlmcli.server.reply import Piece, Reply
+from vlmcli.server.reply import HttpReply, Piece
 from vlmcli.settings import Settings
 
 _DONE = b"data: [DONE]\n\n"
 
 
-class ChatReply(Reply):
+class ChatReply(HttpReply):
     def __init__(self, model: str, call: Call) -> None:
         super().__init__(model, call)
         self._head = {"id": f"chatcmpl-{uuid.uuid4().hex}", "created": int(time.time()), "model": model}

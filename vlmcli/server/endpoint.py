@@ -13,12 +13,14 @@ from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
 from vlmcli.errors import UsageError
+from vlmcli.procedures.asker import Listener
+from vlmcli.procedures.running import submit
 from vlmcli.record import Record
 from vlmcli.server.failures import ApiError, as_api_error
 from vlmcli.server.guard import error_response
 from vlmcli.server.intake import PATIENCE_SECONDS, Intake
 from vlmcli.server.limits import Room
-from vlmcli.server.reply import Piece, Reply
+from vlmcli.server.reply import HttpReply, Piece
 from vlmcli.session.request import Request
 from vlmcli.session.runner import Runner
 
@@ -33,7 +35,7 @@ _log = logging.getLogger("uvicorn.error")
 class Endpoint:
     """A plain ASGI endpoint, because a request keeps its place until its response has been sent."""
 
-    def __init__(self, reply: type[Reply], runner: Runner, model: str, room: Room, intake: Intake) -> None:
+    def __init__(self, reply: type[HttpReply], runner: Runner, model: str, room: Room, intake: Intake) -> None:
         self._reply = reply
         self._runner, self._model, self._room, self._intake = runner, model, room, intake
 
@@ -79,11 +81,11 @@ class _Answer:
 
         self.next_piece = pieces.get
         try:
-            self.future = runner.submit(
-                request,
-                (lambda text, logprobs: put(Piece(text, logprobs))) if streamed else None,
-                on_reasoning=(lambda text: put(Piece(text, is_reasoning=True))) if streamed else None,
+            listener = Listener(
+                on_text=lambda text, logprobs: put(Piece(text, logprobs)),
+                on_reasoning=lambda text: put(Piece(text, is_reasoning=True)),
             )
+            self.future = submit(runner, request, listener if streamed else Listener())
         except UsageError:  # The runner is closed; any other failure comes through the future.
             raise _shutting_down() from None
         self.future.add_done_callback(lambda _: put(None))
@@ -103,7 +105,7 @@ class _Answer:
         return self.future.result()
 
 
-async def _stream(reply: Reply, answer: _Answer, piece: Piece | None, send: Send) -> None:
+async def _stream(reply: HttpReply, answer: _Answer, piece: Piece | None, send: Send) -> None:
     async def write(events: Iterable[bytes], more: bool = True) -> None:
         message = {"type": "http.response.body", "body": b"".join(events), "more_body": more}
         await asyncio.wait_for(send(message), PATIENCE_SECONDS)

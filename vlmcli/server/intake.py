@@ -11,6 +11,7 @@ from typing import TypeVar
 from vlmcli.errors import InputError
 from vlmcli.images import ImageInfo, as_source, release_memory
 from vlmcli.images.download import TooLargeError
+from vlmcli.images.picture import Picture
 from vlmcli.server.body import Body
 from vlmcli.server.failures import ApiError, as_api_error, unsupported
 from vlmcli.server.limits import Limits, Room
@@ -18,7 +19,7 @@ from vlmcli.server.messages import ImagePart
 from vlmcli.server.parameters import Call
 from vlmcli.server.remote import ImageHosts
 from vlmcli.session.items import selected_pages
-from vlmcli.session.request import Message, Picture, Request
+from vlmcli.session.request import Message, Request
 from vlmcli.session.runner import Runner
 from vlmcli.settings import DEFAULT_MAX_TOKENS, Settings
 

@@ -8,11 +8,11 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 from vlmcli.errors import DoesNotFitError
-from vlmcli.heap import trim_heap
 from vlmcli.machine import free_ram_bytes
 from vlmcli.server.failures import ApiError
 from vlmcli.settings import Settings
-from vlmcli.units import KIB, MIB, as_flag_value, format_bytes
+from vlmcli.system.heap import trim_heap
+from vlmcli.system.units import KIB, MIB, as_flag_value, format_bytes
 
 TEXT_BYTES = MIB  # Of a body, apart from its images.
 

@@ -14,6 +14,8 @@ from dataclasses import replace
 import uvicorn
 
 from vlmcli.errors import DoesNotFitError, UsageError
+from vlmcli.procedures.choosing import plan
+from vlmcli.procedures.stream import AnswerStream
 from vlmcli.server.app import build_app, model_id
 from vlmcli.server.guard import Access
 from vlmcli.server.limits import Limits
@@ -21,11 +23,10 @@ from vlmcli.server.remote import ImageHosts
 from vlmcli.session.items import placeholder_image
 from vlmcli.session.request import question
 from vlmcli.session.runner import OnProgress, Runner, Workload
-from vlmcli.session.stream import Stream
 from vlmcli.settings import Settings
 
 # What requests would import later is imported before the budget is drawn up, so that it is counted.
-_NEEDED_LATER = ("jsonschema", "vlmcli.images.raster", "uvicorn.protocols.http.h11_impl")
+_NEEDED_LATER = ("jsonschema", "vlmcli.images.raster.decode", "uvicorn.protocols.http.h11_impl")
 _GRACE_SECONDS = 2
 
 
@@ -100,11 +101,11 @@ def _warm_up(runner: Runner) -> list[str]:
     """A model that does not load, or has no room for an image, fails here and not at the first request."""
     settings, notices = runner.settings, []
     if runner.pair.projector:
-        runner.plan(question([placeholder_image("64x64")], None, replace(settings, fit="shrink")))
+        plan(runner, question([placeholder_image("64x64")], None, replace(settings, fit="shrink")))
     else:
         notices.append(f"Requests with images will be refused. {runner.pair.fault}")
     # With the usual room for an answer, so that the engine is laid out as requests will need it.
     greeting = question([], "Hello", replace(settings, schema=None, choices=None))
-    with closing(Stream(runner, greeting, notices.append)) as stream:
+    with closing(AnswerStream(runner, greeting, notices.append)) as stream:
         next(iter(stream), None)
     return notices

@@ -25,10 +25,10 @@ class ImagePart:
     detail: str | None = None
 
 
-Turn = tuple[str, list[str | ImagePart]]
+ClientMessage = tuple[str, list[str | ImagePart]]
 
 
-def read_messages(listed: object, name: str, ignored: list[str]) -> list[Turn]:
+def read_messages(listed: object, name: str, ignored: list[str]) -> list[ClientMessage]:
     """Keys that have no effect are added to `ignored`."""
     turns = []
     for index, value in enumerate(typed(listed, list, name)):
@@ -41,7 +41,7 @@ def read_messages(listed: object, name: str, ignored: list[str]) -> list[Turn]:
     return turns
 
 
-def _turn(message: Json, name: str) -> Turn:
+def _turn(message: Json, name: str) -> ClientMessage:
     called = message.get("tool_calls") or message.get("function_call") or "call_id" in message
     if called or message.get("role") in ("tool", "function"):
         raise unsupported(name, f"{name} belongs to a tool call, and this server does not call tools. Drop it.")

@@ -5,12 +5,12 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from typing import Any
 
-from vlmcli.config import with_recipe
 from vlmcli.errors import UsageError
 from vlmcli.server.documents import Json, one_of, present, typed, unread
 from vlmcli.server.failures import ApiError, invalid, unsupported
-from vlmcli.server.messages import ImagePart, Turn
+from vlmcli.server.messages import ClientMessage, ImagePart
 from vlmcli.settings import Settings
+from vlmcli.settings.config import with_recipe
 
 _MOST_STOPS, _LONGEST_STOP = 16, 256
 _LIMITS = ("max_output_tokens", "max_completion_tokens", "max_tokens", "n_predict")
@@ -53,7 +53,7 @@ _KNOWN = {*_NUMBERS, *_REFUSED, *_READ, *_BOOKKEEPING}
 class Call:
     """What a request asks, whichever route it came by. `limit_name` is its parameter for the answer's length."""
 
-    messages: list[Turn]
+    messages: list[ClientMessage]
     settings: Settings
     stream: bool
     include_usage: bool
@@ -67,7 +67,7 @@ class Call:
 
 def read_call(
     given: Json,
-    messages: list[Turn],
+    messages: list[ClientMessage],
     shape: tuple[str, object],
     limit_name: str,
     ignored: list[str],

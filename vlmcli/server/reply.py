@@ -19,7 +19,7 @@ class Piece(NamedTuple):
     is_reasoning: bool = False
 
 
-class Reply(ABC):
+class HttpReply(ABC):
     """A stream is `opening`, then `piece` for each, then `closing` or `failure`."""
 
     def __init__(self, model: str, call: Call) -> None:

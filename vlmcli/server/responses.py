@@ -12,7 +12,7 @@ from vlmcli.server.documents import Json, encode, present, typed, unread
 from vlmcli.server.failures import ApiError
 from vlmcli.server.messages import read_messages
 from vlmcli.server.parameters import Call, read_call
-from vlmcli.server.reply import Piece, Reply
+from vlmcli.server.reply import HttpReply, Piece
 from vlmcli.settings import Settings
 
 
@@ -44,7 +44,7 @@ class _Item:
         return {"id": self.id, **own, "status": status, "content": [] if status == "in_progress" else [self.part]}
 
 
-class ResponsesReply(Reply):
+class ResponsesReply(HttpReply):
     def __init__(self, model: str, call: Call) -> None:
         super().__init__(model, call)
         self._id, self._created = f"resp_{uuid.uuid4().hex}", int(time.time())

@@ -8,11 +8,11 @@ from dataclasses import replace
 from vlmcli.errors import DoesNotFitError, InputError, UsageError
 from vlmcli.images import ImageInfo, ImageSource, PageSelection, as_source, cropped, probe, rotated, trimmed
 from vlmcli.images.adjust import rotation_of
+from vlmcli.images.analysis.layout import content_box
 from vlmcli.images.info import check_size
-from vlmcli.images.layout import content_box
 from vlmcli.images.reader import page_count
 from vlmcli.settings import Settings
-from vlmcli.units import parse_dimensions
+from vlmcli.system.units import parse_dimensions
 
 Item = list[ImageInfo]
 

@@ -8,11 +8,12 @@ from dataclasses import replace
 from vlmcli.engine.job_protocol import Finished
 from vlmcli.errors import ContextError, VlmError
 from vlmcli.images import image_record
+from vlmcli.notices import Notice, NoticeKind
 from vlmcli.record import Record, failure_record
-from vlmcli.schemas import validated
-from vlmcli.session.planner import Planned
+from vlmcli.session.prepare.planner import Planned
 from vlmcli.session.request import Request
 from vlmcli.settings import DEFAULT_MAX_TOKENS
+from vlmcli.settings.schemas import validated
 
 
 def answer_record(record: Record, planned: Planned, finished: Finished) -> Record:
@@ -54,7 +55,7 @@ def _end_notices(planned: Planned, finished: Finished) -> list[str]:
     allowed = planned.plan.answer_tokens
     as_asked = allowed >= DEFAULT_MAX_TOKENS if settings.max_tokens is None else allowed == settings.max_tokens
     more = f"Allow more with {name}." if tokens >= allowed and as_asked else f"Raise {name} and -c."
-    notices = []
+    notices: list[str] = []
     budget = settings.reasoning_budget if "reasoning_budget" in settings.given else None
     if finished.thought_was_cut and not 0 <= (budget or -1) <= finished.reasoning_tokens:
         notices.append(
@@ -62,13 +63,14 @@ def _end_notices(planned: Planned, finished: Finished) -> list[str]:
             "room for an answer. --reasoning-budget sets its length."
         )
     if finished.finish_reason == "repetition":
-        notices.append(f"The answer was stopped after {tokens} tokens for repetition. Try --repeat-penalty 1.1.")
+        stopped = f"The answer was stopped after {tokens} tokens for repetition. Try --repeat-penalty 1.1."
+        notices.append(Notice(stopped, NoticeKind.ENDING))
     if finished.finish_reason != "length":
         return notices
     if finished.reasoning and 2 * finished.reasoning_tokens > tokens:
         more = f"The thought took {finished.reasoning_tokens} of them; --reasoning-budget bounds it. {more}"
     if settings.schema is None:
-        return [*notices, f"The answer was cut after {tokens} tokens. {more}"]
+        return [*notices, Notice(f"The answer was cut after {tokens} tokens. {more}", NoticeKind.ENDING)]
     raise ContextError(
         f"The answer was cut after {tokens} tokens, before it satisfied the schema. {more} "
         "Bounds such as maxLength and maxItems keep an answer short.",

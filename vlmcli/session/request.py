@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from vlmcli.errors import UsageError
-from vlmcli.images import ImageInfo, image_record
-from vlmcli.planning.search import Picture as Picture  # Front ends take it from here.
+from vlmcli.images import ImageInfo, cropped, image_record
+from vlmcli.images.picture import Picture
 from vlmcli.record import ImageRecord
 from vlmcli.settings import Settings
 
@@ -62,10 +62,11 @@ class Request:
 
     def of_box(self, box: tuple[int, int, int, int]) -> Request:
         """The same question about a part of its one image."""
-        messages = tuple(
-            Message(message.role, tuple(p if isinstance(p, str) else replace(p, box=box) for p in message.parts))
-            for message in self.messages
-        )
+
+        def part_of(part: str | Picture) -> str | Picture:
+            return part if isinstance(part, str) else replace(part, info=cropped(part.info, box))
+
+        messages = tuple(Message(message.role, tuple(map(part_of, message.parts))) for message in self.messages)
         return replace(self, messages=messages, settings=replace(self.settings, fit="shrink"))
 
 

@@ -1,50 +1,45 @@
-"""A model made ready to answer: the object that every front end holds."""
+"""A model made ready to answer: one request, one answer."""
 
 from __future__ import annotations
 
-import queue
-from collections.abc import Generator, Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from concurrent.futures import Future
-from contextlib import AbstractContextManager, ExitStack, closing, suppress
+from contextlib import AbstractContextManager, ExitStack, suppress
 from dataclasses import replace
-from typing import TYPE_CHECKING, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, NamedTuple
 
 from vlmcli.engine.deaths import Cause
-from vlmcli.errors import VlmError
 from vlmcli.families.geometry import Size
 from vlmcli.images import ImageInfo, render_peak_bytes
-from vlmcli.machine.sharing import Share
+from vlmcli.machine.sharing import MachineShare
 from vlmcli.models.locate import locate
 from vlmcli.planning.admission import Admission, Workload
 from vlmcli.planning.detail import detail_range
 from vlmcli.planning.terms import Device
 from vlmcli.record import Record
-from vlmcli.session import fields, pieces
-from vlmcli.session.answer import OnReasoning, OnText, PartialAnswer
-from vlmcli.session.budget import compute_budget, wants_devices, watch_for
-from vlmcli.session.counting import TokenCounter
 from vlmcli.session.health import Health
-from vlmcli.session.job_loop import JobLoop, OnProgress
-from vlmcli.session.job_queue import capacity
-from vlmcli.session.job_state import JobState, OnNotice
-from vlmcli.session.link import EngineDiedError, Link
-from vlmcli.session.loading import open_command
-from vlmcli.session.plan_record import plan_record
-from vlmcli.session.planner import Planned, Planner
-from vlmcli.session.profiles import profiled
-from vlmcli.session.records import failed
-from vlmcli.session.recovery import final_error
+from vlmcli.session.prepare.counting import TokenCounter
+from vlmcli.session.prepare.plan_record import plan_record
+from vlmcli.session.prepare.planner import Planned, Planner
 from vlmcli.session.request import Request
+from vlmcli.session.scheduling.answer import OnReasoning, OnText, PartialAnswer
+from vlmcli.session.scheduling.job_loop import JobLoop, OnProgress
+from vlmcli.session.scheduling.job_queue import capacity
+from vlmcli.session.scheduling.job_state import JobState, OnNotice
+from vlmcli.session.scheduling.recovery import final_error
+from vlmcli.session.startup.budget import compute_budget, wants_devices, watch_for
+from vlmcli.session.startup.link import EngineDiedError, Link
+from vlmcli.session.startup.loading import open_command
+from vlmcli.session.startup.profiles import profiled
 from vlmcli.settings import Settings
-from vlmcli.units import GIB
-from vlmcli.watch import process_watch
+from vlmcli.system.units import GIB
+from vlmcli.system.watch import process_watch
 
 if TYPE_CHECKING:
     from typing_extensions import Self
 
 __all__ = ["OnNotice", "OnProgress", "OnReasoning", "OnText", "Runner", "Workload"]
 
-Key = TypeVar("Key")
 _ONE_QUESTION = Workload()
 
 
@@ -88,7 +83,7 @@ class Runner:
             share = None
             if not plan_only:
                 is_batch = workload.keep_encoder_loaded and not workload.conversation
-                share = Share(self._watch.pids, lasting=workload.keep_encoder_loaded, interactive=not is_batch)
+                share = MachineShare(self._watch.pids, lasting=workload.keep_encoder_loaded, interactive=not is_batch)
                 cleanup.callback(share.close)
                 if self._link.announcement:
                     self._link.announcement.close()
@@ -147,12 +142,8 @@ class Runner:
         return self._watch.applied()
 
     def plan(self, request: Request, *, count: bool = True) -> Record:
-        """What `run` would do, from headers alone. Without `count`, each byte of text stands for a token."""
-        whole = self._plan(request, count)
-        boxes = pieces.boxes_for(whole, lambda piece: self._plan(piece, count))
-        if not boxes:
-            return self._record(whole)
-        return pieces.joined(request, boxes, [self._record(self._plan(request.of_box(box), count)) for box in boxes])
+        """What `submit` would do, from headers alone. Without `count`, each byte of text stands for a token."""
+        return self._record(self._plan(request, count))
 
     def wanted(self, info: ImageInfo) -> Wanted:
         """Far cheaper than a plan."""
@@ -165,10 +156,10 @@ class Runner:
     def plan_crowded(self, request: Request) -> Record:
         """The plan in a busy engine, with as many requests like this one beside it as would be let in."""
         planned = self._plan(request)
-        seat = self._admission.open(None, planned.plan)
-        for others in range(min(self.workload.jobs, capacity(seat, self.settings.timeout))):
-            seat = self._admission.join(seat, [planned.plan.demand] * others, planned.plan) or seat
-        return plan_record(self.pair, planned, seat)
+        admitted = self._admission.open(None, planned.plan)
+        for others in range(min(self.workload.jobs, capacity(admitted, self.settings.timeout))):
+            admitted = self._admission.join(admitted, [planned.plan.demand] * others, planned.plan) or admitted
+        return plan_record(self.pair, planned, admitted)
 
     def submit(
         self,
@@ -182,84 +173,17 @@ class Runner:
         The callbacks run on vlmcli's own threads, and must return quickly. `on_notice` hears what is known before the
         answer starts.
         """
-        assert self._loop, "this runner only plans"
-        self._loop.check_open()
-        if request.settings.fields:
-            return fields.submit(request, self.submit, lambda one: self.plan(one, count=False), on_text)
-        if request.settings.fit == "tile" and request.pictures:
-            return pieces.submit(
-                request,
-                self._plan,
-                lambda piece: self._submit(piece, PartialAnswer()),
-                lambda: self._submit(request, PartialAnswer(on_text, on_reasoning), on_notice),
-                on_text,
-            )
-        return self._submit(request, PartialAnswer(on_text, on_reasoning), on_notice)
-
-    def run(
-        self,
-        request: Request,
-        on_text: OnText | None = None,
-        on_notice: OnNotice | None = None,
-        on_reasoning: OnReasoning | None = None,
-    ) -> Record:
-        future = self.submit(request, on_text, on_notice, on_reasoning)
-        try:
-            return future.result()
-        finally:
-            future.cancel()  # After a KeyboardInterrupt, the engine must not go on.
-
-    def run_many(self, items: Iterable[tuple[Key, Request | Record]]) -> Generator[tuple[Key, Record], None, None]:
-        """Records in the order in which they finish, failures included. `items` is read only a little ahead.
-
-        An item that is a record already, such as the failure to read its image, is passed through.
-        """
-        pending: dict[Future[Record], tuple[Key, Request]] = {}
-        finished: queue.SimpleQueue[Future[Record]] = queue.SimpleQueue()
-        window = 2 * min(self.workload.jobs, self.settings.parallel or 16) + 4
-
-        def collect() -> tuple[Key, Record]:
-            future = finished.get()
-            key, request = pending.pop(future)
-            try:
-                return key, future.result()
-            except VlmError as error:
-                return key, failed(error, request)
-
-        try:
-            for key, item in items:
-                if isinstance(item, Record):
-                    yield key, item
-                    continue
-                future = self.submit(item)
-                pending[future] = key, item
-                future.add_done_callback(finished.put)
-                while len(pending) >= window or not finished.empty():
-                    yield collect()
-            while pending:
-                yield collect()
-        finally:
-            for future in pending:
-                future.cancel()
-
-    def run_in_order(self, items: Iterable[Request | Record]) -> Iterator[Record]:
-        early: dict[int, Record] = {}
-        turn = 0
-        with closing(self.run_many(enumerate(items))) as results:
-            for index, record in results:
-                early[index] = record
-                while turn in early:
-                    yield early.pop(turn)
-                    turn += 1
-
-    def _submit(self, request: Request, answer: PartialAnswer, on_notice: OnNotice | None = None) -> Future[Record]:
+        self.check_open()
         assert self._loop
-        job = JobState(request, answer, on_notice)
+        job = JobState(request, PartialAnswer(on_text, on_reasoning), on_notice)
         self._loop.submit(job)
         return job.future
 
+    def check_open(self) -> None:
+        assert self._loop, "this runner only plans"
+        self._loop.check_open()
+
     def _plan(self, request: Request, count: bool = True) -> Planned:
-        request = fields.longest_question(request) if request.settings.fields else request
         if count:
             with suppress(EngineDiedError):  # The bound will do for a plan.
                 return self._planner.plan(request, self.budget, self._count)

@@ -14,9 +14,9 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from vlmcli.errors import EngineError, UsageError
-from vlmcli.installer import install_command
 from vlmcli.machine import usable_cpus
-from vlmcli.units import MIB
+from vlmcli.system.installer import install_command
+from vlmcli.system.units import MIB
 
 LOCAL = "local"
 Environment = Mapping[str, str | None]

@@ -11,16 +11,17 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from vlmcli.batch.cluster.connection import Environment, connected
-from vlmcli.batch.cluster.shares import Node, Share, divide
+from vlmcli.batch.cluster.shares import ClusterNode, WorkerShare, divide
 from vlmcli.batch.cluster.worker import Worker
 from vlmcli.batch.items import BatchItem
-from vlmcli.batch.local import SEQUENCES, OnReady, Procedure
+from vlmcli.batch.local import OnReady
 from vlmcli.errors import EngineError, VlmError
 from vlmcli.images import ImageSource
 from vlmcli.models.catalogue import lookup
+from vlmcli.procedures.asker import Procedure
 from vlmcli.record import Record
-from vlmcli.settings import Settings
-from vlmcli.units import MIB
+from vlmcli.settings import DEFAULT_SEQUENCES, Settings
+from vlmcli.system.units import MIB
 
 _SPARE_ITEMS = 4  # A worker holds enough to fill its engine, and a few that wait.
 _WORKER_BYTES = 128 * MIB  # Of files in flight for one worker, unless a single file is larger.
@@ -45,7 +46,7 @@ class _Job:
 class _Slot:
     """A place for a worker; after a death it holds a new one."""
 
-    share: Share
+    share: WorkerShare
     actor: Any = None
     is_ready: bool = False
     failed_starts: int = 0
@@ -67,7 +68,7 @@ def answer_on_ray(
     items: Iterator[BatchItem],
     jobs: int,
     *,
-    procedure: Procedure | None = None,
+    procedure: Procedure,
     on_ready: OnReady = lambda _: None,
 ) -> Generator[tuple[BatchItem, Record], None, None]:
     # A worker has another working directory.
@@ -84,7 +85,7 @@ def answer_on_ray(
         import ray
 
         alive = [node for node in ray.nodes() if node["Alive"]]  # type: ignore[no-untyped-call]
-        nodes = [Node(n["NodeID"], n["Resources"].get("CPU", 0), n["Resources"].get("GPU", 0)) for n in alive]
+        nodes = [ClusterNode(n["NodeID"], n["Resources"].get("CPU", 0), n["Resources"].get("GPU", 0)) for n in alive]
         shares = divide(nodes, workers, use_gpus=settings.backend != "cpu")
         driver = _Driver(settings, environment, on_notice, shares, -(-jobs // len(shares)), procedure, on_ready)
         try:
@@ -99,14 +100,14 @@ class _Driver:
         settings: Settings,
         environment: Environment,
         on_notice: Callable[[str], None],
-        shares: list[Share],
+        shares: list[WorkerShare],
         jobs_each: int,
-        procedure: Procedure | None,
+        procedure: Procedure,
         on_ready: OnReady,
     ) -> None:
         self._settings, self._environment, self._on_notice = settings, environment, on_notice
         self._jobs_each, self._procedure, self._on_ready = jobs_each, procedure, on_ready
-        self._window = min(jobs_each, (settings.parallel or SEQUENCES) + _SPARE_ITEMS)
+        self._window = min(jobs_each, (settings.parallel or DEFAULT_SEQUENCES) + _SPARE_ITEMS)
         self._slots = [_Slot(share) for share in shares]
         self._calls: dict[Any, tuple[_Slot, _Job | str]] = {}  # Each with its job, or the step of starting up.
         self._waiting: deque[_Job] = deque()

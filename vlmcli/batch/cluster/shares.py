@@ -9,21 +9,21 @@ from dataclasses import dataclass, replace
 
 from vlmcli.errors import UsageError
 from vlmcli.settings import Settings
-from vlmcli.units import Amount
+from vlmcli.system.units import Amount
 
 _DEFAULT_SHARE = Amount(percent=90)
 _GRAIN = 10_000  # Ray counts resources in these parts.
 
 
 @dataclass(frozen=True)
-class Node:
+class ClusterNode:
     id: str
     cpus: float
     gpus: float = 0
 
 
 @dataclass(frozen=True)
-class Share:
+class WorkerShare:
     """`among` workers are on this node."""
 
     node: str
@@ -44,17 +44,17 @@ class Share:
         return replace(settings, threads=threads, ram=ram, vram=vram)
 
 
-def divide(nodes: Sequence[Node], workers: int | None, use_gpus: bool = True) -> list[Share]:
+def divide(nodes: Sequence[ClusterNode], workers: int | None, use_gpus: bool = True) -> list[WorkerShare]:
     """By default a worker for each GPU, or without GPUs for each node. Each goes where it gets the most."""
     nodes = [node if use_gpus else replace(node, gpus=0) for node in nodes if node.cpus > 0]
     if not nodes:
         raise UsageError("The Ray cluster has no node with a CPU for tasks. Start its worker nodes first.")
-    counts: Counter[Node] = Counter()
+    counts: Counter[ClusterNode] = Counter()
     for _ in range(workers or int(sum(node.gpus for node in nodes)) or len(nodes)):
         best = max(nodes, key=lambda n: (n.gpus / (counts[n] + 1), not counts[n], n.cpus / (counts[n] + 1)))
         counts[best] += 1
     return [
-        Share(node.id, _part(node.cpus, count), _part(node.gpus, count), count)
+        WorkerShare(node.id, _part(node.cpus, count), _part(node.gpus, count), count)
         for node, count in counts.items()
         for _ in range(count)
     ]

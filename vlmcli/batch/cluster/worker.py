@@ -13,24 +13,25 @@ from pathlib import Path
 from typing import Any
 
 from vlmcli.batch.cluster.connection import Environment, set_variables
-from vlmcli.batch.cluster.shares import Share
+from vlmcli.batch.cluster.shares import WorkerShare
 from vlmcli.batch.items import BatchItem
-from vlmcli.batch.local import Procedure, answer_with, general_notices, open_runner, raise_if_hopeless, request_for
-from vlmcli.batch.writing import explain_write_errors
+from vlmcli.batch.local import general_notices, open_runner, request_for
+from vlmcli.batch.results.writing import explain_write_errors
 from vlmcli.errors import VlmError
 from vlmcli.images import as_source
 from vlmcli.machine import free_ram_bytes, usable_cpus
+from vlmcli.procedures.asker import Procedure
+from vlmcli.procedures.running import raise_if_hopeless, run_in_order
 from vlmcli.record import Record
-from vlmcli.session.runner import Runner
 from vlmcli.settings import Settings
 
 
 class Worker:
     """Calls to `answer` run side by side. An error that is returned means that this worker can do nothing."""
 
-    def __init__(self, environment: Environment, procedure: Procedure | None) -> None:
+    def __init__(self, environment: Environment, procedure: Procedure) -> None:
         set_variables(environment)
-        self._procedure: Procedure = procedure or Runner.run
+        self._procedure = procedure
         self._lock = threading.Lock()
         self._users: Counter[str] = Counter()
         self._folder = tempfile.TemporaryDirectory(prefix="vlmcli-worker-")
@@ -38,7 +39,7 @@ class Worker:
     def free_ram(self) -> int:
         return free_ram_bytes()
 
-    def open(self, settings: Settings, share: Share, free_ram: int, jobs: int) -> list[str] | VlmError:
+    def open(self, settings: Settings, share: WorkerShare, free_ram: int, jobs: int) -> list[str] | VlmError:
         """Finds or pulls the model, and works out this node's budget. Gives the notices that hold for every item."""
         try:
             self._runner = open_runner(share.applied(settings, free_ram, usable_cpus()), jobs)
@@ -52,7 +53,7 @@ class Worker:
         try:
             with self._copy(content[0]) as path:
                 source = replace(as_source(path, item.entry.name), password=settings.password)
-                record = answer_with(self._procedure, self._runner, request_for(item.read_from(source), settings))
+                (record,) = run_in_order(self._runner, [request_for(item.read_from(source), settings)], self._procedure)
             raise_if_hopeless(self._runner, record)
         except VlmError as error:
             return error

@@ -17,7 +17,7 @@ from vlmcli.engine.child.faults import FatalError
 from vlmcli.engine.install import rebuild_command
 from vlmcli.engine.job_protocol import Cancel, Count, Counted, Job
 from vlmcli.engine.protocol import Command, Event, Fatal, Measure, Open, Probe
-from vlmcli.planning.terms import Layout
+from vlmcli.planning.terms import EngineConfig
 
 
 def main(verbosity: str) -> None:
@@ -70,7 +70,7 @@ def _listen(stream: BinaryIO, commands: queue.SimpleQueue[Command]) -> None:
 
 def _start_engine(verbose: bool) -> None:
     try:
-        from vlmcli.engine.child import native
+        from vlmcli.engine.child.llama import native
     except (ImportError, OSError, RuntimeError, AttributeError) as error:
         message = f"The engine does not load ({error}). Reinstall it with: {rebuild_command()}"
         raise FatalError("install", message) from None
@@ -78,7 +78,7 @@ def _start_engine(verbose: bool) -> None:
 
 
 def _serve(commands: queue.SimpleQueue[Command], send: Callable[[Event], None]) -> None:
-    from vlmcli.engine.child import devices
+    from vlmcli.engine.child.llama import devices
     from vlmcli.engine.child.runtime import Runtime
     from vlmcli.engine.child.scheduler import Scheduler
 
@@ -91,13 +91,13 @@ def _serve(commands: queue.SimpleQueue[Command], send: Callable[[Event], None]) 
         if isinstance(command, Probe):
             send(devices.probe(command))
         elif isinstance(command, Measure):
-            from vlmcli.engine.child.measure import measure
+            from vlmcli.engine.child.profiling.measure import measure
 
             send(measure(command))
         elif isinstance(command, Open):
             runtime = Runtime(command, send)
             scheduler = Scheduler(runtime, send)
-        elif isinstance(command, Layout):
+        elif isinstance(command, EngineConfig):
             runtime.configure(command)
         elif isinstance(command, Count):
             with runtime.vocabulary() as model:

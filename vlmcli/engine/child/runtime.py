@@ -10,18 +10,18 @@ from functools import cached_property
 from pathlib import Path
 from weakref import WeakValueDictionary
 
-from vlmcli.engine.child import kernels
-from vlmcli.engine.child.adapters import apply_adapters, load_adapters
-from vlmcli.engine.child.context import Context, StateFile, Unit
 from vlmcli.engine.child.encoded import Encoded
-from vlmcli.engine.child.model import Model
-from vlmcli.engine.child.projector import Projector
+from vlmcli.engine.child.llama import kernels
+from vlmcli.engine.child.llama.adapters import apply_adapters, load_adapters
+from vlmcli.engine.child.llama.context import Context, StateFile, Unit
+from vlmcli.engine.child.llama.model import Model
+from vlmcli.engine.child.llama.projector import Projector
 from vlmcli.engine.identity import engine_identity
 from vlmcli.engine.job_protocol import Bitmap
-from vlmcli.engine.protocol import Event, Open, Progress
+from vlmcli.engine.protocol import Event, LoadProgress, Open
 from vlmcli.engine.store import Store, file_identity, make_key
-from vlmcli.heap import trim_heap
-from vlmcli.planning.terms import Layout
+from vlmcli.planning.terms import EngineConfig
+from vlmcli.system.heap import trim_heap
 
 
 class Runtime:
@@ -30,33 +30,33 @@ class Runtime:
         kernels.select(files.kernels)
         self.store = Store(Path(files.cache_dir), files.cache_bytes) if files.cache_dir else None
         self.load_seconds = 0.0
-        self._layout: Layout | None = None
+        self._config: EngineConfig | None = None
         self._model: Model | None = None
         self._context: Context | None = None
         self._projector: Projector | None = None
         self._in_use: WeakValueDictionary[bytes, Encoded] = WeakValueDictionary()
         self._adapters: list[int] = []
         self._carried: tuple[StateFile, list[Unit]] | None = None
-        self._last_progress: Progress | None = None
+        self._last_progress: LoadProgress | None = None
 
     @property
-    def layout(self) -> Layout:
-        assert self._layout
-        return self._layout
+    def config(self) -> EngineConfig:
+        assert self._config
+        return self._config
 
     @property
     def has_context(self) -> bool:
         return self._context is not None
 
-    def configure(self, layout: Layout) -> None:
-        """Free only what the new layout changes: a larger context keeps the weights where they are."""
-        if self._layout and layout != self._layout:
-            sizes = {name: getattr(layout, name) for name in ("context", "sequences", "micro_batch")}
-            if replace(self._layout, **sizes) == layout:
+    def configure(self, config: EngineConfig) -> None:
+        """Free only what the new config changes: a larger context keeps the weights where they are."""
+        if self._config and config != self._config:
+            sizes = {name: getattr(config, name) for name in ("context", "sequences", "micro_batch")}
+            if replace(self._config, **sizes) == config:
                 self._free_context()
             else:
                 self.unload()
-        self._layout = layout
+        self._config = config
 
     def unload(self) -> None:
         self._free_context()
@@ -79,7 +79,7 @@ class Runtime:
         if self._model is None or not self._model.has_weights:
             self.unload()
             with self._loading("Loading the model") as report:
-                self._model = Model(self.files.model, self.layout, report)
+                self._model = Model(self.files.model, self.config, report)
                 self._adapters = load_adapters(self._model.handle, self.files.adapters)
             trim_heap()
         return self._model
@@ -89,7 +89,7 @@ class Runtime:
         if self._context is None:
             model = self.model
             with self._loading("Loading the model"):
-                self._context = Context(model, self.layout, self.files.threads, self.files.mixes_batches)
+                self._context = Context(model, self.config, self.files.threads, self.files.mixes_batches)
                 apply_adapters(self._context.handle, self._adapters)
             if self._carried:
                 file, units = self._carried
@@ -98,20 +98,20 @@ class Runtime:
         return self._context
 
     def bitmap_key(self, bitmap: Bitmap) -> bytes:
-        layout = self.layout
+        config = self.config
         return make_key(
-            self._identity, layout.flash, layout.projector_device_name, bitmap.width, bitmap.height, bitmap.pixels
+            self._identity, config.flash, config.projector_device_name, bitmap.width, bitmap.height, bitmap.pixels
         )
 
     def prefix_key(self, units: list[Unit]) -> bytes:
-        layout = self.layout
+        config = self.config
         loaded = (
-            layout.flash,
-            layout.offloaded,
-            layout.repack,
-            layout.micro_batch,
-            layout.cache_types,
-            layout.cpu_experts,
+            config.flash,
+            config.offloaded,
+            config.repack,
+            config.micro_batch,
+            config.cache_types,
+            config.cpu_experts,
         )
         return make_key(self._identity, loaded, self._adapter_identity, units)
 
@@ -125,11 +125,11 @@ class Runtime:
 
     def encode(self, key: bytes, bitmap: Bitmap, done: int, total: int) -> Encoded:
         if self._projector is None:
-            if self.layout.swap:
+            if self.config.swap:
                 self.unload()
-            model = self._any_model() if self.layout.swap else self.model
+            model = self._any_model() if self.config.swap else self.model
             with self._loading("Loading the projector"):
-                self._projector = Projector(self.files, self.layout, model)
+                self._projector = Projector(self.files, self.config, model)
             trim_heap()
         encoded = self._projector.encode(bitmap, lambda part: self.report("Encoding the image", (done + part) / total))
         self._in_use[key] = encoded
@@ -138,14 +138,14 @@ class Runtime:
         return encoded
 
     def report(self, label: str, fraction: float) -> None:
-        progress = Progress(label, int(fraction * 50) * 2, 100)
+        progress = LoadProgress(label, int(fraction * 50) * 2, 100)
         if progress != self._last_progress:
             self._last_progress = progress
             self._send(progress)
 
     @cached_property
     def _identity(self) -> bytes:
-        """Everything apart from the layout and the input that an embedding or a cell depends on."""
+        """Everything apart from the config and the input that an embedding or a cell depends on."""
         files = self.files
         paths = [*files.shards, *filter(None, [files.projector])]
         return make_key(

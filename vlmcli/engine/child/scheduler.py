@@ -6,8 +6,8 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-from vlmcli.engine.child.context import Context, Slot
 from vlmcli.engine.child.faults import JobError
+from vlmcli.engine.child.llama.context import Context, Slot
 from vlmcli.engine.child.runtime import Runtime
 from vlmcli.engine.child.sequence import Sequence
 from vlmcli.engine.job_protocol import Failed, Job
@@ -35,7 +35,7 @@ class Scheduler:
     def step(self) -> None:
         """At most one pass of the encoder and one batch, so that messages are heard between them."""
         runtime = self._runtime
-        if runtime.layout.swap and not runtime.has_context and self._encode_for_waiting():
+        if runtime.config.swap and not runtime.has_context and self._encode_for_waiting():
             return
         if not self._start_waiting() and not self._active:  # Only an image that is not encoded can hold a job back now.
             runtime.unload()
@@ -96,7 +96,7 @@ class Scheduler:
             return None  # Another job is computing this prefix right now.
         # A choice may have to start its prompt again, on a model that cannot rewind.
         needed_from = 0 if not context.shares_cells and sequence.job.sampling.choices else length
-        if self._runtime.layout.swap and sequence.missing(needed_from):
+        if self._runtime.config.swap and sequence.missing(needed_from):
             return None
 
         # Going on in a conversation's own sequence is right only if little of it would be lost.
@@ -122,7 +122,7 @@ class Scheduler:
         if store and sequence.job.store_prefix and sequence.checkpoints and len(slot.units) < sequence.checkpoints[-1]:
             started, units = time.perf_counter(), sequence.prompt[: sequence.checkpoints[-1]]
             # A state that turns out to be unreadable empties the slot, and in swap mode the encoder is unloaded.
-            if not (self._runtime.layout.swap and sequence.missing(0)) and (
+            if not (self._runtime.config.swap and sequence.missing(0)) and (
                 path := store.find(self._runtime.prefix_key(units))
             ):
                 context.restore(slot, path, units)

@@ -8,18 +8,18 @@ from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
 from typing import TYPE_CHECKING
 
-from vlmcli.engine.child.answers import Answer
-from vlmcli.engine.child.choices import Chooser, spellings
-from vlmcli.engine.child.context import Context, Mark, Slot, Unit
+from vlmcli.engine.child.decoding.answers import Answer
+from vlmcli.engine.child.decoding.choices import Chooser, spellings
 from vlmcli.engine.child.encoded import Embeddings, Encoded
 from vlmcli.engine.child.faults import JobError
+from vlmcli.engine.child.llama.context import Context, Mark, Slot, Unit
 from vlmcli.engine.child.runtime import Runtime
 from vlmcli.engine.job_protocol import Bitmap, Finished, Job, Text
 from vlmcli.machine import peak_resident_bytes
 from vlmcli.record import Timings
 
 if TYPE_CHECKING:
-    from vlmcli.engine.child.grammar import Guide
+    from vlmcli.engine.child.decoding.grammar import Guide
 
 _THOUGHT_TAG_TOKENS = 8
 _TURN_SECONDS = 0.02  # A job that is being prepared holds up the others for about this long at a time.
@@ -77,7 +77,7 @@ class Sequence:
                     yield False
                     started = time.monotonic()
         elif sampling.schema is not None:
-            from vlmcli.engine.child.schema import SchemaGuide, tokenizer_of
+            from vlmcli.engine.child.decoding.schema import SchemaGuide, tokenizer_of
 
             compiler = ThreadPoolExecutor(1)
             compiling = compiler.submit(SchemaGuide, tokenizer_of(runtime.model), sampling.schema)
@@ -129,7 +129,7 @@ class Sequence:
         slot.in_conversation = self.job.conversation
         model, grammar = self._runtime.model, self.job.sampling.grammar
         if grammar is not None:
-            from vlmcli.engine.child.grammar import GrammarGuide
+            from vlmcli.engine.child.decoding.grammar import GrammarGuide
 
             self._shape = GrammarGuide(model, grammar)
         # Whatever closes the user's turn closes the model's too, even if the vocabulary does not list it as an end.

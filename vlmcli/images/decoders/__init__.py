@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from vlmcli.units import MIB
+from vlmcli.system.units import MIB
 
 
 class Decoder(NamedTuple):

@@ -10,11 +10,11 @@ from itertools import accumulate
 
 from PIL import Image, ImageSequence
 
-from vlmcli.images import raster
 from vlmcli.images.decoders import open_file, sampling
 from vlmcli.images.geometry import resizing_of
-from vlmcli.images.info import Box, DecodeCost, ImageInfo, Size
-from vlmcli.images.pillow_guard import decoding
+from vlmcli.images.info import Box, DecodeCost, Dimensions, ImageInfo
+from vlmcli.images.raster import decode as raster
+from vlmcli.images.raster.pillow_guard import decoding
 from vlmcli.images.source import ImageSource
 
 _HURRIED_MS, _USUAL_MS = 10, 100  # Viewers show a frame that asks for no more than the first for the second.
@@ -36,7 +36,7 @@ def frame_at(first: ImageInfo, time_s: float) -> ImageInfo:
     return _frame(first, starts, max(0, bisect_right(starts[:-1], time_s) - 1))
 
 
-def render(info: ImageInfo, size: Size, box: Box) -> Image.Image:
+def render(info: ImageInfo, size: Dimensions, box: Box) -> Image.Image:
     image = open_file.kept_open(info.source, _opened)
     with decoding(info.source):
         if info.frame < image.tell():  # Not every one of Pillow's decoders can go back.

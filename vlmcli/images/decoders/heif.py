@@ -8,14 +8,14 @@ from typing import Any
 import pillow_heif
 from PIL import Image
 
-from vlmcli.heap import trim_heap
-from vlmcli.images.colour import colour_notices
-from vlmcli.images.decoder_memory import colour_bytes, strip_pixel_bytes, yuv_bytes
 from vlmcli.images.geometry import resizing_of
-from vlmcli.images.info import Box, DecodeCost, ImageInfo, Size, check_size
-from vlmcli.images.pillow_guard import decoding
-from vlmcli.images.raster import render_loaded
+from vlmcli.images.info import Box, DecodeCost, Dimensions, ImageInfo, check_size
+from vlmcli.images.raster.colour import colour_notices
+from vlmcli.images.raster.decode import render_loaded
+from vlmcli.images.raster.decoder_memory import colour_bytes, strip_pixel_bytes, yuv_bytes
+from vlmcli.images.raster.pillow_guard import decoding
 from vlmcli.images.source import ImageSource
+from vlmcli.system.heap import trim_heap
 
 
 def probe(source: ImageSource) -> ImageInfo:
@@ -35,7 +35,7 @@ def probe(source: ImageSource) -> ImageInfo:
     return info.noting(*colour_notices(source.name, _colour(picture)))
 
 
-def render(info: ImageInfo, size: Size, box: Box | None) -> Image.Image:
+def render(info: ImageInfo, size: Dimensions, box: Box | None) -> Image.Image:
     picture, _ = _open(info.source)
     with decoding(info.source):
         picture.load()

@@ -9,12 +9,12 @@ from contextlib import closing, contextmanager
 from PIL import Image
 from pillow_jxl.JpegXLImagePlugin import JXLImageFile
 
-from vlmcli.images.colour import colour_notices
-from vlmcli.images.decoder_memory import colour_bytes, strip_pixel_bytes
 from vlmcli.images.geometry import resizing_of, turned
-from vlmcli.images.info import Box, DecodeCost, ImageInfo, Size, check_size
-from vlmcli.images.pillow_guard import decoding
-from vlmcli.images.raster import orientation_of, render_loaded
+from vlmcli.images.info import Box, DecodeCost, Dimensions, ImageInfo, check_size
+from vlmcli.images.raster.colour import colour_notices
+from vlmcli.images.raster.decode import orientation_of, render_loaded
+from vlmcli.images.raster.decoder_memory import colour_bytes, strip_pixel_bytes
+from vlmcli.images.raster.pillow_guard import decoding
 from vlmcli.images.source import ImageSource
 
 _SAMPLE_BYTES = 2  # What the codec delivers, and as much again for its own buffers.
@@ -32,7 +32,7 @@ def probe(source: ImageSource) -> ImageInfo:
         return info.noting(*colour_notices(source.name, image.info))
 
 
-def render(info: ImageInfo, size: Size, box: Box) -> Image.Image:
+def render(info: ImageInfo, size: Dimensions, box: Box) -> Image.Image:
     with _opened(info.source) as (image, _):
         if turned(image.size, info.orientation) != info.size:
             raise info.source.unreadable("it changed while vlmcli was working. Try again")

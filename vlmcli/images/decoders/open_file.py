@@ -7,8 +7,8 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager, ExitStack, suppress
 from typing import Any, TypeVar, cast
 
-from vlmcli.heap import trim_heap
 from vlmcli.images.source import ImageSource
+from vlmcli.system.heap import trim_heap
 
 Opened = TypeVar("Opened")
 

@@ -17,10 +17,10 @@ from vlmcli.errors import InputError
 from vlmcli.images.decoders import open_file
 from vlmcli.images.decoders.pdf_content import content_cost, is_visible, missing_fonts
 from vlmcli.images.decoders.pdf_masks import mask_sizes
-from vlmcli.images.info import Box, ImageInfo, Size, bad_page
+from vlmcli.images.info import Box, Dimensions, ImageInfo, bad_page
 from vlmcli.images.source import ImageSource
-from vlmcli.units import MIB
-from vlmcli.watch import resident_bytes
+from vlmcli.system.units import MIB
+from vlmcli.system.watch import resident_bytes
 
 _PIXELS_PER_POINT = 200 / 72
 _MAX_PAGE_PIXELS = 100_000_000  # A poster gets a lower nominal resolution rather than a refusal.
@@ -47,7 +47,7 @@ def pages(source: ImageSource, numbers: Sequence[int]) -> Iterator[ImageInfo]:
             yield bad_page(ImageSource(source.name), number, count, "PDF", error)
 
 
-def render(info: ImageInfo, size: Size, box: Box) -> Image.Image:
+def render(info: ImageInfo, size: Dimensions, box: Box) -> Image.Image:
     """Draw the page so large that `box` has `size`, and keep that part."""
     left, top, right, bottom = box
     across, down = size[0] / (right - left), size[1] / (bottom - top)
@@ -104,7 +104,7 @@ def _describe(source: ImageSource, number: int, count: int) -> ImageInfo:
 
 
 @lru_cache(maxsize=1)
-def _masks(source: ImageSource, version: object) -> dict[Size, Size]:
+def _masks(source: ImageSource, version: object) -> dict[Dimensions, Dimensions]:
     with source.open() as stream:
         return mask_sizes(stream)
 

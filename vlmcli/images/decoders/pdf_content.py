@@ -13,9 +13,9 @@ import pypdfium2 as pdfium
 from PIL import Image
 from pypdfium2 import raw
 
-from vlmcli.images.decoder_memory import decode_cost
-from vlmcli.images.info import DecodeCost, Size
-from vlmcli.images.pillow_guard import DAMAGE, pillow_settings
+from vlmcli.images.info import DecodeCost, Dimensions
+from vlmcli.images.raster.decoder_memory import decode_cost
+from vlmcli.images.raster.pillow_guard import DAMAGE, pillow_settings
 
 _OBJECT_BYTES = 1024  # A parsed text run or form, with its graphics state.
 _PATH_BYTES = 384
@@ -27,7 +27,7 @@ _NAME_BYTES = 256
 _UNREADABLE = (*DAMAGE, LookupError, TypeError, AssertionError, Image.DecompressionBombError)
 
 
-def content_cost(page: Any, kept_bytes: int, masks: Callable[[], Mapping[Size, Size]]) -> DecodeCost:
+def content_cost(page: Any, kept_bytes: int, masks: Callable[[], Mapping[Dimensions, Dimensions]]) -> DecodeCost:
     """PDFium holds each picture at its full size, and a byte for each pixel of its mask."""
     total = tallest = 0
     for item in page.get_objects():

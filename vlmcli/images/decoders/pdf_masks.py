@@ -11,20 +11,20 @@ import re
 from collections.abc import Iterator
 from typing import BinaryIO
 
-from vlmcli.images.info import Size
+from vlmcli.images.info import Dimensions
 
 _CHUNK_BYTES = 1 << 18
 _REACH = 1024  # Of a dictionary, on each side of its subtype.
 
 
-def mask_sizes(stream: BinaryIO) -> dict[Size, Size]:
+def mask_sizes(stream: BinaryIO) -> dict[Dimensions, Dimensions]:
     """For each size of picture that has a mask, the size of the largest."""
     sizes, masked = {}, []
     for number, keys in _picture_dictionaries(stream):
         sizes[number] = _number(keys, rb"Width"), _number(keys, rb"Height")
         if mask := _number(keys, rb"S?Mask"):
             masked.append((sizes[number], mask))
-    largest: dict[Size, Size] = {}
+    largest: dict[Dimensions, Dimensions] = {}
     for size, mask in masked:
         largest[size] = max(largest.get(size, (0, 0)), sizes.get(mask, (0, 0)), key=math.prod)
     return largest

@@ -1,5 +1,5 @@
 """Pillow's own formats, for a picture that is decoded before any plan has found room for it."""
 
-from vlmcli.images.raster import render
+from vlmcli.images.raster.decode import render
 
 __all__ = ["render"]

@@ -12,11 +12,11 @@ import rawpy
 from PIL import Image
 
 from vlmcli.errors import InputError
-from vlmcli.images import raster
 from vlmcli.images.geometry import resizing_of, turned
-from vlmcli.images.info import Box, DecodeCost, ImageInfo, Size, check_size
+from vlmcli.images.info import Box, DecodeCost, Dimensions, ImageInfo, check_size
+from vlmcli.images.raster import decode as raster
 from vlmcli.images.source import ImageSource
-from vlmcli.units import MIB
+from vlmcli.system.units import MIB
 
 _SENSOR, _PREVIEW = 0, 1  # As `ImageInfo.frame`.
 _FULL_SIZE = 0.8  # Of the sensor's pixels, some of which no picture shows.
@@ -55,7 +55,7 @@ def probe(source: ImageSource) -> ImageInfo:
     return ImageInfo(name, None, *turned(size, orientation), "RAW", _SENSOR, orientation, cost)
 
 
-def render(info: ImageInfo, size: Size, box: Box) -> Image.Image:
+def render(info: ImageInfo, size: Dimensions, box: Box) -> Image.Image:
     with _opened(info.source) as (raw, _):
         if info.frame == _PREVIEW:
             jpeg = ImageSource(info.name, data=raw.extract_thumb().data)

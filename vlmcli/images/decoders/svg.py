@@ -16,8 +16,8 @@ from PIL import Image
 
 from vlmcli.images.formats import GZIP
 from vlmcli.images.geometry import resizing_of
-from vlmcli.images.info import Box, DecodeCost, ImageInfo, Size
-from vlmcli.images.raster import render_loaded
+from vlmcli.images.info import Box, DecodeCost, Dimensions, ImageInfo
+from vlmcli.images.raster.decode import render_loaded
 from vlmcli.images.source import ImageSource
 
 _SVG = "{http://www.w3.org/2000/svg}"
@@ -49,7 +49,7 @@ def probe(source: ImageSource) -> ImageInfo:
     return ImageInfo(ImageSource(source.name), None, *size, "SVG", cost=cost).noting(*notices)
 
 
-def render(info: ImageInfo, size: Size, box: Box) -> Image.Image:
+def render(info: ImageInfo, size: Dimensions, box: Box) -> Image.Image:
     root, _ = _document(info.source)
     width, height = _extent(info.source, root)
     root.attrib.update(x="0", y="0", width=str(width), height=str(height))

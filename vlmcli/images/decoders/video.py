@@ -12,12 +12,12 @@ import av
 from PIL import Image
 
 from vlmcli.images import formats
-from vlmcli.images.colour import colour_notices
-from vlmcli.images.decoder_memory import colour_bytes
 from vlmcli.images.decoders import open_file, sampling
 from vlmcli.images.geometry import resizing_of, turned
-from vlmcli.images.info import Box, DecodeCost, ImageInfo, Size, check_size, with_square_pixels
-from vlmcli.images.raster import render_loaded
+from vlmcli.images.info import Box, DecodeCost, Dimensions, ImageInfo, check_size, with_square_pixels
+from vlmcli.images.raster.colour import colour_notices
+from vlmcli.images.raster.decode import render_loaded
+from vlmcli.images.raster.decoder_memory import colour_bytes
 from vlmcli.images.source import ImageSource
 
 _NEAR_SECONDS = 2  # Up to here, decoding on is cheaper than going back to a key frame.
@@ -64,7 +64,7 @@ def frame_at(source: ImageSource, time_s: float) -> ImageInfo:
         return _describe(source, clip, frame)
 
 
-def render(info: ImageInfo, size: Size, box: Box) -> Image.Image:
+def render(info: ImageInfo, size: Dimensions, box: Box) -> Image.Image:
     with _reading(info.source) as clip:
         frame = clip.shown_at(info.frame)
         if frame is None:
@@ -145,7 +145,7 @@ def _stamp(frame: Any) -> int:
     return int(frame.pts if frame.pts is not None else frame.dts or 0)
 
 
-def _pixels(frame: Any, size: Size) -> Image.Image:
+def _pixels(frame: Any, size: Dimensions) -> Image.Image:
     plane = frame.reformat(*size, "rgb0", interpolation="AREA").planes[0]
     return Image.frombuffer("RGBX", size, plane, "raw", "RGBX", plane.line_size, 1)
 

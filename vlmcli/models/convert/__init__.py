@@ -7,7 +7,7 @@ from pathlib import Path
 from vlmcli.errors import UsageError
 from vlmcli.models.disk import explain_write_errors, require_space
 from vlmcli.models.files import ModelFiles, Progress
-from vlmcli.paths import write_atomically
+from vlmcli.system.paths import write_atomically
 
 WEIGHT_TYPES = ("f32", "f16", "bf16", "q8_0", "q4_0")
 DEFAULT_TEXT_TYPE = "q8_0"

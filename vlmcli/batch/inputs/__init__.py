@@ -1,0 +1,1 @@
+"""From arguments, folders, lists and manifests to the files of a batch."""

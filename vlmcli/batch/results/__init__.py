@@ -1,0 +1,1 @@
+"""Results on the disk: JSON Lines, CSV and workbooks."""

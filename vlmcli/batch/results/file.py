@@ -1,0 +1,254 @@
+"""The results file: one writer at a time, and whole rows whatever happens to the process, the disk or the file."""
+
+from __future__ import annotations
+
+import io
+import json
+import os
+import shutil
+import time
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+
+from vlmcli.batch.inputs.names import suffix_of
+from vlmcli.batch.results.columns import EXCEL_CELL_LENGTH, HEADINGS
+from vlmcli.batch.results.rows import Csv, Fields, NotResultsError, format_of, key_of, read_rows
+from vlmcli.batch.results.writing import explain_write_errors, remove_drafts_of, replacing
+from vlmcli.batch.scratch import Scratch
+from vlmcli.errors import InputError, UsageError
+
+OnNotice = Callable[[str], None]
+Rows = Generator[tuple[bytes, Fields | None], None, None]
+
+_SYNC_SECONDS = 1.0  # What a power cut may cost. A killed process costs nothing.
+_OTHER_FORMATS = (
+    *(".md", ".markdown", ".txt", ".html", ".htm", ".xml", ".pdf", ".doc", ".docx", ".tsv", ".xls", ".xlsx", ".ods"),
+    *(".json", ".yaml", ".yml", ".toml", ".parquet", ".db", ".sqlite", ".gz", ".zip"),
+)
+
+
+class Results:
+    """`headings` are those of a table that is new."""
+
+    def __init__(self, name: str, headings: Sequence[str] = HEADINGS, on_notice: OnNotice = lambda _: None) -> None:
+        self.name, self.on_notice = name, on_notice
+        self._path, self._headings, self._format = os.path.realpath(name), headings, format_of(name, headings)
+        self._file: io.FileIO | None = None
+        self._synced = time.monotonic()
+        self._size = self._records = 0  # What the file holds, unless another program has been at it.
+        self._has_long_cell = False
+
+    def rows(self) -> Rows:
+        records = 0
+        try:
+            with open(self._path, "rb") as file:
+                for row, fields in read_rows(file, self.name, self._format):
+                    records += fields is not None
+                    yield row, fields
+                if self._file is None:
+                    self._size, self._records = file.tell(), records
+        except FileNotFoundError:
+            return
+        except OSError as error:
+            raise InputError(f"Cannot read {self.name}: {(error.strerror or str(error)).lower()}.") from error
+
+    def revised(self, row: bytes, fields: Fields) -> bytes:
+        return self._format.revise(row, fields)
+
+    def replace_all(self, records: Iterable[Fields]) -> None:
+        """As a new file, whatever header the old one had."""
+        self._format = format_of(self._path, self._headings)
+        self.rewrite(records)
+
+    def rewrite(self, rows: Iterable[bytes | Fields]) -> None:
+        """All or nothing."""
+        records = 0
+        with replacing(self._path, self.name) as file:
+            file.write(self._format.header)
+            for row in rows:
+                file.write(row if isinstance(row, bytes) else self._encode(row))
+                records += 1
+            size = file.tell()
+            self._release()
+        self._size, self._records = size, records
+
+    def cut(self, torn_bytes: int) -> None:
+        """Drops the end of the file. Unlike a rewrite, this needs no room on the disk."""
+        with explain_write_errors(self.name):
+            self._size -= torn_bytes
+            os.truncate(self._path, self._size)
+
+    def append(self, fields: Fields | None) -> None:
+        """With `None`, only sees to it that the file is there with all its rows."""
+        if self._file is None and isinstance(self._format, Csv):
+            self._tell_missing_columns(self._format.headings)
+        with explain_write_errors(self.name):
+            file = self._follow()
+            data = (b"" if self._size else self._format.header) + (self._encode(fields) if fields else b"")
+            try:
+                written = 0
+                while written < len(data):
+                    written += file.write(data[written:])
+            except OSError:
+                with suppress(OSError):
+                    file.truncate(self._size)
+                raise
+            self._size, self._records = self._size + len(data), self._records + bool(fields)
+            if time.monotonic() - self._synced > _SYNC_SECONDS:
+                os.fsync(file.fileno())
+                self._synced = time.monotonic()
+
+    def close(self) -> None:
+        if self._file:
+            with explain_write_errors(self.name):
+                try:
+                    os.fsync(self._follow().fileno())
+                finally:
+                    self._release()
+
+    def _tell_missing_columns(self, header: Sequence[object]) -> None:
+        if len(header) < len(self._headings):
+            self.on_notice(f"{self.name} keeps its header, which lacks the new columns. For them, use another -o.")
+
+    def _release(self) -> None:
+        file, self._file = self._file, None
+        if file:
+            file.close()
+
+    def _encode(self, fields: Fields) -> bytes:
+        row = self._format.encode(fields)
+        may_be_long = isinstance(self._format, Csv) and len(row) > EXCEL_CELL_LENGTH and not self._has_long_cell
+        if may_be_long and (length := len(json.dumps(fields))) > EXCEL_CELL_LENGTH:
+            self._has_long_cell = True
+            self.on_notice(
+                f"The `record` cell of {fields['images'][0]['source']} has {length:,} characters. {self.name} keeps "
+                f"it whole, but Excel holds only {EXCEL_CELL_LENGTH:,} in a cell. JSON Lines suits such records."
+            )
+        return row
+
+    def _follow(self) -> io.FileIO:
+        """The open file, once it is sure to be the one that has the name, and to hold what was written."""
+        while True:
+            self._file = file = self._file or io.FileIO(self._path, "a+b")
+            with suppress(FileNotFoundError):
+                named = os.stat(self._path)
+                if os.path.samestat(named, os.fstat(file.fileno())) and named.st_size == self._size:
+                    return file
+            self._recover(file)
+
+    def _recover(self, held: io.FileIO) -> None:
+        """Keeps the other program's edits, and puts back from the open file the rows that its copy lacks."""
+        expected, own = self._records, os.dup(held.fileno())
+        with open(own, "rb") as old:
+            try:
+                for _ in self.rows():  # For its header, and to refuse it before anything is written.
+                    pass
+            except NotResultsError:
+                self._rescue(old)
+            self.rewrite(self._joined(old))
+        if self._records < expected:
+            raise InputError(
+                f"Another program wrote {self.name} while the batch ran, and {expected - self._records:,} of its rows "
+                "are gone. Close that program, and run this again to answer them anew."
+            )
+        self.on_notice(f"{self.name} was changed or removed while the batch ran. It has all its rows again.")
+
+    def _joined(self, old: io.BufferedReader) -> Iterator[bytes | Fields]:
+        keys = Scratch("CREATE TABLE keys (key PRIMARY KEY)")
+        add = "INSERT OR IGNORE INTO keys VALUES (?)"
+        for row, fields in self.rows():
+            if fields:
+                keys.run(add, json.dumps(key_of(fields)))
+                yield row if row.endswith(b"\n") else self.revised(row, fields)
+        old.seek(0)
+        for _, fields in read_rows(old, self.name, format_of(self._path)):
+            if fields and keys.run(add, json.dumps(key_of(fields))):
+                yield fields
+        old.close()  # Windows replaces no file that is open.
+
+    def _rescue(self, old: io.BufferedReader) -> None:
+        self._release()
+        problem = f"Another program replaced {self.name} while the batch ran, with something that does not resume."
+        if os.path.samestat(os.fstat(old.fileno()), os.stat(self._path)):
+            raise InputError(f"{problem} Close that program, and start afresh with --overwrite.")
+        rescued = free_name(self._path, "rescued")
+        old.seek(0)
+        with replacing(rescued) as file:
+            shutil.copyfileobj(old, file)
+        raise InputError(f"{problem} The rows are in {rescued}: go on with that as -o.")
+
+
+def free_name(path: str, tag: str) -> str:
+    """`out.TAG.csv`, or `out.TAG-2.csv` if that is taken."""
+    (stem, suffix), number = os.path.splitext(path), 1
+    while os.path.lexists(name := f"{stem}.{tag}{f'-{number}' if number > 1 else ''}{suffix}"):
+        number += 1
+    return name
+
+
+def journal_of(name: str) -> str:
+    """Where a workbook's records are while its batch runs."""
+    folder, base = os.path.split(os.path.realpath(name))
+    return os.path.join(folder, f".{base}.jsonl")
+
+
+def is_workbook(name: str) -> bool:
+    """The name alone does not tell: without columns, such a file holds JSON Lines."""
+    if suffix_of(name) != ".xlsx":
+        return False
+    try:
+        with open(name, "rb") as file:
+            return file.read(2) == b"PK"
+    except OSError:
+        return os.path.exists(journal_of(name))
+
+
+def read_results(name: str) -> Rows:
+    """The rows of any kind of results file, for a reader that will not write."""
+    if not is_workbook(name):
+        yield from Results(name).rows()
+    elif os.path.exists(journal_of(name)):
+        yield from Results(journal_of(name)).rows()
+    else:
+        from vlmcli.batch.results.workbook import records_in
+
+        yield from ((b"", fields) for fields in records_in(name))
+
+
+@contextmanager
+def open_results(
+    name: str, headings: Sequence[str] = HEADINGS, *, overwrite: bool = False, on_notice: OnNotice = lambda _: None
+) -> Iterator[Results]:
+    """Holds a lock that the system releases when the process dies. The file itself is not touched yet."""
+    import filelock
+
+    if name.endswith(("/", os.sep)) or (os.path.exists(name) and not os.path.isfile(name)):
+        raise UsageError(f"-o needs a file, and {name} is a folder or a device. Without -o, records go to stdout.")
+    folder, base = os.path.split(os.path.realpath(name))
+    lock = filelock.FileLock(os.path.join(folder, f".{base}.lock"))
+    with ExitStack() as stack:
+        with explain_write_errors(name):
+            os.makedirs(folder, exist_ok=True)
+            try:
+                lock.acquire(blocking=False)
+            except filelock.Timeout:
+                raise UsageError(f"Another vlmcli is writing {name}. Wait for it, or choose another -o.") from None
+        stack.callback(lock.release)
+        for path in (os.path.realpath(name), journal_of(name)):
+            remove_drafts_of(path)
+        results = _of_its_kind(name, headings, overwrite, on_notice)
+        stack.callback(results.close)
+        yield results
+
+
+def _of_its_kind(name: str, headings: Sequence[str], overwrite: bool, on_notice: OnNotice) -> Results:
+    is_new = overwrite or not (os.path.exists(name) and os.path.getsize(name))
+    suffix, has_columns = suffix_of(name), tuple(headings) != HEADINGS
+    if is_workbook(name) or (suffix == ".xlsx" and is_new and has_columns):
+        from vlmcli.batch.results.workbook import Workbook
+
+        return Workbook(name, headings, on_notice)
+    if suffix in _OTHER_FORMATS:
+        way = "A workbook needs a new file, and --fields or --columns" if suffix == ".xlsx" else "A .csv gets a table"
+        on_notice(f"{name} gets JSON Lines, one record a line, despite its name. {way}.")
+    return Results(name, headings, on_notice)

@@ -1,0 +1,1 @@
+"""Answers in text and XMP files beside their images."""

@@ -1,0 +1,1 @@
+"""A chat: its history, and the lines that are typed into it."""

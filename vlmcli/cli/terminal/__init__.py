@@ -1,0 +1,1 @@
+"""What a terminal shows: messages, progress and plans."""

@@ -1,0 +1,1 @@
+"""From logits to an answer: sampling, grammars, choices, drafts and reasoning."""

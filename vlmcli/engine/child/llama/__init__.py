@@ -1,0 +1,1 @@
+"""Bindings to llama.cpp: its model, context, projector and devices."""

@@ -1,0 +1,1 @@
+"""What a model will take, measured on graphs that are built and never run."""

@@ -1,0 +1,71 @@
+"""What a quick look at the pixels tells: blank margins, a blank page, and which way is up."""
+
+from __future__ import annotations
+
+import math
+from typing import TYPE_CHECKING
+
+from vlmcli.images.adjust import cropped, rotation_of, turned_by
+from vlmcli.images.cost import render_peak_bytes
+from vlmcli.images.info import Box, ImageInfo
+from vlmcli.images.reader import ask_helper, render
+from vlmcli.system.units import MIB
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
+
+_PREVIEW_PIXELS = 1_000_000  # A page at about 100 dpi, where small print still has letters.
+_READING_PIXELS = 2_000_000  # At about 150 dpi, most letters stand apart.
+_UNWATCHED_BYTES = 24 * MIB  # No plan has made room for a preview, so a dear one is made in the helper.
+_MARGIN = 0.015  # Of the content's longer side. Letters that touch the edge are read badly.
+
+
+def is_blank(info: ImageInfo) -> bool:
+    """Paper tone, shading, noise, specks and a scanner's edges are blank. A word of small print is not."""
+    from vlmcli.images.analysis import ink
+
+    return ink.is_blank(_preview(info))
+
+
+def content_box(info: ImageInfo) -> Box | None:
+    """Around all but the blank margins. None if there is nothing else."""
+    from vlmcli.images.analysis import ink
+
+    preview = _preview(info)
+    box = ink.content_box(preview)
+    if box is None:
+        return None
+    across, down = info.width / preview.width, info.height / preview.height
+    left, top, right, bottom = box[0] * across, box[1] * down, box[2] * across, box[3] * down
+    margin = max(_MARGIN * max(right - left, bottom - top), 2 * across)
+    start = max(0, math.floor(left - margin)), max(0, math.floor(top - margin))
+    return *start, min(info.width, math.ceil(right + margin)), min(info.height, math.ceil(bottom + margin))
+
+
+def trimmed(info: ImageInfo) -> ImageInfo:
+    box = content_box(info)
+    return cropped(info, box) if box else info
+
+
+def rotated(info: ImageInfo, degrees: int | str) -> ImageInfo:
+    """Turned clockwise by 90, 180 or 270 degrees, or with `auto` so that its text is upright."""
+    if degrees != "auto":
+        return turned_by(info, int(degrees))
+    turn = _upright_turn(info)
+    notice = f"{info.name} is turned {turn}° clockwise, so that its text is upright."
+    return turned_by(info, turn).noting(notice) if turn else info
+
+
+def _upright_turn(info: ImageInfo) -> int:
+    info.raise_failure()
+    if info.format == "PDF" and (turn := ask_helper(info.name, "PDF", "text_turn", info.original)[0]) is not None:
+        return int(turn - rotation_of(info)) % 360
+    from vlmcli.images.analysis.upright import upright_turn
+
+    return upright_turn(_preview(info, _READING_PIXELS).convert("L"))
+
+
+def _preview(info: ImageInfo, pixels: int = _PREVIEW_PIXELS) -> Image:
+    scale = min(1.0, math.sqrt(pixels / (info.width * info.height)))
+    size = max(1, round(info.width * scale)), max(1, round(info.height * scale))
+    return render(info, size, watched=render_peak_bytes(info, size) > _UNWATCHED_BYTES)

@@ -1,0 +1,1 @@
+"""The formats that Pillow decodes: strips, tones, colour and resampling."""

@@ -1,0 +1,48 @@
+"""Which procedure answers a request, and what it will ask of the engine."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from vlmcli.procedures import tiles
+from vlmcli.procedures.asker import Asker
+from vlmcli.procedures.fields.questions import answer_fields, longest_question
+from vlmcli.procedures.keywords import KeywordList, asks_for_keywords
+from vlmcli.record import Record
+from vlmcli.session.request import Request
+from vlmcli.session.runner import Runner, Workload
+
+
+def answer(asker: Asker, request: Request) -> Record:
+    """The procedure for any request: its settings and its prompt choose among the others."""
+    if request.settings.fields:
+        return answer_fields(asker, request)
+    if request.settings.fit == "tile":
+        return tiles.answer_tiles(asker, request)
+    if asks_for_keywords(request):
+        return KeywordList()(asker, request)
+    return asker.answer(request)
+
+
+@dataclass(frozen=True)
+class WithKeywords:
+    """As `answer`, for a batch that names its own prompt for keywords, or a vocabulary."""
+
+    prompt: str
+    vocabulary: tuple[str, ...] = ()
+
+    def __call__(self, asker: Asker, request: Request) -> Record:
+        return (KeywordList(self.vocabulary) if request.prompt == self.prompt else answer)(asker, request)
+
+
+def plan(runner: Runner, request: Request) -> Record:
+    """What `answer` would do, from headers alone."""
+    request = longest_question(request) if request.settings.fields else request
+    return tiles.plan_tiles(runner, request) if request.settings.fit == "tile" else runner.plan(request)
+
+
+def workload_of(requests: Sequence[Request], items: int = 1) -> Workload:
+    """For questions that are known in advance, about `items` sets of images."""
+    tiled = any(request.settings.fit == "tile" for request in requests)
+    return Workload.of(requests=len(requests), items=items, tiled=tiled)

@@ -1,0 +1,1 @@
+"""`--fields`: named, typed values, each with a confidence."""

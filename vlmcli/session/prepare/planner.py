@@ -1,0 +1,77 @@
+"""From a request to its prompt and its plan."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+from vlmcli.engine.job_protocol import Text
+from vlmcli.errors import ContextError, DoesNotFitError
+from vlmcli.families.pair import Pair
+from vlmcli.planning.search import Plan, plan_job
+from vlmcli.planning.terms import Budget
+from vlmcli.session.prepare.frames import fit_frames, labelled
+from vlmcli.session.prepare.prompt import Prompt, Prompter
+from vlmcli.session.request import Request
+from vlmcli.settings import Settings
+
+Counter = Callable[[Sequence[Text | None]], int]
+
+_SHORT_PROMPT_TOKENS = 512  # Up to here the upper bound wastes less than loading the vocabulary would cost.
+_REMEMBERED_PLANS = 2048
+
+
+@dataclass(frozen=True)
+class Planned:
+    request: Request
+    prompt: Prompt
+    text_tokens: int
+    plan: Plan
+    budget: Budget
+    notices: list[str]
+
+
+class Planner:
+    def __init__(self, pair: Pair, settings: Settings) -> None:
+        self.pair = pair
+        self._prompter = Prompter(pair, settings.chat_template)
+        self._plans: dict[object, tuple[Settings, Plan]] = {}
+
+    def plan(self, request: Request, budget: Budget, count: Counter | None = None, extra_tokens: int = 0) -> Planned:
+        """`count` asks the vocabulary. It is called only when the bound that needs none might cost something."""
+        return fit_frames(request, lambda fewer: self._plan(fewer, budget, count, extra_tokens))
+
+    def _plan(self, request: Request, budget: Budget, count: Counter | None, extra_tokens: int) -> Planned:
+        prompt = self._prompter.prompt(replace(request, messages=labelled(request)))
+        # No token is shorter than a byte, but a tokenizer may add a space to each part, and one token at the start.
+        tokens = 1 + sum(len(part.text.encode(errors="replace")) + 1 for part in prompt.parts if part) + extra_tokens
+        if count and self._is_worth_counting(request, budget, tokens):
+            tokens = count(prompt.parts) + extra_tokens
+        plan = self._search(request, budget, tokens)
+        return Planned(request, prompt, tokens, plan, budget, [*prompt.notices, *plan.notices])
+
+    def _is_worth_counting(self, request: Request, budget: Budget, bound: int) -> bool:
+        """Whether the job could fare better with fewer tokens. If it fails with none, the vocabulary may not fit."""
+        try:
+            bounded = self._search(request, budget, bound)
+        except DoesNotFitError as error:
+            try:
+                self._search(request, budget, 1)
+            except DoesNotFitError:
+                return isinstance(error, ContextError)
+            return True
+        if bound > _SHORT_PROMPT_TOKENS:
+            return True
+        return bounded.constrained and bounded.images != self._search(request, budget, 1).images
+
+    def _search(self, request: Request, budget: Budget, tokens: int) -> Plan:
+        """A folder of photos has few shapes, and a plan depends on nothing else of an image."""
+        pictures, drafts = request.pictures, request.draft is not None
+        key = tuple((one.info.shape, one.detail, one.tokens) for one in pictures), budget, tokens, drafts
+        settings, plan = self._plans.get(key, (None, None))
+        if plan is None or settings != request.settings:
+            if len(self._plans) >= _REMEMBERED_PLANS:
+                self._plans.clear()
+            plan = plan_job(self.pair, budget, request.settings, pictures, tokens, drafts)
+            self._plans[key] = request.settings, plan
+        return plan

@@ -1,0 +1,1 @@
+"""Jobs in flight: their queue, deadlines and recovery."""
