@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 from vlmcli.settings import DECLARATIONS, QUESTION_SETTINGS
 
-_TEMPLATE = '''"""The library's keywords, generated from `settings.py` by `python -m tools.generate`."""
+_TEMPLATE = '''"""The library's keywords, generated from the settings by `python -m tools.generate`."""
 
 from __future__ import annotations
 
@@ -27,7 +27,7 @@ class SessionKeywords(QuestionKeywords, total=False):
 {session}
 
 
-class Keywords(SessionKeywords, total=False):
+class AskKeywords(SessionKeywords, total=False):
 {model}
 '''
 

@@ -23,8 +23,9 @@ Every command also takes `-h` or `--help`. Most options can be set by a variable
 [Configuration](configuration.md)."""
 
 
+_FLAGS = {name: one for name, one in DECLARATIONS.items() if one.flags}
 _GROUPS: dict[str, dict[str, Declaration]] = {}
-for _name, _declared in DECLARATIONS.items():
+for _name, _declared in _FLAGS.items():
     if _declared.group.title != "Output":
         _GROUPS.setdefault(_declared.group.title, {})[_name] = _declared
 

@@ -3,13 +3,14 @@
 `__all__` is the whole public surface. Every module inside this package is private.
 """
 
-__version__ = "1.0.0"
+__version__ = "2.0.0"
 
 __all__ = [
     "Block",
     "ContextError",
     "DoesNotFitError",
     "EngineError",
+    "Evidence",
     "Failure",
     "ImageRecord",
     "InputError",
@@ -41,6 +42,7 @@ if TYPE_CHECKING:
     from vlmcli.errors import ContextError, DoesNotFitError, EngineError, InputError, ModelError, UsageError, VlmError
     from vlmcli.record import (
         Block,
+        Evidence,
         Failure,
         ImageRecord,
         MemoryRecord,

@@ -12,8 +12,9 @@ if TYPE_CHECKING:
 
 RECORD_VERSION = 1
 
-_ONLY_WHEN_SET = ("probabilities", "logprobs", "tiles", "reasoning", "confidence", "blocks")
+_ONLY_WHEN_SET = ("probabilities", "logprobs", "tiles", "reasoning", "confidence", "blocks", "estimated_seconds")
 _ONLY_WHEN_SET_FOR_IMAGES = ("time_s", "box", "rotation")
+_ONLY_WHEN_SET_FOR_EVIDENCE = ("source", "quote", "field")
 _ONLY_AFTER_RUNNING = ("text", "finish_reason", "timings")
 
 
@@ -116,6 +117,20 @@ class Block:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Evidence:
+    """A place that an answer came from. `box` is as in `Tile`, and `quote` has its words if they are known.
+
+    `source` names the file, as in the record's `images`. With `--fields`, `field` is the one that it stands for.
+    """
+
+    source: str | None = None
+    page: int | None = None
+    box: tuple[int, int, int, int] | None = None
+    quote: str | None = None
+    field: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
 class Failure:
     kind: str
     message: str
@@ -144,6 +159,8 @@ class Record:
     reasoning: str | None = None
     confidence: dict[str, float] | None = None
     blocks: list[Block] | None = None
+    evidence: list[Evidence] = field(default_factory=list)
+    estimated_seconds: float | None = None
 
     def to_dict(self) -> dict[str, Any]:
         """The record as `--json` prints it."""
@@ -151,12 +168,14 @@ class Record:
         _drop_unset(fields, _ONLY_WHEN_SET)
         for image in fields["images"]:
             _drop_unset(image, _ONLY_WHEN_SET_FOR_IMAGES)
+        for place in fields["evidence"]:
+            _drop_unset(place, _ONLY_WHEN_SET_FOR_EVIDENCE)
         if self.data is None and (self.text or "").strip() != "null":  # A schema may allow null itself.
             del fields["data"]
         for entry in fields.get("logprobs", ()):
             if top := entry.pop("top"):
                 entry["top"] = [{"token": other["token"], "logprob": other["logprob"]} for other in top]
-        for part in (*fields["images"], *fields.get("tiles", ()), *fields.get("blocks", ())):
+        for part in (*fields["images"], *fields.get("tiles", ()), *fields.get("blocks", ()), *fields["evidence"]):
             if part.get("box"):
                 part["box"] = list(part["box"])
         if self.text is None and self.error is None:

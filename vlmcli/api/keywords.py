@@ -1,4 +1,4 @@
-"""The library's keywords, generated from `settings.py` by `python -m tools.generate`."""
+"""The library's keywords, generated from the settings by `python -m tools.generate`."""
 
 from __future__ import annotations
 
@@ -15,11 +15,13 @@ class QuestionKeywords(TypedDict, total=False):
     image_min_tokens: int | None
     resize: tuple[int, int] | str | None
     fit: Literal["shrink", "tile", "error"] | None
+    time: float | str | None
     crop: tuple[int, int, int, int] | str | None
     trim: bool | None
     rotate: Literal[0, 90, 180, 270, "auto"] | None
     frames: int | None
     together: bool | None
+    text_layer: Literal["auto", "off"] | None
     password: str | None
     system_prompt: str | None
     max_tokens: int | None
@@ -50,6 +52,7 @@ class QuestionKeywords(TypedDict, total=False):
 class SessionKeywords(QuestionKeywords, total=False):
     """Also what is fixed for as long as an engine lives."""
 
+    read_model: str | PathLike[str] | None
     mmproj: str | PathLike[str] | None
     lora: str | PathLike[str] | Sequence[str | PathLike[str]] | None
     offline: bool | None
@@ -73,6 +76,7 @@ class SessionKeywords(QuestionKeywords, total=False):
     parallel: int | None
     chat_template: str | None
     timeout: float | None
+    keep_alive: float | str | None
     no_cache: bool | None
     cache_size: str | int | None
     verbose: bool | None

@@ -49,6 +49,8 @@ _INPUT = Group("Input", per_question=True)
 _SAMPLING = Group("Answer", per_question=True)
 _STRUCTURE = Group("Structure", per_question=True)
 _ENGINE = Group("Machine", per_question=False)
+_KEPT = Group("Later runs", per_question=False)
+_FILES_ONLY = Group("Config and variables", per_question=False)
 _OUTPUT = Group("Output", per_question=False)
 
 
@@ -101,6 +103,7 @@ class Settings:
         "-m --model -hf --hf-repo MODEL",
         "A GGUF file, a folder, a catalogue name or a Hugging Face repo.",
     )
+    read_model: str | None = _setting(_FILES_ONLY, v.PATH, "", "The model for `read`, where it differs from `model`.")
     mmproj: str | None = _setting(
         _MODEL, v.PATH, "-mm --mmproj FILE", "The projector. Default: the matching one beside the model."
     )
@@ -141,6 +144,10 @@ class Settings:
         default="shrink",
     )
 
+    time: float | None = _setting(
+        _DETAIL, v.DURATION, "--time DURATION", "The most detail that takes this long for each item: 20s, 2m."
+    )
+
     crop: tuple[int, int, int, int] | None = _setting(
         _INPUT, v.BOX, "--crop LEFT,TOP,RIGHT,BOTTOM", "See only this part, in the upright original's pixels."
     )
@@ -152,6 +159,13 @@ class Settings:
         _INPUT, v.number(int, 1, 1024), "--frames N", "See up to N frames of a video or an animation together."
     )
     together: bool = _setting(_INPUT, v.SWITCH, "--together", "One answer about all the selected pages.", default=False)
+    text_layer: str = _setting(
+        _INPUT,
+        v.one_of("auto", "off"),
+        "--text-layer auto|off",
+        "Use a PDF's visible text, or only its pixels. Default: auto.",
+        default="auto",
+    )
     password: str | None = _setting(
         _INPUT, v.TEXT, "--password TEXT", "For PDFs. VLMCLI_PASSWORD keeps it out of the process list.", secret=True
     )
@@ -321,6 +335,9 @@ class Settings:
     )
     timeout: float | None = _setting(
         _ENGINE, v.number(float, 0.001), "--timeout SECONDS", "The time limit for each item."
+    )
+    keep_alive: float | None = _setting(
+        _KEPT, v.DURATION, "--keep-alive DURATION", "Keep the model loaded this long for later runs: 5m. 0 unloads it."
     )
     no_cache: bool = _setting(
         _ENGINE, v.SWITCH, "--no-cache", "Neither read nor write stored embeddings and prompt states.", default=False

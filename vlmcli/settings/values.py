@@ -11,7 +11,7 @@ from typing import Any
 
 from vlmcli.errors import InputError
 from vlmcli.system.textfiles import parse_json, read_text
-from vlmcli.system.units import parse_amount, parse_dimensions
+from vlmcli.system.units import parse_amount, parse_dimensions, parse_duration
 
 _INT32_MAX = 2**31 - 1
 
@@ -156,6 +156,7 @@ PATH = Kind(_text, _PATH)
 PATHS = Kind(_paths, f"{_PATH} | Sequence[{_PATH}]")
 SWITCH = Kind(_switch, "bool")
 AMOUNT = Kind(parse_amount, "str | int")
+DURATION = Kind(parse_duration, "float | str")
 SIZE = Kind(_size, "str | int")
 DIMENSIONS = Kind(parse_dimensions, "tuple[int, int] | str")
 GPU_LAYERS = Kind(_gpu_layers, 'int | Literal["all", "auto"]')

@@ -54,3 +54,11 @@ def format_bytes(size: int) -> str:
 def as_flag_value(size: int) -> str:
     """Rounded up, so that the value works when it is given back as `--ram`."""
     return f"{math.ceil(size / MIB)}M"
+
+
+def parse_duration(value: object) -> float:
+    """Seconds, from `20s`, `2m`, `1h` or a plain number."""
+    match = re.fullmatch(r"(\d{1,9}(?:\.\d*)?|\.\d+) *(s|sec|m|min|h)?", str(value).strip().lower())
+    if not match:
+        raise ValueError("a time such as 20s, 2m or 1h")
+    return float(match[1]) * {"s": 1, "m": 60, "h": 3600}[(match[2] or "s")[0]]
