@@ -84,7 +84,7 @@ def run_batch(paths, out, after_each=lambda done: None, settings=None, answer=No
 
 
 def stored(path):
-    return [fields for _, fields in read_results(str(path))]
+    return [record.json for _, record in read_results(str(path))]
 
 
 def sources_in(path):

@@ -4,8 +4,10 @@ import pytest
 
 from vlmcli.batch.job import Tally
 from vlmcli.batch.pace import Pace
+from vlmcli.batch.results.stored import StoredRecord
 from vlmcli.cli.terminal import output
 from vlmcli.cli.terminal.batch_progress import BatchProgress
+from vlmcli.record import Timings
 
 
 def test_the_estimate_is_steady_although_items_finish_in_bursts():
@@ -15,7 +17,7 @@ def test_the_estimate_is_steady_although_items_finish_in_bursts():
     for _ in range(6):
         now += 32 + 5 * (not done)
         for _ in range(16):
-            pace.add({"encode_s": 1.5, "decode_s": 0.5, "load_s": 5 * (not done)})
+            pace.add(Timings(encode_s=1.5, decode_s=0.5, load_s=5 * (not done)))
             done += 1
             each, left = pace.estimate(total - done, 18)
             assert each == pytest.approx(2)
@@ -27,7 +29,7 @@ def test_the_clock_corrects_the_engines_figure_and_work_left_takes_time():
     pace = Pace(lambda: now)
     for _ in range(100):
         now += 1
-        pace.add({"decode_s": 4})  # Four workers, say.
+        pace.add(Timings(decode_s=4))  # Four workers, say.
     assert pace.estimate(50, 4) == pytest.approx((1, 50))
     now += 1000
     assert pace.estimate(2, 2)[1] > 0
@@ -39,7 +41,7 @@ def test_a_notice_names_its_file_unless_it_is_about_all(capsys):
     progress.begin(["No GPU."])
     for page in range(1, 6):
         images, batch = [{"source": "d.pdf", "page": page}], {"path": "/d.pdf", "pages": 5}
-        progress.tell({"images": images, "batch": batch, "prompt": "?", "notices": ["No GPU.", "Odd date."]}, None)
+        progress.tell(StoredRecord({"images": images, "batch": batch, "notices": ["No GPU.", "Odd date."]}), None)
     progress.summarise()
     assert capsys.readouterr().err.splitlines()[:5] == [
         "vlmcli: No GPU.",

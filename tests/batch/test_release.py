@@ -65,7 +65,7 @@ def test_a_csv_resumes_with_its_header_its_settings_and_its_free_tags(cli, tmp_p
         header, *rows = csv.reader(file)
     assert (tuple(header), len(rows)) == (HEADINGS, 3)
     assert [(tmp_path / f"p/{number}.txt").read_text() for number in range(3)] == ["Old\n", "Old\n", "7 up\n"]
-    assert "s3cret" not in json.dumps([fields for _, fields in read_results(str(tmp_path / "tags.csv"))])
+    assert "s3cret" not in json.dumps([record.json for _, record in read_results(str(tmp_path / "tags.csv"))])
 
 
 def test_a_models_fingerprint_never_changes(tmp_path):

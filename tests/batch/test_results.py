@@ -10,6 +10,7 @@ from tests.batch.driving import records_in, stored
 from vlmcli.batch.inputs.entries import Entries, Entry
 from vlmcli.batch.results.file import Results, open_results
 from vlmcli.batch.results.rows import format_of
+from vlmcli.batch.results.stored import StoredRecord
 from vlmcli.batch.resume.pending import Resumption
 from vlmcli.errors import UsageError
 
@@ -37,7 +38,7 @@ def test_format_version_1_keeps_opening(cli, tmp_path):
 def test_a_cut_anywhere_loses_only_the_row_that_it_is_in(tmp_path, name):
     layout, path = format_of(name), tmp_path / name
     records = [record | {"text": 'a "b",\r\n,"{""version"": 1}"\n'} for record in ANSWERS[:2]]
-    rows = [layout.encode(record) for record in records]
+    rows = [layout.encode(StoredRecord(record)) for record in records]
     whole = layout.header + b"".join(rows)
     ends = [len(layout.header + rows[0].rstrip()), len(whole.rstrip())]
     edges = (0, len(layout.header), *ends, whole.index(b"a "), whole.rindex(b"version"))
@@ -85,5 +86,5 @@ def test_two_writers_are_refused_under_any_spelling(tmp_path):
     with open_results(str(tmp_path / "o.jsonl")), pytest.raises(UsageError, match="Another vlmcli"):
         open_results(str(tmp_path / "link.jsonl")).__enter__()
     with open_results(str(tmp_path / "link.jsonl")) as results:
-        results.append(ANSWERS[0])
+        results.append(StoredRecord(ANSWERS[0]))
     assert stored(tmp_path / "o.jsonl") == ANSWERS[:1]

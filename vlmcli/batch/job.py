@@ -12,7 +12,7 @@ from vlmcli.batch.inputs.entries import Entries, Entry, Shard
 from vlmcli.batch.inputs.names import is_document_name
 from vlmcli.batch.items import BatchItem, items_of_file
 from vlmcli.batch.results.file import Results
-from vlmcli.batch.results.rows import FORMAT_VERSION, Fields
+from vlmcli.batch.results.stored import FORMAT_VERSION, Json, StoredRecord
 from vlmcli.batch.results.writing import DiskFullError
 from vlmcli.batch.resume.fingerprint import Fingerprint
 from vlmcli.batch.resume.pending import Pending, Resumption
@@ -55,7 +55,7 @@ class Batch:
         selection: PageSelection | None = None,
         shard: Shard | None = None,
         overwrite: bool = False,
-        noted: Fields | None = None,
+        noted: Json | None = None,
     ) -> None:
         """Reads the results, and refuses those of another batch. Nothing is written before `run`.
 
@@ -65,7 +65,7 @@ class Batch:
         self._settings, self._results, self._selection, self._overwrite = settings, results, selection, overwrite
         self._entries = Entries(filter(shard.holds, entries)) if shard else entries
         pages = {"pages": str(selection.ranges)} if selection and settings.together else {}
-        self._common: Fields = {"settings": fingerprint | pages, **(noted or {})}
+        self._common: Json = {"settings": fingerprint | pages, **(noted or {})}
         if selection:
             self._common["selection"] = selection.ranges
         if shard:
@@ -80,7 +80,7 @@ class Batch:
             self.tally.expected += len(entry.prompts)
             self._documents += is_document_name(entry.path)
 
-    def run(self, answer: Answerer) -> Generator[tuple[Fields, str | None], None, None]:
+    def run(self, answer: Answerer) -> Generator[tuple[StoredRecord, str | None], None, None]:
         """Each new record once it is stored, with the reason if its item failed."""
         self._check_folders()
         if self._resumption:
@@ -172,28 +172,27 @@ class Batch:
             self._results.replace_all(())
             return
         self._resumption.tidy(self._withdraw)
-        for _, fields in self._results.rows() if self.sidecars else ():
-            path = fields["batch"]["path"] if fields and fields["error"] is None else ""
-            if fields and self._entries.find(path) and os.path.exists(path):
+        for _, stored in self._results.rows() if self.sidecars else ():
+            if stored and not stored.error and self._entries.find(stored.path) and os.path.exists(stored.path):
                 for sidecars in self.sidecars:  # A run may have been killed between a record and its sidecar.
-                    sidecars.restore(fields)
+                    sidecars.restore(stored)
 
-    def _withdraw(self, fields: Fields) -> None:
-        for sidecars in self.sidecars if fields["error"] is None else ():
-            sidecars.withdraw(fields)
+    def _withdraw(self, stored: StoredRecord) -> None:
+        for sidecars in self.sidecars if stored.error is None else ():
+            sidecars.withdraw(stored)
 
-    def _keep(self, item: BatchItem, record: Record) -> tuple[Fields, str | None]:
+    def _keep(self, item: BatchItem, record: Record) -> tuple[StoredRecord, str | None]:
         size, mtime_ns = item.stamp or (None, None)
         own = {"path": item.entry.path, "size": size, "mtime_ns": mtime_ns, "pages": item.pages}
-        fields = replace(record, prompt=item.prompt).to_dict()
-        fields["batch"] = {"version": FORMAT_VERSION, **own, **self._common}
+        batch = {"version": FORMAT_VERSION, **own, **self._common}
+        stored = StoredRecord(replace(record, prompt=item.prompt).to_dict() | {"batch": batch})
         problem = record.error.message if record.error else None
         self._make_ready()
         if self._results:
-            self._results.append(fields)
+            self._results.append(stored)
         for sidecars in () if problem else self.sidecars:
             try:
-                self.tally.sidecars_kept += not sidecars.write(fields, replace=self._overwrite)
+                self.tally.sidecars_kept += not sidecars.write(stored, replace=self._overwrite)
             except DiskFullError:
                 raise
             except InputError as error:
@@ -203,7 +202,7 @@ class Batch:
         else:
             self.tally.done += 1
             self.tally.downscaled += any(image.downscaled for image in record.images)
-        return fields, problem
+        return stored, problem
 
 
 def _why_unreadable(item: BatchItem) -> VlmError | None:

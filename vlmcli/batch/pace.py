@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 
-_WORK = ("encode_s", "prefill_s", "decode_s")
+from vlmcli.record import Timings
+
 _MOSTLY = 0.75  # How much of the work that is under way may have been done.
 
 
@@ -20,11 +21,11 @@ class Pace:
         self._started = self._last = clock()
         self._finished, self._work_seconds = 0, 0.0
 
-    def add(self, timings: Mapping[str, float]) -> None:
+    def add(self, timings: Timings) -> None:
         self._last = self._clock()
-        self._started = min(self._last, self._started + timings.get("load_s", 0.0))
+        self._started = min(self._last, self._started + timings.load_s)
         self._finished += 1
-        self._work_seconds += sum(timings.get(name, 0.0) for name in _WORK)
+        self._work_seconds += timings.encode_s + timings.prefill_s + timings.decode_s
 
     def estimate(self, items_left: int, under_way: int) -> tuple[float, float] | None:
         """The seconds for an item, and for the rest. `None` until the model has answered one."""

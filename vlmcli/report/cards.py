@@ -7,17 +7,15 @@ import io
 import json
 import os
 from collections.abc import Iterator
-from dataclasses import dataclass, fields
-from typing import Any
+from dataclasses import dataclass
 
 from vlmcli.batch.results.columns import flattened
 from vlmcli.batch.results.file import is_workbook, read_results
-from vlmcli.batch.results.rows import FORMAT_VERSION, Fields, NotResultsError, format_of, key_of
+from vlmcli.batch.results.rows import format_of
+from vlmcli.batch.results.stored import FORMAT_VERSION, NotResultsError, StoredRecord
 from vlmcli.errors import InputError
 from vlmcli.record import RECORD_VERSION, ImageRecord, Tile
 from vlmcli.system.textfiles import decode_text
-
-_IMAGE_FIELDS = [field.name for field in fields(ImageRecord)]
 
 
 @dataclass(frozen=True, slots=True)
@@ -65,9 +63,9 @@ def read_cards(name: str) -> tuple[list[Card], list[int]]:
     skipped = []
     for number, line in _lines(name):
         try:
-            record = json.loads(line)
+            record = StoredRecord(json.loads(line))
             _refuse_newer(record, f"Line {number} of {name}")
-            cards[key_of(record) if "batch" in record else number] = _card(record, os.path.dirname(name))
+            cards[record.key if record.batch else number] = _card(record, os.path.dirname(name))
         except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
             skipped.append(number)
     if not cards:
@@ -78,7 +76,7 @@ def read_cards(name: str) -> tuple[list[Card], list[int]]:
 def _lines(name: str) -> Iterator[tuple[int, str | bytes]]:
     if is_workbook(name):
         try:
-            yield from enumerate((json.dumps(fields) for _, fields in read_results(name) if fields), 2)
+            yield from enumerate((json.dumps(record.json) for _, record in read_results(name) if record), 2)
         except NotResultsError as error:
             raise InputError(f"{error} Give the output of `vlmcli batch -o`.") from None
         return
@@ -91,39 +89,35 @@ def _lines(name: str) -> Iterator[tuple[int, str | bytes]]:
         raise InputError(f"Cannot read {name}: {(error.strerror or str(error)).lower()}. Check the path.") from None
 
 
-def _refuse_newer(record: Fields, place: str) -> None:
-    batch_version = record["batch"]["version"] if "batch" in record else FORMAT_VERSION
-    if record["version"] > RECORD_VERSION or batch_version > FORMAT_VERSION:
+def _refuse_newer(record: StoredRecord, place: str) -> None:
+    if record.json["version"] > RECORD_VERSION or record.batch.get("version", 0) > FORMAT_VERSION:
         raise InputError(f"{place} has a newer format version than this vlmcli reads. Upgrade vlmcli.")
 
 
-def _card(record: Fields, folder: str) -> Card:
-    stored = record["batch"]["path"] if "batch" in record else None
+def _card(record: StoredRecord, folder: str) -> Card:
     return Card(
-        figures=[_figure(image, stored, folder) for image in record["images"]],
-        prompt=_text(record["prompt"]),
-        text=_text(record.get("text")),
-        error=str(record["error"]["message"]) if record["error"] else None,
-        notices=list(map(str, record.get("notices", ()))),
-        probabilities=[(choice, float(share)) for choice, share in record.get("probabilities", {}).items()],
-        tiles=[Tile(box=tuple(tile["box"]), text=_text(tile.get("text"))) for tile in record.get("tiles", ())],
-        model=_text(record.get("model", {}).get("path")),
+        figures=[_figure(image, record.batch.get("path"), folder) for image in record.images],
+        prompt=_text(record.json["prompt"]),
+        text=_text(record.json.get("text")),
+        error=str(record.error.message) if record.error else None,
+        notices=record.notices,
+        probabilities=list(record.probabilities.items()),
+        tiles=record.tiles,
+        model=_text(record.json.get("model", {}).get("path")),
         values=_values(record),
     )
 
 
-def _values(record: Fields) -> dict[str, FieldValue]:
-    confidence, data = record.get("confidence") or {}, record.get("data")
+def _values(record: StoredRecord) -> dict[str, FieldValue]:
     values = {}
-    for name in (record.get("batch", {}).get("columns") or confidence) if isinstance(data, dict) else ():
-        value = flattened(record["data"].get(name))
+    for name in (record.batch.get("columns") or record.confidence) if record.data else ():
+        value = flattened(record.data.get(name))
         text = value if value is None or isinstance(value, str) else json.dumps(value)
-        values[name] = FieldValue(text, float(confidence[name]) if name in confidence else None)
+        values[name] = FieldValue(text, record.confidence.get(name))
     return values
 
 
-def _figure(entry: dict[str, Any], stored: str | None, folder: str) -> Figure:
-    image = ImageRecord(**{name: entry[name] for name in _IMAGE_FIELDS if name in entry})
+def _figure(image: ImageRecord, stored: str | None, folder: str) -> Figure:
     # The last place serves results that were moved together with their images.
     places = (stored or image.source, os.path.join(folder, image.source))
     return Figure(image, tuple(map(os.fspath, places)))

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
+from vlmcli.batch.results.stored import StoredRecord
 from vlmcli.errors import UsageError
 from vlmcli.settings import Settings
 
@@ -44,15 +45,13 @@ def is_header(cells: Sequence[object]) -> bool:
     return tuple(cells[:2]) == HEADINGS[:2] and all(heading in cells for heading in HEADINGS)
 
 
-def cells_of(fields: Mapping[str, Any]) -> dict[str, tuple[Any, str]]:
+def cells_of(record: StoredRecord) -> dict[str, tuple[Any, str]]:
     """Each heading's value and type, but for `record`. Lists and objects become text."""
-    error, batch = fields["error"] or {}, fields["batch"]
-    values = {**fields["images"][0], **fields, "error_kind": error.get("kind"), "error": error.get("message")}
-    if batch["settings"].get("together"):
-        values["page"] = None
+    error, data, confidence = record.error, record.data, record.confidence
+    values = {**record.json["images"][0], **record.json, "page": record.page}
+    values |= {"error_kind": error and error.kind, "error": error and error.message}
     cells = {heading: (values.get(heading), "any") for heading in HEADINGS[:-1]}
-    data = fields["data"] if isinstance(fields.get("data"), dict) else {}
-    types, confidence = batch.get("columns") or dict.fromkeys(data, "any"), fields.get("confidence")
+    types = record.batch.get("columns") or dict.fromkeys(data, "any")
     for name, heading in _own_headings(types, bool(confidence)).items():
         cells[heading] = flattened(data.get(name)), types[name]
         if confidence:

@@ -12,13 +12,14 @@ from contextlib import ExitStack, contextmanager, suppress
 
 from vlmcli.batch.inputs.names import suffix_of
 from vlmcli.batch.results.columns import EXCEL_CELL_LENGTH, HEADINGS
-from vlmcli.batch.results.rows import Csv, Fields, NotResultsError, format_of, key_of, read_rows
+from vlmcli.batch.results.rows import Csv, format_of, read_rows
+from vlmcli.batch.results.stored import NotResultsError, StoredRecord
 from vlmcli.batch.results.writing import explain_write_errors, remove_drafts_of, replacing
 from vlmcli.batch.scratch import Scratch
 from vlmcli.errors import InputError, UsageError
 
 OnNotice = Callable[[str], None]
-Rows = Generator[tuple[bytes, Fields | None], None, None]
+Rows = Generator[tuple[bytes, StoredRecord | None], None, None]
 
 _SYNC_SECONDS = 1.0  # What a power cut may cost. A killed process costs nothing.
 _OTHER_FORMATS = (
@@ -42,9 +43,9 @@ class Results:
         records = 0
         try:
             with open(self._path, "rb") as file:
-                for row, fields in read_rows(file, self.name, self._format):
-                    records += fields is not None
-                    yield row, fields
+                for row, record in read_rows(file, self.name, self._format):
+                    records += record is not None
+                    yield row, record
                 if self._file is None:
                     self._size, self._records = file.tell(), records
         except FileNotFoundError:
@@ -52,15 +53,15 @@ class Results:
         except OSError as error:
             raise InputError(f"Cannot read {self.name}: {(error.strerror or str(error)).lower()}.") from error
 
-    def revised(self, row: bytes, fields: Fields) -> bytes:
-        return self._format.revise(row, fields)
+    def revised(self, row: bytes, record: StoredRecord) -> bytes:
+        return self._format.revise(row, record)
 
-    def replace_all(self, records: Iterable[Fields]) -> None:
+    def replace_all(self, records: Iterable[StoredRecord]) -> None:
         """As a new file, whatever header the old one had."""
         self._format = format_of(self._path, self._headings)
         self.rewrite(records)
 
-    def rewrite(self, rows: Iterable[bytes | Fields]) -> None:
+    def rewrite(self, rows: Iterable[bytes | StoredRecord]) -> None:
         """All or nothing."""
         records = 0
         with replacing(self._path, self.name) as file:
@@ -78,13 +79,13 @@ class Results:
             self._size -= torn_bytes
             os.truncate(self._path, self._size)
 
-    def append(self, fields: Fields | None) -> None:
+    def append(self, record: StoredRecord | None) -> None:
         """With `None`, only sees to it that the file is there with all its rows."""
         if self._file is None and isinstance(self._format, Csv):
             self._tell_missing_columns(self._format.headings)
         with explain_write_errors(self.name):
             file = self._follow()
-            data = (b"" if self._size else self._format.header) + (self._encode(fields) if fields else b"")
+            data = (b"" if self._size else self._format.header) + (self._encode(record) if record else b"")
             try:
                 written = 0
                 while written < len(data):
@@ -93,7 +94,7 @@ class Results:
                 with suppress(OSError):
                     file.truncate(self._size)
                 raise
-            self._size, self._records = self._size + len(data), self._records + bool(fields)
+            self._size, self._records = self._size + len(data), self._records + bool(record)
             if time.monotonic() - self._synced > _SYNC_SECONDS:
                 os.fsync(file.fileno())
                 self._synced = time.monotonic()
@@ -115,13 +116,13 @@ class Results:
         if file:
             file.close()
 
-    def _encode(self, fields: Fields) -> bytes:
-        row = self._format.encode(fields)
+    def _encode(self, record: StoredRecord) -> bytes:
+        row = self._format.encode(record)
         may_be_long = isinstance(self._format, Csv) and len(row) > EXCEL_CELL_LENGTH and not self._has_long_cell
-        if may_be_long and (length := len(json.dumps(fields))) > EXCEL_CELL_LENGTH:
+        if may_be_long and (length := len(json.dumps(record.json))) > EXCEL_CELL_LENGTH:
             self._has_long_cell = True
             self.on_notice(
-                f"The `record` cell of {fields['images'][0]['source']} has {length:,} characters. {self.name} keeps "
+                f"The `record` cell of {record.source} has {length:,} characters. {self.name} keeps "
                 f"it whole, but Excel holds only {EXCEL_CELL_LENGTH:,} in a cell. JSON Lines suits such records."
             )
         return row
@@ -153,17 +154,17 @@ class Results:
             )
         self.on_notice(f"{self.name} was changed or removed while the batch ran. It has all its rows again.")
 
-    def _joined(self, old: io.BufferedReader) -> Iterator[bytes | Fields]:
+    def _joined(self, old: io.BufferedReader) -> Iterator[bytes | StoredRecord]:
         keys = Scratch("CREATE TABLE keys (key PRIMARY KEY)")
         add = "INSERT OR IGNORE INTO keys VALUES (?)"
-        for row, fields in self.rows():
-            if fields:
-                keys.run(add, json.dumps(key_of(fields)))
-                yield row if row.endswith(b"\n") else self.revised(row, fields)
+        for row, record in self.rows():
+            if record:
+                keys.run(add, json.dumps(record.key))
+                yield row if row.endswith(b"\n") else self.revised(row, record)
         old.seek(0)
-        for _, fields in read_rows(old, self.name, format_of(self._path)):
-            if fields and keys.run(add, json.dumps(key_of(fields))):
-                yield fields
+        for _, record in read_rows(old, self.name, format_of(self._path)):
+            if record and keys.run(add, json.dumps(record.key)):
+                yield record
         old.close()  # Windows replaces no file that is open.
 
     def _rescue(self, old: io.BufferedReader) -> None:
@@ -212,7 +213,7 @@ def read_results(name: str) -> Rows:
     else:
         from vlmcli.batch.results.workbook import records_in
 
-        yield from ((b"", fields) for fields in records_in(name))
+        yield from ((b"", record) for record in records_in(name))
 
 
 @contextmanager

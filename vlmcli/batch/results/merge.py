@@ -10,7 +10,7 @@ from typing import Any
 
 from vlmcli.batch.results.columns import HEADINGS, headings_for
 from vlmcli.batch.results.file import is_workbook, read_results
-from vlmcli.batch.results.rows import Fields, ItemKey, NotResultsError, key_of
+from vlmcli.batch.results.stored import ItemKey, Json, NotResultsError, StoredRecord
 from vlmcli.batch.resume.fingerprint import difference_of
 from vlmcli.batch.resume.pending import page_numbers
 from vlmcli.errors import InputError, UsageError
@@ -35,14 +35,14 @@ class Merger:
     duplicates: int = 0
     _chosen: dict[ItemKey, _Choice] = field(default_factory=dict)
     headings: tuple[str, ...] = HEADINGS  # With the columns of the first record that has any.
-    _first: tuple[Fields, str] | None = None  # The first answer's `batch` field, and its input.
+    _first: tuple[Json, str] | None = None  # The first answer's `batch` field, and its input.
     _shards: dict[int, dict[str, int]] = field(default_factory=dict)
     _shard_of_file: dict[str, int] = field(default_factory=dict)
     _pages: dict[tuple[str, str], tuple[int, Any]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        for place, fields in self._rows():
-            self._note(place, fields)
+        for place, record in self._rows():
+            self._note(place, record)
 
     @property
     def items(self) -> int:
@@ -52,8 +52,8 @@ class Merger:
     def failed(self) -> int:
         return sum(not choice.rank[0] for choice in self._chosen.values())
 
-    def records(self) -> Iterator[Fields]:
-        return (fields for place, fields in self._rows() if self._is_chosen(place, fields))
+    def records(self) -> Iterator[StoredRecord]:
+        return (record for place, record in self._rows() if self._is_chosen(place, record))
 
     def missing(self) -> list[str]:
         """One sentence for each gap."""
@@ -77,23 +77,23 @@ class Merger:
         gaps += [f"{path} is missing page {_some(sorted(pages, key=int))}." for path, pages in prompts.items()]
         return gaps
 
-    def _is_chosen(self, place: tuple[int, int], fields: Fields) -> bool:
-        choice = self._chosen.get(key_of(fields))  # A shard that is still running may have added rows.
+    def _is_chosen(self, place: tuple[int, int], record: StoredRecord) -> bool:
+        choice = self._chosen.get(record.key)  # A shard that is still running may have added rows.
         return choice is not None and choice.place == place
 
-    def _rows(self) -> Iterator[tuple[tuple[int, int], Fields]]:
+    def _rows(self) -> Iterator[tuple[tuple[int, int], StoredRecord]]:
         for index, name in enumerate(self.inputs):
             if not os.path.isfile(name) and not is_workbook(name):
                 raise InputError(f"Cannot read {name}: no such file. Name the outputs of `vlmcli batch`.")
             try:
                 rows = enumerate(read_results(name))
-                yield from (((index, number), fields) for number, (_, fields) in rows if fields)
+                yield from (((index, number), record) for number, (_, record) in rows if record)
             except NotResultsError as error:
                 raise InputError(f"{error} Name only its outputs.") from None
 
-    def _note(self, place: tuple[int, int], fields: Fields) -> None:
-        key, batch, name = key_of(fields), fields["batch"], self.inputs[place[0]]
-        if fields["error"] is None:
+    def _note(self, place: tuple[int, int], record: StoredRecord) -> None:
+        key, batch, name = record.key, record.batch, self.inputs[place[0]]
+        if record.error is None:
             self._first = common, first = self._first or (batch, name)
             if what := difference_of(batch, common):
                 raise UsageError(f"{name} was made with {what} than {first}. Merge only the outputs of one batch.")
@@ -105,9 +105,9 @@ class Merger:
                 raise UsageError(f"{name} is a shard of {shard['of']}, and others are of {count}. Merge one split.")
             self._shards[shard["number"]] = shard
             self._shard_of_file[key[0]] = shard["number"]
-        if batch["pages"]:
-            self._pages[key[0], key[2]] = batch["pages"], batch.get("selection")
-        choice, known = _Choice((fields["error"] is None, batch["mtime_ns"] or 0), place), self._chosen.get(key)
+        if record.pages:
+            self._pages[key[0], key[2]] = record.pages, batch.get("selection")
+        choice, known = _Choice((record.error is None, record.stamp[1] or 0), place), self._chosen.get(key)
         self.duplicates += known is not None
         if known is None or choice.rank > known.rank:
             self._chosen[key] = choice

@@ -10,33 +10,23 @@ from typing import Any
 
 from vlmcli.batch.inputs.names import suffix_of
 from vlmcli.batch.results.columns import HEADINGS, cells_of, is_header
-from vlmcli.errors import UsageError
-
-FORMAT_VERSION = 1
-
-# The contract's record, and under "batch" what resuming and merging need.
-Fields = dict[str, Any]
-ItemKey = tuple[str, int | None, str]
+from vlmcli.batch.results.stored import ItemKey, StoredRecord
+from vlmcli.batch.results.stored import NotResultsError as NotResultsError
 
 _FORMULA_SIGNS = tuple("=+-@＝＋－＠")
-_BATCH_FIELDS = {"path": str, "settings": dict, "pages": int}
 _LONGEST_CELL = 2**31 - 1
-
-
-class NotResultsError(UsageError):
-    """The file holds something that a batch did not write."""
 
 
 class JsonLines:
     header = b""
     _start = b'{"version": '
 
-    def encode(self, fields: Fields) -> bytes:
-        return json.dumps(fields).encode() + b"\n"
+    def encode(self, record: StoredRecord) -> bytes:
+        return json.dumps(record.json).encode() + b"\n"
 
-    def revise(self, row: bytes, fields: Fields) -> bytes:
+    def revise(self, row: bytes, record: StoredRecord) -> bytes:
         """The row, now that its file has another name or time."""
-        return self.encode(fields)
+        return self.encode(record)
 
     def split(self, lines: Iterable[bytes]) -> Iterator[tuple[int, bytes, str | bytes]]:
         """Each row's number, its bytes, and the JSON of its record."""
@@ -54,15 +44,15 @@ class Csv(JsonLines):
         self.headings = list(map(_as_cell, headings))
         self.header = _line(self.headings, csv.QUOTE_MINIMAL, "utf-8-sig")  # Without the mark, Excel guesses.
 
-    def encode(self, fields: Fields) -> bytes:
-        cells = {_as_cell(heading): _as_cell(value) for heading, (value, _) in cells_of(fields).items()}
-        cells["record"] = json.dumps(fields)
+    def encode(self, record: StoredRecord) -> bytes:
+        cells = {_as_cell(heading): _as_cell(value) for heading, (value, _) in cells_of(record).items()}
+        cells["record"] = json.dumps(record.json)
         return _line([cells.get(heading, "") for heading in self.headings], csv.QUOTE_ALL, "utf-8")
 
-    def revise(self, row: bytes, fields: Fields) -> bytes:
+    def revise(self, row: bytes, record: StoredRecord) -> bytes:
         """Its other cells may hold someone's corrections."""
         _, cells = next(_csv_rows(io.BytesIO(row)))
-        cells[0], cells[self.headings.index("record")] = _as_cell(fields["images"][0]["source"]), json.dumps(fields)
+        cells[0], cells[self.headings.index("record")] = _as_cell(record.source), json.dumps(record.json)
         return _line(cells, csv.QUOTE_ALL, "utf-8")
 
     def split(self, lines: Iterable[bytes]) -> Iterator[tuple[int, bytes, str | bytes]]:
@@ -117,42 +107,26 @@ def _as_cell(value: object) -> str:
     return "'" + text if text.lstrip().startswith(_FORMULA_SIGNS) or text.startswith(("\t", "\r")) else text
 
 
-def key_of(fields: Fields) -> ItemKey:
-    batch = fields["batch"]
-    page = None if batch.get("settings", {}).get("together") else fields["images"][0]["page"]
-    return batch["path"], page, fields["prompt"]
-
-
-def read_rows(file: io.BufferedReader, name: str, layout: JsonLines) -> Iterator[tuple[bytes, Fields | None]]:
+def read_rows(file: io.BufferedReader, name: str, layout: JsonLines) -> Iterator[tuple[bytes, StoredRecord | None]]:
     """Each row with its record, which is `None` for a blank row and for one that was cut off while being written."""
     begun = False
     for number, row, text in layout.split(file):
         begun |= bool(layout.header) and number > 1  # A first row that was no header has been refused.
         try:
-            fields = json.loads(text)
+            parsed = json.loads(text)
         except (ValueError, RecursionError):
             is_last = not row.endswith(b"\n") or not file.peek(1)
             if not row.strip(b", \t\r\n") or (is_last and begun) or layout.could_start_file(row):
                 yield row, None
                 continue
-            fields = None
-        check_record(fields, f"{'Row' if layout.header else 'Line'} {number} of {name}")
+            parsed = None
+        record = StoredRecord.checked(parsed, f"{'Row' if layout.header else 'Line'} {number} of {name}")
         begun = True
-        yield row, fields
+        yield row, record
 
 
-def check_record(fields: Any, place: str) -> None:
-    try:
-        batch = fields["batch"]
-        if batch["version"] > FORMAT_VERSION:
-            raise UsageError(
-                f"{place} has format version {batch['version']}, but this vlmcli reads up to {FORMAT_VERSION}. "
-                "Upgrade vlmcli."
-            )
-        hash(key_of(fields))
-        whole = {"text", "error"} <= fields.keys() and {"size", "mtime_ns"} <= batch.keys()
-        if whole and all(isinstance(batch[name], kind) for name, kind in _BATCH_FIELDS.items()):
-            return
-    except (LookupError, TypeError, AttributeError):
-        pass
-    raise NotResultsError(f"{place} is not a record of `vlmcli batch`.")
+Fields = Any
+
+
+def key_of(fields: Fields) -> ItemKey:
+    return StoredRecord(fields).key

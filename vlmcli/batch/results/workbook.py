@@ -19,7 +19,8 @@ from typing import Any
 
 from vlmcli.batch.results.columns import EXCEL_CELL_LENGTH, HEADINGS, cells_of, is_header
 from vlmcli.batch.results.file import OnNotice, Results, Rows, free_name, journal_of
-from vlmcli.batch.results.rows import Fields, JsonLines, NotResultsError, check_record
+from vlmcli.batch.results.rows import JsonLines
+from vlmcli.batch.results.stored import NotResultsError, StoredRecord
 from vlmcli.batch.results.writing import explain_write_errors, replacing
 from vlmcli.batch.scratch import Scratch
 from vlmcli.errors import InputError
@@ -45,18 +46,18 @@ class Workbook(Results):
             super().rewrite(records_in(self.name))
         return super().rows()
 
-    def replace_all(self, records: Iterable[Fields]) -> None:
+    def replace_all(self, records: Iterable[StoredRecord]) -> None:
         self.rewrite(records)
         self._save(keep_cells=False)
         self._is_changed = False
 
-    def rewrite(self, rows: Iterable[bytes | Fields]) -> None:
+    def rewrite(self, rows: Iterable[bytes | StoredRecord]) -> None:
         super().rewrite(rows)
         self._is_changed = True
 
-    def append(self, fields: Fields | None) -> None:
-        super().append(fields)
-        self._is_changed |= fields is not None
+    def append(self, record: StoredRecord | None) -> None:
+        super().append(record)
+        self._is_changed |= record is not None
 
     def close(self) -> None:
         super().close()
@@ -77,7 +78,7 @@ class Workbook(Results):
                 shutil.copy2(self.name, copy)
             self.on_notice(f"Another program saved {self.name}. Its cells are kept; its styles stay only in {copy}.")
         book = openpyxl.Workbook(write_only=True)
-        records = (fields for _, fields in super().rows() if fields)
+        records = (record for _, record in super().rows() if record)
         with replacing(self.name) as file, ExitStack() as stack:
             old = None
             with suppress(NotResultsError):  # It was replaced during the run, and the copy has it.
@@ -89,18 +90,17 @@ class Workbook(Results):
                 ExcelWriter(book, archive).save()
 
 
-def records_in(name: str) -> Iterator[Fields]:
+def records_in(name: str) -> Iterator[StoredRecord]:
     """Rows without a record, such as a total that someone added, are passed over."""
     with _opened(name) as (_, sheet, header):
         for number, values in enumerate(sheet.iter_rows(min_row=2, values_only=True), 2):
             text, _ = _record_in(values, header.index("record"))
             if text.startswith("{"):
                 try:
-                    fields = json.loads(text)
+                    parsed = json.loads(text)
                 except (ValueError, RecursionError):
-                    fields = None
-                check_record(fields, f"Row {number} of {name}")
-                yield fields
+                    parsed = None
+                yield StoredRecord.checked(parsed, f"Row {number} of {name}")
 
 
 @contextmanager
@@ -128,20 +128,22 @@ def _fill(
     book: Any,
     old: tuple[Any, Any, list[Any]] | None,
     headings: Sequence[str],
-    records: Iterable[Fields],
+    records: Iterable[StoredRecord],
     on_notice: OnNotice,
 ) -> None:
     """Rows that are there keep their place and their cells, with any corrections. New ones follow."""
     waiting = Scratch("CREATE TABLE records (answer, record); CREATE INDEX answers ON records (answer)")
-    for fields in records:
-        waiting.run("INSERT INTO records VALUES (?, ?)", _answer_of(fields), json.dumps(fields))
+    for record in records:
+        waiting.run("INSERT INTO records VALUES (?, ?)", _answer_of(record), json.dumps(record.json))
     sheet = _Sheet(book.create_sheet(old[1].title if old else _SHEET), old[2] if old else headings, on_notice)
     for cells in old[1].iter_rows(min_row=2) if old else ():
         text, pieces = _record_in([cell.value for cell in cells], sheet.record_column)
         row = [sheet.copy(cell) for cell in cells]
         if not text.startswith("{"):
             sheet.add(row)
-        elif found := waiting.one("SELECT rowid, record FROM records WHERE answer = ?", _answer_of(json.loads(text))):
+        elif found := waiting.one(
+            "SELECT rowid, record FROM records WHERE answer = ?", _answer_of(StoredRecord(json.loads(text)))
+        ):
             waiting.run("DELETE FROM records WHERE rowid = ?", found[0])
             if json.loads(found[1]) != json.loads(text):  # Its file has moved.
                 row[0] = sheet.cell(json.loads(found[1])["images"][0]["source"])
@@ -181,11 +183,11 @@ class _Sheet:
         self._sheet.append(row)
 
     def add_record(self, text: str) -> None:
-        fields = json.loads(text)
-        cells = cells_of(fields)
+        record = StoredRecord(json.loads(text))
+        cells = cells_of(record)
         if not self._has_cut and any(len(str(value)) > EXCEL_CELL_LENGTH for value, _ in cells.values()):
             self._has_cut = True
-            source = fields["images"][0]["source"]
+            source = record.source
             self._on_notice(
                 f"A cell for {source} is cut to Excel's {EXCEL_CELL_LENGTH:,} characters; `record` is whole."
             )
@@ -236,13 +238,9 @@ def _record_in(values: Sequence[Any], column: int) -> tuple[str, int]:
     return "".join(pieces), len(pieces)
 
 
-def _answer_of(fields: Fields) -> str:
+def _answer_of(record: StoredRecord) -> str:
     """The same for a record and for what it becomes when its file is moved or touched."""
-    image = fields["images"][0]
-    name = os.path.basename(fields["batch"]["path"])
-    return json.dumps(
-        [name, image.get("sha256"), image["page"], fields["prompt"], fields["error"], fields.get("timings")]
-    )
+    return repr((os.path.basename(record.path), record.images[0].sha256, record.key[1:], record.error, record.timings))
 
 
 def _has_content(name: str) -> bool:

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 from vlmcli.batch.inputs.entries import Entries, Entry
 from vlmcli.batch.results.file import Results
-from vlmcli.batch.results.rows import Fields, NotResultsError, key_of
+from vlmcli.batch.results.stored import Json, NotResultsError, StoredRecord
 from vlmcli.batch.resume.fingerprint import difference_of
 from vlmcli.batch.resume.moves import Moves
 from vlmcli.batch.scratch import Scratch
@@ -58,7 +58,7 @@ class Resumption:
     cannot see, are left as they are.
     """
 
-    def __init__(self, results: Results, entries: Entries, common: Fields, selection: PageSelection | None) -> None:
+    def __init__(self, results: Results, entries: Entries, common: Json, selection: PageSelection | None) -> None:
         self._results, self._entries, self._common, self._selection = results, entries, common, selection
         self._tables = Scratch(_TABLES)
         self._sha256 = functools.lru_cache(maxsize=64)(_sha256)
@@ -78,7 +78,7 @@ class Resumption:
         questions = frozenset((page or None, entry.prompts[prompt]) for page, prompt in done)
         return Pending(entry, questions, bool(failed and failed[0]))
 
-    def tidy(self, on_outdated: Callable[[Fields], None] = lambda _: None) -> None:
+    def tidy(self, on_outdated: Callable[[StoredRecord], None] = lambda _: None) -> None:
         """Outdated rows go before their successors come, so that no item is ever in the file twice."""
         if self._tables.one("SELECT 1 FROM edits"):
             self._results.rewrite(self._lasting_rows(on_outdated))
@@ -94,9 +94,9 @@ class Resumption:
         self.kept += done
         return done < len(wanted) * len(entry.prompts)
 
-    def _lasting_rows(self, on_outdated: Callable[[Fields], None]) -> Iterator[bytes]:
-        for number, (row, fields) in enumerate(self._results.rows()):
-            if fields is None:
+    def _lasting_rows(self, on_outdated: Callable[[StoredRecord], None]) -> Iterator[bytes]:
+        for number, (row, record) in enumerate(self._results.rows()):
+            if record is None:
                 continue
             edit = self._tables.one("SELECT change FROM edits WHERE number = ?", number)
             if edit is None:
@@ -104,33 +104,32 @@ class Resumption:
                 continue
             change = json.loads(edit[0])
             is_outdated, source = change.pop("is_outdated", False), change.pop("source", None)
-            fields["batch"] |= change
-            for image in fields["images"] if source else ():
+            record.json["batch"] |= change
+            for image in record.json["images"] if source else ():
                 image["source"] = source
             if is_outdated:
-                on_outdated(fields)
+                on_outdated(record)
             else:
-                yield self._results.revised(row, fields)
+                yield self._results.revised(row, record)
 
     def _read(self) -> None:
-        for number, (row, fields) in enumerate(self._results.rows()):
+        for number, (row, record) in enumerate(self._results.rows()):
             if self._torn_bytes:  # It was not the last row, so cutting will not do.
                 self._edit(number - 1, is_outdated=True)
-            self._torn_bytes = 0 if fields else len(row)
-            if fields is None:
+            self._torn_bytes = 0 if record else len(row)
+            if record is None:
                 continue
-            batch = fields["batch"]
-            if fields["error"] is None and (what := difference_of(batch, self._common)):
+            if record.error is None and (what := difference_of(record.batch, self._common)):
                 self._refuse(what)
             if not row.endswith(b"\n"):  # Whole but for its line end, which writing it again adds.
                 self._edit(number)
-            if entry := self._entries.find(batch["path"]):
-                self._judge(number, fields, entry)
+            if entry := self._entries.find(record.path):
+                self._judge(number, record, entry)
                 continue
-            if fields["error"] is not None and not os.path.lexists(batch["path"]):
+            if record.error is not None and not os.path.lexists(record.path):
                 self._edit(number, is_outdated=True)  # The bad file has been deleted, which settles it.
             else:
-                stray = number, batch["path"], batch["size"], batch["mtime_ns"], fields["images"][0].get("sha256")
+                stray = number, record.path, *record.stamp, record.images[0].sha256
                 self._tables.run("INSERT INTO strays VALUES (?, ?, ?, ?, ?)", *stray)
 
     def _follow_moves(self) -> None:
@@ -141,31 +140,33 @@ class Resumption:
         moves = Moves(free, os.path.realpath(self._results.name))
         for path, *stored in self._tables.all("SELECT path, size, mtime_ns, sha256 FROM strays"):
             moves.learn(path, functools.partial(self._is_proved_same, *stored))
-        for number, (_, fields) in enumerate(self._results.rows() if moves else ()):
-            if fields and self._tables.one("SELECT 1 FROM strays WHERE number = ?", number):
-                path = moves.destination(fields["batch"]["path"])
+        for number, (_, record) in enumerate(self._results.rows() if moves else ()):
+            if record and self._tables.one("SELECT 1 FROM strays WHERE number = ?", number):
+                path = moves.destination(record.path)
                 entry = self._entries.find(path) if path else None
                 if entry:
-                    self._judge(number, fields, entry, path=entry.path, source=entry.name)
+                    self._judge(number, record, entry, path=entry.path, source=entry.name)
 
-    def _judge(self, number: int, fields: Fields, entry: Entry, **change: object) -> None:
+    def _judge(self, number: int, record: StoredRecord, entry: Entry, **change: object) -> None:
         """Notes whether this row stays, and how it changes if it does."""
-        (_, page, prompt), batch = key_of(fields), fields["batch"]
-        if fields["error"] is not None:
+        _, page, prompt = record.key
+        if record.error is not None:
             if page is None or self._selection is None or page in self._selection:
-                self._tables.run("INSERT OR REPLACE INTO failed VALUES (?, ?)", entry.path, _is_bad_input(fields))
+                self._tables.run(
+                    "INSERT OR REPLACE INTO failed VALUES (?, ?)", entry.path, record.error.kind == "input"
+                )
                 change["is_outdated"] = True
         elif prompt not in entry.prompts:
             self._refuse(f"another prompt for {entry.name}")
         else:
-            stamp, stored = stamp_of(entry.path), (batch["size"], batch["mtime_ns"])
-            done = entry.path, page or 0, entry.prompts.index(prompt), batch["pages"]
-            is_current = stamp is None or self._is_same(entry.path, stamp, stored, fields["images"][0].get("sha256"))
+            stamp, stored = stamp_of(entry.path), record.stamp
+            done = entry.path, page or 0, entry.prompts.index(prompt), record.pages
+            is_current = stamp is None or self._is_same(entry.path, stamp, stored, record.images[0].sha256)
             if is_current is False or not self._tables.run("INSERT OR IGNORE INTO done VALUES (?, ?, ?, ?)", *done):
                 change["is_outdated"] = True
             elif is_current and stamp and stamp != stored:
                 change["size"], change["mtime_ns"] = stamp
-        shard, own = batch.get("shard"), self._common.get("shard")
+        shard, own = record.batch.get("shard"), self._common.get("shard")
         if shard and own and shard != own and (shard["number"], shard["of"]) == (own["number"], own["of"]):
             change["shard"] = own  # Files have come or gone, and `merge` would look for the old number.
         if change:
@@ -187,10 +188,6 @@ class Resumption:
 
     def _refuse(self, what: str) -> None:
         raise UsageError(f"{self._results.name} was made with {what}, and a mix would be misleading. {_WAY_OUT}")
-
-
-def _is_bad_input(fields: Fields) -> bool:
-    return bool(fields["error"]["kind"] == "input")
 
 
 def _sha256(path: str) -> str | None:

@@ -164,9 +164,9 @@ def batch(
         stdout = sys.stdout
         prints = as_json or not (out or sidecars)
         with closing(watched(work, settings, procedure=procedure, ray=ray, workers=workers, prints=prints)) as records:
-            for fields, _ in records:
+            for record, _ in records:
                 if prints:
-                    stdout.write(json.dumps(fields) + "\n")
+                    stdout.write(json.dumps(record.json) + "\n")
                     stdout.flush()
     if work.tally.failed:
         raise typer.Exit(1)

@@ -47,8 +47,8 @@ def merge(
         if results:
             (results.rewrite if is_input and is_workbook(results.name) else results.replace_all)(merger.records())
         else:
-            for fields in merger.records():
-                output.write_json(fields)
+            for record in merger.records():
+                output.write_json(record.json)
     gaps = merger.missing()
     output.notice(f"{merger.items:,} items, {merger.failed:,} failed, {merger.duplicates:,} duplicates dropped.")
     for gap in gaps:

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING
 from vlmcli.batch.job import Answerer, Batch
 from vlmcli.batch.local import answer_here
 from vlmcli.batch.pace import Pace
-from vlmcli.batch.results.rows import Fields, key_of
+from vlmcli.batch.results.stored import StoredRecord
 from vlmcli.cli.terminal import output
 from vlmcli.procedures.asker import Procedure
 from vlmcli.settings import Settings
@@ -39,7 +39,7 @@ def watched(
     workers: int | None = None,
     prints: bool = False,
     every_notice: bool = False,
-) -> Generator[tuple[Fields, str | None], None, None]:
+) -> Generator[tuple[StoredRecord, str | None], None, None]:
     """`work.run`, here or on Ray, with progress, notices and a summary.
 
     Ray prints some of its own news, so `sys.stdout` is stderr meanwhile: a caller that `prints` takes it beforehand.
@@ -55,11 +55,11 @@ def watched(
             answer = partial(answer_on_ray, settings, ray, workers, progress.notice, **hooks)  # type: ignore[arg-type]
         try:
             with closing(work.run(answer)) as records:
-                for fields, problem in records:
-                    progress.tell(fields, problem)
+                for record, problem in records:
+                    progress.tell(record, problem)
                     if shares_terminal:
                         progress.hide()
-                    yield fields, problem
+                    yield record, problem
                     progress.show()
         except BaseException:
             progress.hide()
@@ -104,18 +104,18 @@ class BatchProgress:
         self.hide()
         output.notice(message)
 
-    def tell(self, fields: Fields, problem: str | None) -> None:
-        source, page = fields["images"][0]["source"], key_of(fields)[1]
-        name = f"{source} page {page}" if page and fields["batch"]["pages"] > 1 else source
-        self._pace.add(fields.get("timings") or {})
+    def tell(self, record: StoredRecord, problem: str | None) -> None:
+        source, page = record.source, record.page
+        name = f"{source} page {page}" if page and record.pages > 1 else source
+        self._pace.add(record.timings)
         if problem:
             self.hide()
             output.error(problem if source in problem else f"{name}: {problem}")
-        is_cut = fields.get("finish_reason") in ("length", "repetition")
+        is_cut = record.is_cut
         self._cut_answers, self._first_cut = self._cut_answers + is_cut, self._first_cut or name * is_cut
         if is_cut and self._sidecars and not problem:  # Always, since there may be no record to find it by.
-            self.notice(f"The answer for {name}, in {self._sidecars[0].path_for(fields)}, is cut short.")
-        for notice in fields["notices"]:
+            self.notice(f"The answer for {name}, in {self._sidecars[0].path_for(record)}, is cut short.")
+        for notice in record.notices:
             is_general = notice in self._general
             named = notice if is_general or source in notice else f"{name}: {notice}"
             if self._every_notice and not is_general:
