@@ -64,7 +64,7 @@ def detail_range(pair: Pair, size: Size, settings: Settings) -> DetailRange:
         wanted = max(wanted, floor, key=lambda view: view.tokens)
     reason = ("user" if by_user else "model") if wanted.shrinks(size) else None
     detail = DetailRange(geometry, shape, wanted, floor, reason, tuple(notices))
-    return replace(detail, least=wanted) if settings.fit == "error" else detail
+    return replace(detail, least=wanted) if settings.keeps_detail else detail
 
 
 def _at_most(geometry: Geometry, shape: Size, tokens: int, longest: int) -> View:

@@ -15,6 +15,10 @@ DEFAULT_PROMPT = "Describe this image."
 MEDIA_MARKER = "<__media__>"
 
 
+class Excerpt(str):
+    """Words of a document that stand in the prompt, and are no part of the question."""
+
+
 @dataclass(frozen=True)
 class Message:
     """`role` is system, user or assistant."""
@@ -24,7 +28,7 @@ class Message:
 
     @property
     def text(self) -> str:
-        return "".join(part for part in self.parts if isinstance(part, str))
+        return "".join(part for part in self.parts if isinstance(part, str) and not isinstance(part, Excerpt))
 
     def seen_as(self, images: Sequence[ImageRecord]) -> Message:
         """With its pictures held to the sizes of a plan. A clip's frames that the plan has left out stay out."""

@@ -138,10 +138,10 @@ class Settings:
     )
     fit: str = _setting(
         _DETAIL,
-        v.one_of("shrink", "tile", "error"),
-        "--fit shrink|tile|error",
-        "What to do when the detail does not fit. Default: shrink.",
-        default="shrink",
+        v.one_of("auto", "zoom", "shrink", "tile", "error"),
+        "--fit auto|zoom|shrink|tile|error",
+        "For an image that does not fit. Default: auto, which zooms in where shrinking may hide the answer.",
+        default="auto",
     )
 
     time: float | None = _setting(
@@ -349,6 +349,11 @@ class Settings:
     verbose: bool = _setting(_OUTPUT, v.SWITCH, "-v --verbose", "Show the engine's log, and tracebacks.", default=False)
 
     given: frozenset[str] = field(default=frozenset(), compare=False)
+    strict: bool = False  # For checks: whatever `fit` is, a job fails where memory or context would lower its detail.
+
+    @property
+    def keeps_detail(self) -> bool:
+        return self.strict or self.fit == "error"
 
     def updated(self, values: Mapping[str, object], spell: Callable[[str], str] = lambda name: name) -> Settings:
         """A copy with `values` checked and applied; `None` changes nothing. `spell` names a setting in an error."""

@@ -15,6 +15,9 @@ from vlmcli.settings import BINDING_SETTINGS, SHAPING, Settings
 from vlmcli.settings.recipes import recipe_for
 from vlmcli.settings.tasks import task_prompt
 
+# What a stored fingerprint means by leaving these out. For any other setting, that is its default.
+UNNAMED_SETTINGS: dict[str, Any] = {"fit": "shrink", "text_layer": "off"}
+
 
 @dataclass(frozen=True)
 class BatchRecipe:
@@ -32,6 +35,15 @@ class BatchRecipe:
         return replace(without_recipe(settings).updated(self.settings), given=settings.given)
 
 
+def as_begun(settings: Settings, resumed: Results | None) -> Settings:
+    """Where the user does not say, stored answers that name no `fit` or `text_layer` go on as they were made."""
+    stored = _stored(resumed) if resumed else None
+    if stored is None:
+        return settings
+    named = stored["settings"].keys() | settings.given
+    return replace(settings, **{name: value for name, value in UNNAMED_SETTINGS.items() if name not in named})
+
+
 def without_recipe(settings: Settings) -> Settings:
     """Only what the user set."""
     usual = Settings()
@@ -41,8 +53,8 @@ def without_recipe(settings: Settings) -> Settings:
 
 def recipe_of(settings: Settings, tasks: Sequence[str], resumed: Results | None) -> BatchRecipe:
     """That of the stored answers, or else today's. What the user now sets otherwise is left out, and then differs."""
-    stored = _stored(resumed) if resumed else None
-    if stored is not None:
+    if batch := _stored(resumed) if resumed else None:
+        stored = batch.get("recipe", {})
         chosen = {name: value for name, value in stored.get("settings", {}).items() if name not in settings.given}
         return BatchRecipe(chosen, stored.get("prompts", {}), stored.get("keywords"))
     own = without_recipe(settings)
@@ -61,5 +73,5 @@ def _stored(results: Results) -> dict[str, Any] | None:
     with suppress(NotResultsError), closing(results.rows()) as rows:  # Resuming will refuse it, in its own words.
         for _, fields in rows:
             if fields and fields["error"] is None:
-                return dict(fields["batch"].get("recipe", {}))
+                return dict(fields["batch"])
     return None
