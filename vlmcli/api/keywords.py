@@ -14,7 +14,7 @@ class QuestionKeywords(TypedDict, total=False):
     image_max_tokens: int | None
     image_min_tokens: int | None
     resize: tuple[int, int] | str | None
-    fit: Literal["shrink", "tile", "error"] | None
+    fit: Literal["auto", "zoom", "shrink", "tile", "error"] | None
     time: float | str | None
     crop: tuple[int, int, int, int] | str | None
     trim: bool | None
