@@ -98,7 +98,7 @@ def test_a_file_that_is_deleted_before_its_turn_is_dropped(cli, tmp_path):
 
 
 def test_a_killed_runs_drafts_are_cleared_away(names):
-    drafts = [Path(name) for name in ("p/.000.txt.4711.tmp", "p/.vlmcli-0123456789ab.tmp", ".o.jsonl.4711.tmp")]
+    drafts = [Path(name) for name in ("p/.000.txt.4711.tmp", ".o.jsonl.4711.tmp")]
     for path in (*drafts, Path("p/.notes.1.tmp")):
         path.touch()
     run_batch(["p"], "o.jsonl", sidecars=TextSidecars)

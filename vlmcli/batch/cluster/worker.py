@@ -16,7 +16,6 @@ from vlmcli.batch.cluster.connection import Environment, set_variables
 from vlmcli.batch.cluster.shares import WorkerShare
 from vlmcli.batch.items import BatchItem
 from vlmcli.batch.local import general_notices, open_runner, request_for
-from vlmcli.batch.results.writing import explain_write_errors
 from vlmcli.errors import VlmError
 from vlmcli.images import as_source
 from vlmcli.machine import free_ram_bytes, usable_cpus
@@ -24,6 +23,7 @@ from vlmcli.procedures.asker import Procedure
 from vlmcli.procedures.running import raise_if_hopeless, run_in_order
 from vlmcli.record import Record
 from vlmcli.settings import Settings
+from vlmcli.system.outputs import explain_write_errors
 
 
 class Worker:

@@ -13,12 +13,12 @@ from pathlib import Path, PurePosixPath
 from vlmcli.batch.inputs.entries import Entries, Entry, Shard
 from vlmcli.batch.results.file import Results
 from vlmcli.batch.results.rows import Fields, key_of
-from vlmcli.batch.results.writing import explain_write_errors, replacing
 from vlmcli.batch.resume.pending import page_numbers
 from vlmcli.batch.scratch import Scratch
 from vlmcli.documents.writers import SUFFIXES, write_pages
 from vlmcli.errors import UsageError
 from vlmcli.images import PageSelection
+from vlmcli.system.outputs import explain_write_errors, replacing
 
 _STATE = ".vlmcli-read"
 _STAMP_VERSION = 1

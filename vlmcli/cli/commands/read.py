@@ -157,9 +157,9 @@ def _entries(listing: Listing, paths: list[str], null: bool, settings: Settings,
     """What comes from stdin or a URL is put into a temporary file, where a batch can find it."""
     from vlmcli.batch.inputs.arguments import list_inputs
     from vlmcli.batch.inputs.entries import Entries
-    from vlmcli.batch.results.writing import explain_write_errors
     from vlmcli.cli.arguments.images import sources_of
     from vlmcli.images.source import is_url
+    from vlmcli.system.outputs import explain_write_errors
 
     if not paths and not null:
         raise UsageError("There is nothing to read. Name a PDF, a picture or a folder: vlmcli read report.pdf")

@@ -7,7 +7,7 @@ from pathlib import Path
 from vlmcli.errors import UsageError
 from vlmcli.models.disk import explain_write_errors, require_space
 from vlmcli.models.files import ModelFiles, Progress
-from vlmcli.system.paths import write_atomically
+from vlmcli.system.outputs import drafting
 
 WEIGHT_TYPES = ("f32", "f16", "bf16", "q8_0", "q4_0")
 DEFAULT_TEXT_TYPE = "q8_0"
@@ -50,7 +50,7 @@ def convert_checkpoint(
     with explain_write_errors(destination):
         destination.mkdir(parents=True, exist_ok=True)
         require_space(destination, 0 if hollow else total_bytes)
-        with write_atomically(model_path) as model_draft, write_atomically(mmproj_path) as mmproj_draft:
+        with drafting(model_path) as model_draft, drafting(mmproj_path) as mmproj_draft:
             for output, draft in zip(outputs, (mmproj_draft, model_draft), strict=True):
                 if hollow:
                     output.write_hollow(draft)
