@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 
 from tests.asking import plan
 from tests.kit import make_pair
+from tests.program import vlmcli
 from vlmcli.errors import ContextError, DoesNotFitError
 from vlmcli.families.geometry import Size
 from vlmcli.planning.tiling import tile_boxes
@@ -109,7 +110,7 @@ def test_a_long_prompt_is_planned_by_its_tokens_and_not_its_bytes(smolvlm):
 def test_a_strip_keeps_its_shape_and_is_read_in_pieces_that_go_across_it(pairs):
     record = plan(pairs("smolvlm"), ["800x16000"])
     assert sizes(record) == [(103, 2048, 320, "model")]
-    assert "--fit tile" in record.notices[0]
+    assert "--" not in record.notices[0]  # Every command shows this notice, and no option suits them all.
     tiled = plan(pairs("smolvlm"), ["800x16000"], fit="tile")
     assert {(tile.box[0], tile.box[2], tile.box[3] - tile.box[1]) for tile in tiled.tiles} == {(0, 800, 2048)}
     assert not tiled.images[0].downscaled
@@ -120,7 +121,15 @@ def test_notices_about_size_are_news_and_make_sense(pairs):
         record = plan(pairs("smolvlm"), ["640x288"], **options)
         assert (record.images[0].limited_by, record.notices) == ("user", [])
     (notice,) = plan(pairs("smolvlm"), ["640x288"], ctx_size=200, max_tokens=20).notices
-    assert "(640x288) loses some of its width and is seen at 512x512" in notice
+    assert "(640x288) is seen whole, but with its width squeezed, at 512x512" in notice
+
+
+def test_a_notice_tells_a_files_own_size_from_that_of_its_crop(pairs, picture):
+    options = ["plan", picture("full.png", (1440, 2700)), "-m", pairs("smolvlm").model]
+    shown = vlmcli(*options, "--crop", "0,0,1400,2600")
+    assert "full.png (1440x2700, cropped to 1400x2600) is seen whole, but with its height squeezed" in shown.err
+    assert "1440x2700 cropped to 1400x2600 -> 1536x2048" in shown.out
+    assert "tokens for each request; all the prompts together take" in vlmcli(*options, "--fit", "tile").out
 
 
 def test_the_default_answer_length_gives_way_in_a_small_context(qwen):

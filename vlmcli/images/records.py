@@ -23,6 +23,16 @@ def image_record(info: ImageInfo) -> ImageRecord:
     )
 
 
+def name_with_size(info: ImageInfo) -> str:
+    """For a notice: the file's own size, and what a crop or a turn has made of it."""
+    original = info.original
+    whole = f"{info.name} ({original.width}x{original.height}"
+    if info.adjustment is None:
+        return f"{whole})"
+    change = "turned" if info.adjustment.box == (0, 0, *original.size) else "cropped"
+    return f"{whole}, {change} to {info.width}x{info.height})"
+
+
 def notices_of(infos: Sequence[ImageInfo]) -> list[str]:
     """How these pictures differ from what a viewer shows, and how many frames stand for each clip."""
     notices = []

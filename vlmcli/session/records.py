@@ -10,7 +10,7 @@ from vlmcli.errors import ContextError, VlmError
 from vlmcli.images import image_record
 from vlmcli.notices import Notice, NoticeKind
 from vlmcli.record import Record, failure_record
-from vlmcli.session.prepare.planner import Planned
+from vlmcli.session.prepare.planned import Planned
 from vlmcli.session.request import Request
 from vlmcli.settings import DEFAULT_MAX_TOKENS
 from vlmcli.settings.schemas import validated

@@ -20,7 +20,8 @@ from vlmcli.record import Record
 from vlmcli.session.health import Health
 from vlmcli.session.prepare.counting import TokenCounter
 from vlmcli.session.prepare.plan_record import plan_record
-from vlmcli.session.prepare.planner import Planned, Planner
+from vlmcli.session.prepare.planned import Planned
+from vlmcli.session.prepare.planner import Planner
 from vlmcli.session.request import Request
 from vlmcli.session.scheduling.answer import OnReasoning, OnText, PartialAnswer
 from vlmcli.session.scheduling.job_loop import JobLoop, OnProgress

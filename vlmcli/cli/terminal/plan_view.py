@@ -15,13 +15,13 @@ _LABELS = {"kv_cache": "KV cache", "processes": "Python and engine", "decoding":
 
 
 def show_plan(record: Record) -> None:
-    model, memory, usage = record.model, record.memory, record.usage
+    model, memory = record.model, record.memory
     place = model.backend if model.backend == "cpu" else f"{model.backend}, {model.gpu_layers} layers offloaded"
     lines = [
         f"model    {model.path} ({place})",
         *(f"image    {_image_line(image)}" for image in record.images),
         *([f"pieces   {len(record.tiles)}"] if record.tiles else []),
-        f"context  {usage.context} tokens, of which the prompt takes at most {usage.prompt_tokens}",
+        f"context  {_context_line(record)}",
         "",
         *bar_with_parts("RAM", memory.estimated_ram_bytes, memory.budget_ram_bytes, memory.parts),
         "",
@@ -44,8 +44,16 @@ def bar_with_parts(name: str, size: int, budget: int, parts: dict[str, int]) -> 
     ]
 
 
+def _context_line(record: Record) -> str:
+    context, prompt = record.usage.context, record.usage.prompt_tokens
+    if record.tiles or prompt > context:  # The record adds up the prompts of several requests.
+        return f"{context} tokens for each request; all the prompts together take at most {prompt}"
+    return f"{context} tokens, of which the prompt takes at most {prompt}"
+
+
 def _image_line(image: ImageRecord) -> str:
     page = f" page {image.page}" if image.page else ""
     limit = f", limited by {image.limited_by}" if image.limited_by else ""
-    sizes = f"{image.width}x{image.height} -> {image.used_width}x{image.used_height}"
+    part = f" cropped to {image.box[2] - image.box[0]}x{image.box[3] - image.box[1]}" if image.box else ""
+    sizes = f"{image.width}x{image.height}{part} -> {image.used_width}x{image.used_height}"
     return f"{image.source}{page}: {sizes}, {image.tokens} tokens{limit}"

@@ -4,15 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 from vlmcli.errors import DoesNotFitError
 from vlmcli.images.picture import Picture
 from vlmcli.images.records import clock_time
+from vlmcli.session.prepare.planned import Planned
 from vlmcli.session.request import Message, Request
-
-if TYPE_CHECKING:
-    from vlmcli.session.prepare.planner import Planned
 
 _LIMITS = {"context": "context", "memory": "memory budget"}
 _USEFUL_TOKENS = 64  # For one frame. Rather than go below, a clip gets fewer frames.

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from vlmcli.planning.admission import Workload
 from vlmcli.planning.terms import EngineConfig
 from vlmcli.session.prepare.pixels import Rendered, views_of
-from vlmcli.session.prepare.planner import Planned
+from vlmcli.session.prepare.planned import Planned
 from vlmcli.session.request import Request
 
 

@@ -7,7 +7,7 @@ from vlmcli.families.geometry import View
 from vlmcli.families.pair import Pair
 from vlmcli.images import release_memory, render
 from vlmcli.images.picture import Picture
-from vlmcli.session.prepare.planner import Planned
+from vlmcli.session.prepare.planned import Planned
 
 Rendered = list[list[Text | Bitmap]]
 

@@ -7,12 +7,12 @@ from dataclasses import replace
 from vlmcli.families.pair import Pair
 from vlmcli.images import ImageInfo, image_record, notices_of
 from vlmcli.images.picture import Picture
+from vlmcli.images.records import name_with_size
 from vlmcli.notices import Notice, NoticeKind
 from vlmcli.planning.admission import Admitted
 from vlmcli.planning.search import PlannedImage
-from vlmcli.planning.tiling import is_strip
 from vlmcli.record import ImageRecord, MemoryRecord, ModelRecord, Record, Usage
-from vlmcli.session.prepare.planner import Planned
+from vlmcli.session.prepare.planned import Planned
 from vlmcli.system.units import format_bytes
 
 
@@ -81,13 +81,13 @@ def _size_notice(planned: Planned, picture: Picture, image: PlannedImage) -> str
         "context": f"to fit the context of {planned.plan.context_limit} tokens",
         "model": "because that is the model's limit",
     }[image.limited_by]
-    name, size, used = picture.info.name, picture.size, image.view.used
+    name, size, used = name_with_size(picture.info), picture.size, image.view.used
     seen = f"{used} ({image.view.tokens} tokens)"
     if not image.downscaled:
-        return f"{name} ({size}) is seen at {seen}, less than the detail asked, {why}."
+        return f"{name} is seen at {seen}, less than the detail asked, {why}."
     if used.width > size.width or used.height > size.height:
-        lost = "width" if used.width < size.width else "height"
-        return f"{name} ({size}) loses some of its {lost} and is seen at {seen}, {why}."
-    is_unreadable = is_strip(size) and 2 * max(used) < max(size)
-    advice = " --fit tile reads it in pieces, at full detail." if is_unreadable else ""
-    return f"{name} is downscaled from {size} to {seen} {why}.{advice}"
+        side = "width" if used.width < size.width else "height"
+        return f"{name} is seen whole, but with its {side} squeezed, at {seen} {why}."
+    if picture.info.adjustment:
+        return f"{name} is downscaled to {seen} {why}."
+    return f"{picture.info.name} is downscaled from {size} to {seen} {why}."

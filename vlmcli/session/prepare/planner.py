@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from vlmcli.engine.job_protocol import Text
 from vlmcli.errors import ContextError, DoesNotFitError
@@ -11,7 +11,8 @@ from vlmcli.families.pair import Pair
 from vlmcli.planning.search import Plan, plan_job
 from vlmcli.planning.terms import Budget
 from vlmcli.session.prepare.frames import fit_frames, labelled
-from vlmcli.session.prepare.prompt import Prompt, Prompter
+from vlmcli.session.prepare.planned import Planned
+from vlmcli.session.prepare.prompt import Prompter
 from vlmcli.session.request import Request
 from vlmcli.settings import Settings
 
@@ -19,16 +20,6 @@ Counter = Callable[[Sequence[Text | None]], int]
 
 _SHORT_PROMPT_TOKENS = 512  # Up to here the upper bound wastes less than loading the vocabulary would cost.
 _REMEMBERED_PLANS = 2048
-
-
-@dataclass(frozen=True)
-class Planned:
-    request: Request
-    prompt: Prompt
-    text_tokens: int
-    plan: Plan
-    budget: Budget
-    notices: list[str]
 
 
 class Planner:

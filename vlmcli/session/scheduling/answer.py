@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from vlmcli.engine.job_protocol import Delta, Finished
 from vlmcli.record import Record, TokenLogprob
-from vlmcli.session.prepare.planner import Planned
+from vlmcli.session.prepare.planned import Planned
 from vlmcli.session.records import answer_record
 
 OnText = Callable[[str, Sequence[TokenLogprob]], None]

@@ -8,7 +8,7 @@ from vlmcli.engine.job_protocol import Job, Sampling, Thought
 from vlmcli.planning.admission import Workload
 from vlmcli.planning.terms import EngineConfig
 from vlmcli.session.prepare.pixels import Rendered
-from vlmcli.session.prepare.planner import Planned
+from vlmcli.session.prepare.planned import Planned
 from vlmcli.session.scheduling.answer import PartialAnswer
 from vlmcli.settings import DEFAULT_MAX_TOKENS
 

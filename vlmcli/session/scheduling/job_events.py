@@ -11,7 +11,7 @@ from vlmcli.machine.sharing import Shortage, Wait
 from vlmcli.planning.admission import Admitted
 from vlmcli.record import Record
 from vlmcli.session.prepare.pixels import Rendered
-from vlmcli.session.prepare.planner import Planned
+from vlmcli.session.prepare.planned import Planned
 from vlmcli.session.request import Request
 from vlmcli.session.scheduling.job_state import JobState
 

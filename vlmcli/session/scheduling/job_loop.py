@@ -24,7 +24,8 @@ from vlmcli.record import Record
 from vlmcli.session.prepare.image_cache import ImageCache
 from vlmcli.session.prepare.pixels import Rendered, render_images
 from vlmcli.session.prepare.plan_record import plan_record
-from vlmcli.session.prepare.planner import Counter, Planned, Planner
+from vlmcli.session.prepare.planned import Planned
+from vlmcli.session.prepare.planner import Counter, Planner
 from vlmcli.session.request import Request
 from vlmcli.session.scheduling.job_command import job_command
 from vlmcli.session.scheduling.job_events import Abandoned, Decoded, JobEvent, PlanMade, Submitted, Tick, WorkFailed

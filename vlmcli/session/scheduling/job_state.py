@@ -11,7 +11,7 @@ from dataclasses import dataclass, field
 from vlmcli.errors import VlmError
 from vlmcli.planning.admission import Admitted
 from vlmcli.record import Record
-from vlmcli.session.prepare.planner import Planned
+from vlmcli.session.prepare.planned import Planned
 from vlmcli.session.request import Request
 from vlmcli.session.scheduling.answer import PartialAnswer
 from vlmcli.session.scheduling.recovery import Attempt
