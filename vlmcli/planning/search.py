@@ -195,7 +195,7 @@ class _Search:
             return DoesNotFitError(message, needed, self.budget.ram)
         if not self.pictures:
             job, other = "for this prompt", "choose a smaller model from `vlmcli models`"
-        elif settings.fit == "error" or settings.image_min_tokens:
+        elif settings.keeps_detail or settings.image_min_tokens:
             job, other = "at the detail asked for", "ask for less detail"
         else:
             job, other = "even at the lowest detail", "choose a smaller model from `vlmcli models`"
