@@ -1,4 +1,4 @@
-"""What a quick look at the pixels tells: blank margins, a blank page, and which way is up."""
+"""What a quick look tells: the text of a PDF page, blank margins, a blank page, and which way is up."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from vlmcli.images.adjust import cropped, rotation_of, turned_by
 from vlmcli.images.cost import render_peak_bytes
 from vlmcli.images.info import Box, ImageInfo
 from vlmcli.images.reader import ask_helper, render
+from vlmcli.images.text import PageText
 from vlmcli.system.units import MIB
 
 if TYPE_CHECKING:
@@ -18,6 +19,14 @@ _PREVIEW_PIXELS = 1_000_000  # A page at about 100 dpi, where small print still 
 _READING_PIXELS = 2_000_000  # At about 150 dpi, most letters stand apart.
 _UNWATCHED_BYTES = 24 * MIB  # No plan has made room for a preview, so a dear one is made in the helper.
 _MARGIN = 0.015  # Of the content's longer side. Letters that touch the edge are read badly.
+
+
+def page_text(info: ImageInfo) -> PageText:
+    """The words that a PDF page shows, and the regions that they leave out. Other formats have neither."""
+    if info.format != "PDF" or info.failure:
+        return PageText()
+    found: PageText = ask_helper(info.name, "PDF", "page_text", info)[0]
+    return found
 
 
 def is_blank(info: ImageInfo) -> bool:

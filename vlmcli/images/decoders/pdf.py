@@ -14,11 +14,13 @@ import pypdfium2 as pdfium
 from PIL import Image
 
 from vlmcli.errors import InputError
-from vlmcli.images.decoders import open_file
+from vlmcli.images.adjust import original_box, rotation_of, unturned
+from vlmcli.images.decoders import open_file, pdf_text
 from vlmcli.images.decoders.pdf_content import content_cost, is_visible, missing_fonts
 from vlmcli.images.decoders.pdf_masks import mask_sizes
 from vlmcli.images.info import Box, Dimensions, ImageInfo, bad_page
 from vlmcli.images.source import ImageSource
+from vlmcli.images.text import PageText
 from vlmcli.system.units import MIB
 from vlmcli.system.watch import resident_bytes
 
@@ -48,6 +50,22 @@ def pages(source: ImageSource, numbers: Sequence[int]) -> Iterator[ImageInfo]:
 
 
 def render(info: ImageInfo, size: Dimensions, box: Box) -> Image.Image:
+    with _page(info.source, info.frame + 1) as page:
+        return _drawn(page, info, size, box)
+
+
+def page_text(info: ImageInfo) -> PageText:
+    """`info` has its crop and its turn."""
+    with _page(info.source, info.frame + 1) as page:
+
+        def draw(size: Dimensions) -> Image.Image:
+            image = _drawn(page, info.original, unturned(info, size), original_box(info)).convert("L")
+            return image.rotate(-rotation_of(info), expand=True)
+
+        return pdf_text.page_text(page, info, draw)
+
+
+def _drawn(page: Any, info: ImageInfo, size: Dimensions, box: Box) -> Image.Image:
     """Draw the page so large that `box` has `size`, and keep that part."""
     left, top, right, bottom = box
     across, down = size[0] / (right - left), size[1] / (bottom - top)
@@ -55,10 +73,9 @@ def render(info: ImageInfo, size: Dimensions, box: Box) -> Image.Image:
     flags = pdfium.raw.FPDF_ANNOT | pdfium.raw.FPDF_REVERSE_BYTE_ORDER
     bitmap = pdfium.PdfBitmap.new_native(*size, pdfium.raw.FPDFBitmap_BGRx, rev_byteorder=True)
     bitmap.fill_rect(_WHITE, 0, 0, *size)
-    with _page(info.source, info.frame + 1) as page:
-        pdfium.raw.FPDF_RenderPageBitmap(bitmap, page, *placement, 0, flags)
-        if page.formenv:
-            pdfium.raw.FPDF_FFLDraw(page.formenv, bitmap, page, *placement, 0, flags)
+    pdfium.raw.FPDF_RenderPageBitmap(bitmap, page, *placement, 0, flags)
+    if page.formenv:
+        pdfium.raw.FPDF_FFLDraw(page.formenv, bitmap, page, *placement, 0, flags)
     return Image.frombuffer("RGBX", size, bitmap.buffer, "raw", "RGBX", bitmap.stride, 1)
 
 

@@ -60,11 +60,11 @@ def missing_fonts(page: Any) -> list[str]:
                 continue
             font = raw.FPDFTextObj_GetFont(text_object)
             if raw.FPDFFont_GetIsEmbedded(font) == 0 and not raw.FPDFFont_GetGlyphPath(font, ord(character), 12):
-                missing[_font_name(font)] = True
+                missing[font_name(font)] = True
     return list(missing)
 
 
-def _font_name(font: Any) -> str:
+def font_name(font: Any) -> str:
     name = ctypes.create_string_buffer(_NAME_BYTES)
     raw.FPDFFont_GetBaseFontName(font, name, _NAME_BYTES)
     return ascii(name.value.decode("latin-1"))  # Quoted and escaped: the file chose these bytes.
