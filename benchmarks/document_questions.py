@@ -30,7 +30,9 @@ def write_joined(path: Path, folder: Path, part: str) -> list[Question]:
     joined.save(path)
     with Path(__file__).with_suffix(".csv").open(encoding="utf-8", newline="") as file:
         rows = [row for row in csv.DictReader(file) if row["part"] == part]
-    return [Question(row["question"], names.index(row["file"]) + 1 if row["file"] else None, row["answer"]) for row in rows]
+    return [
+        Question(row["question"], names.index(row["file"]) + 1 if row["file"] else None, row["answer"]) for row in rows
+    ]
 
 
 def write_scan(path: Path, original: Path) -> None:

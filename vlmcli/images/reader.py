@@ -78,10 +78,13 @@ def frame_at(source: ImageSource, time_s: float) -> ImageInfo:
     return _adopted(ask_helper(source.name, name, "frame_at", subject, time_s)[0], source)
 
 
-def page_count(source: ImageSource) -> int:
+def is_pdf(source: ImageSource) -> bool:
     with source.open() as stream:
-        is_pdf = _format_of(stream) == "PDF"
-    return int(ask_helper(source.name, "PDF", "page_count", source)[0]) if is_pdf else len(probe(source))
+        return _format_of(stream) == "PDF"
+
+
+def page_count(source: ImageSource) -> int:
+    return int(ask_helper(source.name, "PDF", "page_count", source)[0]) if is_pdf(source) else len(probe(source))
 
 
 def render(info: ImageInfo, size: Dimensions, box: Box | None = None, *, watched: bool = False) -> Image:

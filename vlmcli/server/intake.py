@@ -18,7 +18,7 @@ from vlmcli.server.limits import Limits, Room
 from vlmcli.server.messages import ImagePart
 from vlmcli.server.parameters import Call
 from vlmcli.server.remote import ImageHosts
-from vlmcli.session.items import selected_pages
+from vlmcli.session.items import pdf_pages, selected_pages
 from vlmcli.session.request import Message, Request
 from vlmcli.session.runner import Runner
 from vlmcli.settings import DEFAULT_MAX_TOKENS, Settings
@@ -88,7 +88,9 @@ class Intake:
 
     def _request(self, call: Call, contents: dict[ImagePart, bytes]) -> Request:
         """Each page of a document counts as an image."""
-        pages = {image: self._pages(image.name, content) for image, content in contents.items()}
+        pages: dict[ImagePart, list[ImageInfo]] = {}
+        for image, content in contents.items():
+            pages[image] = self._pages(image.name, content, sum(map(len, pages.values())))
         self._limits.check_images(sum(map(len, pages.values())))
 
         def expanded(part: str | ImagePart) -> list[str | Picture]:
@@ -99,9 +101,12 @@ class Intake:
         )
         return Request(tuple(messages), call.settings, limit_name=call.limit_name)
 
-    def _pages(self, name: str, content: bytes) -> list[ImageInfo]:
+    def _pages(self, name: str, content: bytes, earlier: int) -> list[ImageInfo]:
+        """They are counted first: opening thousands takes long, and other requests would wait."""
+        source, settings = as_source(content, name), self._runner.settings
         try:
-            pages = selected_pages(as_source(content, name), None, self._runner.settings)
+            self._limits.check_images(earlier + pdf_pages(source, None, settings))
+            pages = selected_pages(source, None, settings)
         except InputError as error:
             failure = as_api_error(error)
             failure.param = name

@@ -5,16 +5,18 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
-from vlmcli.errors import DoesNotFitError, InputError, UsageError
+from vlmcli.errors import ContextError, DoesNotFitError, InputError, UsageError
 from vlmcli.images import ImageInfo, ImageSource, PageSelection, as_source, cropped, probe, rotated, trimmed
 from vlmcli.images.adjust import rotation_of
 from vlmcli.images.analysis.layout import content_box
 from vlmcli.images.info import check_size
-from vlmcli.images.reader import page_count
+from vlmcli.images.reader import is_pdf, page_count
 from vlmcli.settings import Settings
 from vlmcli.system.units import parse_dimensions
 
 Item = list[ImageInfo]
+
+MOST_PAGES_TOGETHER = 5000
 
 
 def items_of(
@@ -53,6 +55,12 @@ def selected_pages(
     selected = _selected(source, pages, settings)
     unused = _unused_options(selected[:1], pages, settings)
     return [info.noting(*unused) for info in selected]
+
+
+def pdf_pages(source: ImageSource, pages: PageSelection | None, settings: Settings) -> int:
+    """How many are selected, without opening any of them. A file that is no PDF has none."""
+    count = page_count(_unlocked(source, settings)) if is_pdf(source) else 0
+    return count if pages is None else sum(number in pages for number in range(1, count + 1))
 
 
 def placeholder_image(size: str) -> ImageInfo:
@@ -103,6 +111,11 @@ def _grouped(infos: Iterable[ImageInfo], settings: Settings) -> Iterator[Item]:
 
 def _prepared(source: ImageSource, pages: PageSelection | None, settings: Settings) -> Iterator[ImageInfo]:
     """The file is probed at once. A page's pixels are looked at, if they must be, only when it is taken."""
+    if settings.together and (count := pdf_pages(source, pages, settings)) > MOST_PAGES_TOGETHER:
+        raise ContextError(
+            f"{source.name} has {count:,} pages, and --together takes {MOST_PAGES_TOGETHER:,}. "
+            f"Choose some, as with --pages 1-{MOST_PAGES_TOGETHER}."
+        )
     found = probe(_unlocked(source, settings), pages, settings.frames)
     if not found or found[0].page:
         return (_adjusted(info, settings) for info in found)

@@ -1,0 +1,58 @@
+"""A page's text in pieces that are short enough to be weighed against a question."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from vlmcli.images.info import Box
+from vlmcli.images.text import around
+from vlmcli.procedures.pages.order import Row
+
+_SHORTEST, _LONGEST = 300, 600  # Characters.
+
+
+class Quote(NamedTuple):
+    text: str
+    box: Box
+
+
+@dataclass(frozen=True, slots=True)
+class Passage:
+    """`page` counts the request's pages from 0, and `number` the page's passages."""
+
+    page: int
+    number: int
+    rows: tuple[Quote, ...]
+
+    @property
+    def text(self) -> str:
+        return "\n".join(row.text for row in self.rows)
+
+    @property
+    def box(self) -> Box:
+        return around(row.box for row in self.rows)
+
+
+def passages_of(page: int, rows: Iterable[Row]) -> list[Passage]:
+    return [Passage(page, number, tuple(part)) for number, part in enumerate(_parts(rows))]
+
+
+def text_of(passages: Sequence[Passage]) -> str:
+    return "\n".join(passage.text for passage in passages)
+
+
+def _parts(rows: Iterable[Row]) -> Iterator[list[Quote]]:
+    """A piece ends with a paragraph if it can, or else with a sentence."""
+    part: list[Quote] = []
+    size = 0
+    for row in rows:
+        has_ended = size > _LONGEST and (part[-1].text.endswith((".", "。")) or size > _LONGEST + _SHORTEST)
+        if has_ended or (row.starts_paragraph and size > _SHORTEST):
+            yield part
+            part, size = [], 0
+        part.append(Quote(row.text, row.box))
+        size += len(part[-1].text) + 1
+    if part:
+        yield part
