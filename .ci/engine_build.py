@@ -61,7 +61,8 @@ class EngineBuild:
         """Differs between any two builds that could not stand in for each other. The wheel suits every Python."""
         system = [sys.platform, platform.machine(), *platform.libc_ver(), "" if self.portable else _cpu_features()]
         compiler = [os.environ.get(name, "") for name in _COMPILER_VARIABLES]
-        facts = "\n".join([*self.cmake_args, _QUICK_BUILD.read_text(), self.gpus, *system, *compiler])
+        changes = _QUICK_BUILD.read_text(), repr(engine_source.PATCHES)
+        facts = "\n".join([*self.cmake_args, *changes, self.gpus, *system, *compiler])
         return f"{VERSION}-{self.backend}-{hashlib.sha256(facts.encode()).hexdigest()[:16]}"
 
     @property

@@ -21,15 +21,38 @@ _NEEDED = re.compile(
     r"|vendor/llama.cpp/(CMakeLists.txt|LICENSE|(cmake|common|ggml|include|licenses|scripts|src|tools|vendor)/"
     r"|models/(ggml-vocab-(qwen35|gemma-4).gguf$|templates/.*jinja$)))"
 )
-# Each costs a minute to compile, and its few CPUs run the next older variant nearly as fast.
-_SPARE_VARIANTS = re.compile(r"ggml_add_cpu_backend_variant\((sse42|ivybridge|piledriver|cannonlake|cooperlake) .*")
+# A file of llama.cpp's, a pattern and its replacement.
+PATCHES = (
+    # Each costs a minute to compile, and its few CPUs run the next older variant nearly as fast.
+    (
+        "ggml/src/CMakeLists.txt",
+        r"ggml_add_cpu_backend_variant\((sse42|ivybridge|piledriver|cannonlake|cooperlake) .*",
+        "",
+    ),
+    # GCC 12 says that this reads 8 of its 64 bytes and drops the stores to the rest, so AMX crashes at first use.
+    (
+        "ggml/src/ggml-cpu/amx/mmq.cpp",
+        r"(?m)^    (_tile_loadconfig\(&tc\);)",
+        r'    __asm__ volatile("" : : "m"(tc)); \1',
+    ),
+)
 
 
 def unpacked(cache: Path, python: Path) -> Path:
     """From the archive that ENGINE_SOURCE names, or else from the package index."""
     source = cache / STEM
-    if source.exists():
-        return source
+    if not source.exists():
+        _unpack(source, python)
+    for name, pattern, replacement in PATCHES:
+        file = source / "vendor/llama.cpp" / name
+        text, count = re.subn(pattern, replacement, file.read_text(encoding="utf-8"))
+        if count:
+            file.write_text(text, encoding="utf-8")
+    return source
+
+
+def _unpack(source: Path, python: Path) -> None:
+    cache = source.parent
     cache.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=cache) as draft:
         archive = Path(os.environ.get("ENGINE_SOURCE") or _download(Path(draft), python))
@@ -39,12 +62,9 @@ def unpacked(cache: Path, python: Path) -> Path:
                     target = Path(draft, member.name)
                     target.parent.mkdir(parents=True, exist_ok=True)
                     target.write_bytes(files.extractfile(member).read())
-            variants = Path(draft, STEM, "vendor/llama.cpp/ggml/src/CMakeLists.txt")
-            variants.write_text(_SPARE_VARIANTS.sub("", variants.read_text(encoding="utf-8")), encoding="utf-8")
         except (OSError, EOFError, tarfile.TarError) as error:
             raise SetupError(f"{archive} is not the source release of {PACKAGE} {VERSION} ({error}).") from None
         Path(draft, STEM).replace(source)
-    return source
 
 
 def pack(source: Path, folder: Path) -> Path:
