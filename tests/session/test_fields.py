@@ -20,12 +20,34 @@ def test_the_syntax():
 
 
 @pytest.mark.parametrize(
+    ("text", "field"),
+    [
+        ("number=Rechnungsnr.|Factuurnummer", Field("number", labels=("Rechnungsnr.", "Factuurnummer"))),
+        ("sum = Summe: | Total: :number", Field("sum", "number", labels=("Summe", "Total"))),
+        ("sum:number=Summe|Total", Field("sum", "number", labels=("Summe", "Total"))),
+        ("id=Ticket No:", Field("id", labels=("Ticket No",))),
+        ("state=Status:open|shut", Field("state", "choice", ("open", "shut"), ("Status",))),
+    ],
+)
+def test_labels_follow_an_equals_sign(text, field):
+    assert parse_fields(text) == parse_fields(str(field)) == (field,)
+
+
+@pytest.mark.parametrize("text", ["Is x=5?", "What is y if x=5?:number", "x=5:boolean", "sign:<|=|>", "a:b=1|c=2"])
+def test_an_equals_sign_in_a_question_or_a_choice_is_no_label(text):
+    (field,) = parse_fields(text)
+    assert (field.labels, str(field)) == ((), text)
+
+
+@pytest.mark.parametrize(
     ("text", "cause"),
     [
         ("a,a:date", "named twice"),
         ("a:money", "unknown type"),
         ("a:x|x", "must differ"),
         ("paid|unpaid", "a short name"),
+        ("=Summe", "a short name"),
+        ("a=Summe|", "not empty"),
     ],
 )
 def test_a_wrong_field_is_named(text, cause):
@@ -48,6 +70,31 @@ def test_a_wrong_field_is_named(text, cause):
         ("number", "The total for 2 items is EUR-priced at 3.90.", 3.9, False),
         ("number", "-$4.20", -4.2, False),
         ("number", "(4.20)", -4.2, False),
+        ("number", "$58.20 CR", -58.2, True),
+        ("number", "(58,20 €)", -58.2, False),
+        ("number", "$(58.20)", -58.2, False),
+        ("number", "58.20-", -58.2, False),
+        ("number", "-kr 58,20", -58.2, False),
+        ("number", "-$ 58.20", -58.2, False),
+        ("number", "RM-58.20", -58.2, False),
+        ("number", "–58.20", -58.2, False),
+        ("number", "Total: – 58,20 €", -58.2, False),
+        ("number", "Total - 58.20", 58.2, False),
+        ("number", "58,- €", 58, False),
+        ("number", "Rs. 580/-", 580, False),
+        ("number", "58.20 CRC", 58.2, False),
+        ("number", "10-12", 10, False),
+        ("number", "(2 boxes)", 2, False),
+        ("number", "1\u202f234,50", 1234.5, False),
+        ("integer", "04417000000238561947", 4417000000238561947, False),
+        ("currency", "€.", "EUR", False),
+        ("currency", "It is in euros.", "EUR", False),
+        ("currency", "chf", "CHF", False),
+        ("currency", "$", "$", False),
+        ("currency", "kr 58,20", "kr", False),
+        ("currency", "$4.20. All prices are in CAD", "CAD", False),
+        ("currency", "ALL PEN SETS £4.20", "GBP", False),
+        ("currency", "Cash", None, False),
         ("number", "1,234", 1234, True),
         ("number", "1.234", 1.234, True),
         ("number", "12.03.2018", None, True),

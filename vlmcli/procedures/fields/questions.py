@@ -18,7 +18,8 @@ from typing import Any
 from vlmcli.errors import VlmError
 from vlmcli.notices import NoticeKind
 from vlmcli.procedures.asker import Asker
-from vlmcli.procedures.fields.values import ParsedValue, as_copied, read_value
+from vlmcli.procedures.fields.parsed import ParsedValue
+from vlmcli.procedures.fields.values import as_copied, read_value
 from vlmcli.procedures.merge import notices_in, reasoning_in
 from vlmcli.procedures.tiles import joined, tile_boxes_for
 from vlmcli.record import Record
@@ -32,6 +33,7 @@ _WORDINGS = {
     "number": (_PLAIN, "What is the final {}?" + _BRIEFLY),
     "integer": (_PLAIN,),
     "date": (_PLAIN,),
+    "currency": (_PLAIN,),
     "list": ("List the {}, separated by commas.",),
 }
 _ANSWER_TOKENS = {"text": 64, "list": 384}
@@ -99,7 +101,7 @@ def _questions(request: Request, field: Field) -> list[Request]:
         messages = (*earlier, Message("user", (*pictures, context + question)))
         return replace(request, messages=messages, settings=settings, revisited=True)
 
-    name = re.sub(r"_|(?<=[a-z])(?=[A-Z][a-z])", " ", field.name)
+    name = re.sub(r"_|(?<=[a-z])(?=[A-Z][a-z])", " ", field.labels[0] if field.labels else field.name)
     is_question = name.endswith("?")
     if field.type == "boolean":
         question = name if is_question else f"Is this true of the {'image' if pictures else 'text'}: {name}?"

@@ -2,53 +2,54 @@
 
 from __future__ import annotations
 
-import datetime
-import math
 import re
-import unicodedata
-from contextlib import suppress
 from difflib import SequenceMatcher
-from typing import NamedTuple
+
+from vlmcli.procedures.fields.currencies import currencies_in, main_currency
+from vlmcli.procedures.fields.dates import dates_in, day_comes_first
+from vlmcli.procedures.fields.numbers import decimal_mark_of, numbers_in
+from vlmcli.procedures.fields.parsed import Conventions, ParsedValue
 
 _NOTHING = re.compile(
     r"(no|none|null|n/?a|nil|nothing|unknown|unanswerable|not (\w+ ){0,2}(given|shown|present|available|provided|"
     r"mentioned|specified|visible|stated|found|applicable)\b.*|there (is|are) no\b.*|\W*)",
     re.IGNORECASE | re.DOTALL,
 )
-_NUMBER = re.compile(
-    r"(?P<minus>(?<![\w])[-−(][^\w\s]?)?(?P<digits>\d{1,3}(?:[ '’]\d{3})+(?:[.,]\d+)?|\d+(?:[.,]\d+)*|(?<!\w)\.\d+)"
-)
-_NUMERIC_DATE = re.compile(r"(?<!\d)(\d{4}|\d\d?) ?([-/.年]) ?(\d\d?) ?(?:\2|月) ?(\d{4}|\d\d?)(?!\d)")
-_DAY, _MONTH, _YEAR = r"(?P<day>\d\d?)(?:st|nd|rd|th|er)?", r"(?P<month>[^\W\d_]{3,})", r"(?P<year>\d{4}|\d\d)(?![\d:])"
-_NAMED_DATES = (
-    re.compile(rf"(?<!\d){_DAY}(?:[-/., ]*| (?:of|de) ){_MONTH}(?:[-/.,' ]*| de ){_YEAR}"),
-    re.compile(rf"{_MONTH}[-/. ]*{_DAY}[-/.,' ]+{_YEAR}"),
-    re.compile(rf"(?<!\d)(?P<year>\d{{4}})[-/. ]+{_MONTH}[-/. ]+{_DAY}(?!\d)"),
-)
-# How each month begins in English, German, Dutch and the Romance languages.
-_MONTHS = (
-    *("jan|ene|gen", "feb|fev", "mar|maa|mrt|mrz", "apr|avr|abr", "may|mai|mei|mag", "jun|juin|giu"),
-    *("jul|juil|lug", "aug|aou|ago", "sep|set", "oct|okt|ott|out", "nov", "dec|dez|dic"),
-)
 _SAME_VALUE = 0.75
 _MAX_LINE_WORDS, _MAX_FIRST_WORDS = 64, 3
 
 
-class ParsedValue(NamedTuple):
-    """A `doubt` is the rest of a sentence about it."""
+def conventions_of(text: str) -> Conventions:
+    """No country that writes a decimal comma puts the month first."""
+    mark, is_day_first = decimal_mark_of(text), day_comes_first(text)
+    return Conventions(mark, True if is_day_first is None and mark == "," else is_day_first)
 
-    value: object
-    doubt: str | None = None
 
-
-def read_value(kind: str, answer: str) -> ParsedValue:
-    text = _without_full_stop(answer)
-    if _NOTHING.fullmatch(text):
-        return ParsedValue(None)
+def values_in(kind: str, text: str, conventions: Conventions) -> list[ParsedValue]:
+    """The dates, numbers or currencies of a text, in order."""
     if kind == "date":
-        return _date(text)
+        return list(dates_in(text, conventions.is_day_first))
+    if kind == "currency":
+        return list(currencies_in(text))
+    return list(numbers_in(text, kind == "integer", conventions.decimal_mark))
+
+
+def read_value(kind: str, answer: str, conventions: Conventions = Conventions()) -> ParsedValue:  # noqa: B008
+    text = _without_full_stop(answer)
+    if _NOTHING.fullmatch(text) and not (kind == "currency" and main_currency(text)):
+        return ParsedValue(None)
+    if kind == "currency":
+        return main_currency(text) or next(currencies_in(text.upper()), ParsedValue(None))
+    if kind == "date":
+        found = next(dates_in(text, conventions.is_day_first), ParsedValue(None, None, 0, len(text)))
+        if found.value is None and re.search(r"\d", printed := text[found.start : found.end]):
+            return ParsedValue(printed, f"is no whole date, so it is left as printed: {printed!r}")
+        return found
     if kind in ("number", "integer"):
-        return _number(text, whole=kind == "integer")
+        numbers = values_in(kind, text, conventions)
+        # In a sentence, an amount is likelier to be meant than a count or a year.
+        amounts = [one for one in numbers if kind == "number" and re.search(r"[.,]\d\d$", text[: one.end])]
+        return next(iter(amounts or numbers), ParsedValue(None))
     if kind == "list":
         parts = text.splitlines() if "\n" in text else re.split(r"[,;] (?:and )?", text)
         items = (re.sub(r"^\s*(?:[-*•]|\d+[.)])\s+", "", part).strip() for part in parts)
@@ -91,53 +92,3 @@ def _without_full_stop(answer: str) -> str:
         if re.search(r"(\.\w|\b(Inc|Ltd|Co|Corp|Jr|Sr))\.$", text) and not text[-2].isdigit()
         else text.removesuffix(".")
     )
-
-
-def _number(text: str, whole: bool) -> ParsedValue:
-    matches = list(_NUMBER.finditer(text))
-    if not matches:
-        return ParsedValue(None)
-    # In a sentence, an amount is likelier to be meant than a count or a year.
-    match = next((one for one in matches if not whole and re.search(r"[.,]\d\d$", one["digits"])), matches[0])
-    printed = match["digits"]
-    first, *groups = re.split(r"[., '’]", printed)
-    marks = re.findall(r"[., '’]", printed)
-    may_be_grouped = bool(groups) and len(groups[-1]) == 3 and 0 < len(first) <= 3 and int(first) > 0
-    is_grouped = may_be_grouped and len(set(marks)) == 1 and (whole or len(marks) > 1 or marks != ["."])
-    fraction = groups.pop() if groups and not is_grouped else None
-    if fraction and marks[-1] in marks[:-1]:  # A date or a version.
-        return ParsedValue(None, f"was read as {printed!r}, which is no number")
-    digits = first + "".join(groups)
-    value = float(f"{digits}.{fraction}") if fraction else int(digits[:400])
-    if not math.isfinite(float(digits or 0)) or (whole and value != int(value)):
-        return ParsedValue(None, f"was read as {printed!r}, which is no {'integer' if whole else 'number'}")
-    minus = match["minus"] and (match["minus"][0] != "(" or text[match.end() :].startswith(")"))
-    value = (-1 if minus else 1) * (int(value) if whole else value)
-    is_ambiguous = may_be_grouped and not whole and marks in (["."], [","])
-    return ParsedValue(value, f"is printed as {printed!r}, and taken to be {value}" if is_ambiguous else None)
-
-
-def _date(text: str) -> ParsedValue:
-    orders: list[tuple[str, object, str]] = []  # Of year, month and day.
-    if match := _NUMERIC_DATE.search(text):
-        first, mark, second, third = match.groups()
-        if len(first) == 4 or mark == "年" or (mark == "-" and len(first) == len(third) == 2):
-            orders.append((first, second, third))
-        if len(first) < 4 and mark != "年":
-            orders += [(third, second, first), (third, first, second)]
-    elif match := next(filter(None, (pattern.search(text) for pattern in _NAMED_DATES)), None):
-        name = unicodedata.normalize("NFKD", match["month"].lower()).encode("ascii", "ignore").decode()
-        months = (number for number, starts in enumerate(_MONTHS, 1) if re.match(starts, name))
-        orders = [(match["year"], month, match["day"]) for month in months]
-    elif not re.search(r"\d", text):
-        return ParsedValue(None)
-    dates = set()
-    for year, month, day in orders:
-        with suppress(ValueError):
-            pattern = "%Y %m %d" if len(year) == 4 else "%y %m %d"
-            dates.add(datetime.datetime.strptime(f"{year} {month} {day}", pattern).date().isoformat())
-    if len(dates) == 1:
-        return ParsedValue(dates.pop())
-    why = f"could be {' or '.join(sorted(dates))}" if dates else "is no whole date"
-    printed = match[0] if match else text
-    return ParsedValue(printed, f"{why}, so it is left as printed: {printed!r}")
