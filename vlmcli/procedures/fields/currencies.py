@@ -19,7 +19,7 @@ _CODES = (
 _ALSO_WORDS = {"ALL", "AMD", "BAM", "BOB", "COP", "CUP", "GEL", "MAD", "MOP", "PEN", "RUB", "SOS", "TOP", "TRY"}
 _SIGNS = dict(
     re.findall(
-        r"(\S+) (\w+)",
+        r"(\S+) ([A-Z]{3})(?:, |$)",
         "€ EUR, £ GBP, ₹ INR, ₩ KRW, ₽ RUB, ₺ TRY, ₴ UAH, ₪ ILS, ₫ VND, ฿ THB, ₱ PHP, ₦ NGN, 円 JPY, RMB CNY, RM MYR, "
         "Rp IDR, zł PLN, Kč CZK, Ft HUF, lei RON, SFr CHF, US$ USD, R$ BRL, A$ AUD, AU$ AUD, CA$ CAD, NZ$ NZD, "
         "HK$ HKD, S$ SGD, NT$ TWD, MX$ MXN, E£ EGP",
