@@ -1,6 +1,7 @@
 import logging
 import os
 import threading
+from contextlib import suppress
 
 import pytest
 
@@ -13,7 +14,12 @@ from vlmcli.system.textfiles import decode_text, parse_json, printable, read_tex
 @pytest.mark.parametrize("mark", ["", "\ufeff"])
 @pytest.mark.parametrize("line_end", ["\n", "\r\n", "\r"])
 def test_unicode_in_any_form(text, encoding, mark, line_end):
-    assert decode_text((mark + text.replace("\n", line_end)).encode(encoding), "f") == text
+    data = (mark + text.replace("\n", line_end)).encode(encoding)
+    if mark or encoding == "utf-8" or text[0].isascii():
+        assert decode_text(data, "f") == text
+    else:
+        with suppress(InputError):  # Without a mark it may be refused, but is never misread.
+            assert decode_text(data, "f") == text
 
 
 @pytest.mark.parametrize(

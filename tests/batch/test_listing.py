@@ -49,6 +49,18 @@ def test_a_folder_gives_its_images_once_without_hidden_files_sidecars_or_loops(t
     assert names("p/**/*.pdf") == ["p/s/e.pdf"]
 
 
+def test_numbers_in_names_count_as_numbers(tree):
+    pages = ["page-1.png", "page-02.png", "page-2.png", "page-10.png", "page-a.png"]
+    expected = [f"p/{part}/{page}" for part in ("part9", "part10") for page in pages]
+    tree(*expected)
+    assert names("p") == names("p/*/*.png") == names("p/**/*.png") == expected
+
+
+def test_a_folder_gives_every_kind_of_picture(tree):
+    tree("p/a.svg", "p/b.JXL", "p/c.svgz")
+    assert len(names("p")) == 3
+
+
 def test_a_dangling_link_is_listed_so_that_it_fails(tree, tmp_path):
     tree("p/a.png")
     (tmp_path / "p/gone.png").symlink_to("nowhere")
@@ -106,7 +118,6 @@ JSON_LINES = '{"Image": "ä.png", "PROMPT": "Colour, please"}\n\n{"path": "b c.j
         ("m.csv", CLEAN.replace("path,prompt", " File Name , Prompt ,,").encode()),
         ("m.csv", f"sep=;\n{SEMICOLONS}".encode()),
         ("m.txt", SEMICOLONS.replace(";", "\t").encode("utf-16")),
-        ("m.csv", f"```csv\n{CLEAN}```\n".encode()),
         ("m.jsonl", JSON_LINES.encode("utf-16")),
         ("m.jsonl", f"// Monday\n{JSON_LINES}".encode()),
         ("m.json", ("[" + JSON_LINES.replace("\n\n", ",\n") + "]").encode()),

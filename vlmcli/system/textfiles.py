@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import codecs
 import json
 import logging
 import math
@@ -19,8 +18,6 @@ _log = logging.getLogger("vlmcli")
 _MOST_CHAOS = 1.0  # The library's usual bound refuses short texts that are rich in signs.
 _MAX_FILE_BYTES = 256 << 20
 _SAVE_AS_UTF8 = "Save it as plain text in UTF-8."
-_WIDE_MARKS = (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)
-_UNICODE = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "utf_32", "utf_32_le", "utf_32_be"]
 _DOCUMENTS = {
     b"PK\x03\x04": "a ZIP archive or an office document",
     b"\xd0\xcf\x11\xe0": "an office document",
@@ -109,27 +106,17 @@ def _label(path: str | os.PathLike[str], what: str) -> str:
 
 
 def _decode(data: bytes, name: str) -> str:
-    is_wide = b"\0" in data or data.startswith(_WIDE_MARKS)
-    if not is_wide:
-        with suppress(UnicodeDecodeError):  # The usual case is spared the library's start-up.
-            return data.decode()
+    with suppress(UnicodeDecodeError):
+        return data.decode(json.detect_encoding(data))  # Any form of Unicode, by its mark or a first Latin letter.
     from charset_normalizer import from_bytes
 
-    allowed, most_chaos = (_UNICODE, math.inf) if is_wide else (["cp1252"], _MOST_CHAOS)
-    readings = from_bytes(data, cp_isolation=allowed, threshold=most_chaos, preemptive_behaviour=False)
-    text = max(map(str, readings), key=_plainness, default=None)
-    if text is None:
+    found = from_bytes(data, cp_isolation=["cp1252"], threshold=_MOST_CHAOS, preemptive_behaviour=False).best()
+    if found is None or b"\0" in data:
         raise InputError(
             f"Cannot read {name}: it is not text in UTF-8, UTF-16, UTF-32 or Windows-1252. {_SAVE_AS_UTF8}"
         )
-    if not is_wide and not _BINARY.search(text.removesuffix("\x1a")):
-        sample = next(word[0] for word in re.finditer(r"[^ \t\r\n]+", text) if not word[0].isascii())
+    if word := re.search(r"(?<![^ \t\r\n])[!-~]*[^\0-\x7f]\S*", str(found)):
         _log.warning(
-            f"{name} is not UTF-8, and was read as Windows-1252, as in {sample:.40}. If wrong, save it as UTF-8."
+            f"{name} is not UTF-8, and was read as Windows-1252, as in {word[0]:.40}. If wrong, save it as UTF-8."
         )
-    return text
-
-
-def _plainness(text: str) -> int:
-    """In the right width and byte order, spaces, digits and line ends come out as ASCII, and nothing as controls."""
-    return len(text.encode("ascii", errors="ignore")) - 2 * _BINARY.subn("", text)[1]
+    return str(found)

@@ -11,7 +11,7 @@ from vlmcli.batch.inputs.entries import Entries
 from vlmcli.batch.inputs.listing import Listing
 from vlmcli.batch.inputs.manifest import check_room, read_list
 from vlmcli.batch.results.file import read_results
-from vlmcli.batch.results.rows import NotResultsError
+from vlmcli.batch.results.stored import NotResultsError
 from vlmcli.errors import InputError, UsageError
 from vlmcli.images.formats import CLIP_SUFFIXES, RAW_SUFFIXES
 from vlmcli.system.units import MIB
@@ -24,8 +24,13 @@ def list_inputs(
     null: bool = False,
     out: str | None = None,
     on_notice: Callable[[str], None] = lambda _: None,
+    *,
+    allow_empty_list: bool = False,
 ) -> Entries:
-    """`-` among the paths, or `null`, reads a list from stdin. `out` is never taken for an input."""
+    """`-` among the paths, or `null`, reads a list from stdin, which may be empty with `allow_empty_list`.
+
+    `out` is never taken for an input.
+    """
     if not paths and not manifests and not null:
         raise UsageError("There is nothing to answer. Name a folder, a glob or a list, such as photos/")
     if out and os.path.exists(out):  # A shell's `*` brings it along on the second run.
@@ -39,7 +44,7 @@ def list_inputs(
     if "-" in paths or null:
         listing.add_rows(read_list(_piped(listing.ram_bytes), null))
     _tell_left_out(listing, on_notice)
-    if entries := listing.entries():
+    if (entries := listing.entries()) or (allow_empty_list and ("-" in paths or null)):
         return entries
     hint = "Hidden files are skipped." if any(map(os.path.isdir, paths)) else "It is empty, or has only a heading."
     hint = "Check --include and --exclude." if listing.include or listing.exclude else hint

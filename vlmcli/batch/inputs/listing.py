@@ -42,7 +42,7 @@ class Listing:
         self.takes_row_prompts = True
         self._also = frozenset(also)
         self._entries = Entries()
-        self._scratch = Scratch("CREATE TABLE seen (path PRIMARY KEY); CREATE TABLE names (name PRIMARY KEY)")
+        self._scratch = Scratch("CREATE TABLE seen (path PRIMARY KEY); CREATE TABLE names (key PRIMARY KEY, name)")
         self._real_folder = functools.lru_cache(maxsize=256)(_real_folder)
 
     def entries(self) -> Entries:
@@ -91,12 +91,12 @@ class Listing:
         if deep:  # `glob` would go round a loop of links, so the walk here finds the folders for it.
             roots = glob.glob(fixed) if fixed else [""]
             tail = rest.lstrip("/" + os.sep) if rest[:1] in ("/", os.sep) else "*" + rest
-            folders = [folder for root in sorted(roots) for folder, _ in self._walk(root)]
+            folders = [folder for root in sorted(roots, key=_in_order) for folder, _ in self._walk(root)]
             patterns = [os.path.join(glob.escape(folder), tail or "*") for folder in folders]
         else:
             patterns = [pattern]
         root, matches = os.path.dirname(re.split(r"[*?[]", pattern)[0]), 0
-        for match in (match for one in patterns for match in sorted(glob.iglob(one))):
+        for match in (match for one in patterns for match in sorted(glob.iglob(one), key=_in_order)):
             matches += 1
             if any(map(is_system_name, _below(root, match).split("/"))):
                 continue
@@ -131,7 +131,7 @@ class Listing:
             except OSError:
                 yield folder, None
                 continue
-            wanted = [name for name in sorted(below) if not _matches(_below(root, name), self.exclude)]
+            wanted = [name for name in sorted(below, key=_in_order) if not _matches(_below(root, name), self.exclude)]
             links += filter(os.path.islink, wanted)
             folders += (name for name in reversed(wanted) if not os.path.islink(name))
             yield folder, self._scanned_files(folder)
@@ -144,14 +144,14 @@ class Listing:
             for item in scan:
                 kind = None if item.name[0] == "." or is_system_name(item.name) else _kind(item)
                 if kind == "file":
-                    self._scratch.run("INSERT OR IGNORE INTO names VALUES (?)", item.name)
+                    self._scratch.run("INSERT OR IGNORE INTO names VALUES (?, ?)", _in_order(item.name), item.name)
                 elif kind == "folder":
                     below.append(os.path.join(folder, item.name))
         return below
 
     def _scanned_files(self, folder: str) -> Iterator[str]:
         prefix = os.path.join(folder, "")
-        for (name,) in self._scratch.all("SELECT name FROM names ORDER BY name"):
+        for (name,) in self._scratch.all("SELECT name FROM names ORDER BY key"):
             yield prefix + name
 
     def _add_found(self, name: str, relative: str, prompts: tuple[str, ...]) -> None:
@@ -180,6 +180,11 @@ class Listing:
     def _add(self, name: str, relative: str, prompts: tuple[str, ...]) -> None:
         folder, base = os.path.split(name)
         self._entries.add(Entry(name, self._real_folder(folder) + base, relative, prompts))
+
+
+def _in_order(name: str) -> str:
+    """A key by which `page-2` comes before `page-10`. The name itself tells `02` from `2`."""
+    return re.sub("0*([0-9]+)", lambda number: f"0{len(number[1]):03}{number[1]}", name) + "\0" + name
 
 
 def _real_folder(folder: str) -> str:

@@ -36,7 +36,6 @@ def read_manifest(path: str, folder: str = "", ram_bytes: int | None = None) -> 
     name = f"manifest {path}"
     check_room(os.path.getsize(path) if os.path.isfile(path) else 0, name, ram_bytes)
     text = read_text(path, "manifest")
-    text = re.sub(r"\A(\s*)```\w*(\n.*\n)```\s*\Z", r"\1\2", text, flags=re.DOTALL)  # Copied from a chat.
     if suffix_of(path) in (".jsonl", ".ndjson", ".json") or re.match(r'\s*\{"', text):
         yield from _json_rows(text, name)
     elif header := _find_header(text, folder):
@@ -54,11 +53,10 @@ def read_manifest(path: str, folder: str = "", ram_bytes: int | None = None) -> 
 
 def read_list(data: bytes, nul_separated: bool = False) -> Iterator[Row]:
     """Paths from a pipe, one a line or separated by NULs. A file's name need not be valid in any encoding."""
-    is_wide = data.startswith((b"\xff\xfe", b"\xfe\xff")) or 4 * data.count(b"\0") > len(data)
-    if nul_separated or (b"\0" in data and not is_wide):
+    if not nul_separated and (data[:2] in (b"\xff\xfe", b"\xfe\xff") or 4 * data.count(b"\0") > len(data)):
+        return _list_rows(_lines(decode_text(data, "the list on stdin")))  # PowerShell pipes UTF-16.
+    if nul_separated or b"\0" in data:
         return (Row(os.fsdecode(name[0])) for name in re.finditer(rb"[^\0]+", data) if name[0].strip(b"\r\n"))
-    if is_wide:
-        return _list_rows(_lines(decode_text(data, "the list on stdin")))
     return _list_rows(os.fsdecode(line[0]) for line in re.finditer(rb"[^\r\n]+", data.removeprefix(b"\xef\xbb\xbf")))
 
 

@@ -7,12 +7,12 @@ import os
 from vlmcli.images.formats import CLIP_SUFFIXES, RAW_SUFFIXES
 
 _DOCUMENT_SUFFIXES = frozenset((".pdf", ".tif", ".tiff"))
-# What a folder gives unasked. Adding to it changes batches that have begun.
 _IMAGE_SUFFIXES = _DOCUMENT_SUFFIXES | {
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".apng", ".gif", ".bmp", ".webp", ".avif", ".heic", ".heif", ".hif"),
     *(".jp2", ".j2k", ".jpx", ".pbm", ".pgm", ".ppm", ".pnm", ".qoi", ".psd", ".ico", ".pcx", ".tga", ".mpo"),
+    *(".jxl", ".svg", ".svgz"),
 }
-_MEDIA_SUFFIXES = _IMAGE_SUFFIXES | CLIP_SUFFIXES | RAW_SUFFIXES | {".jxl", ".svg"}
+_MEDIA_SUFFIXES = _IMAGE_SUFFIXES | CLIP_SUFFIXES | RAW_SUFFIXES
 _SYSTEM_NAMES = frozenset(
     (
         *("@eadir", "@tmp", "@sharebin", "@sharesnap", "#recycle", "#snapshot"),  # Synology
@@ -32,7 +32,7 @@ def is_image_name(name: str) -> bool:
 
 
 def is_media_name(name: str) -> bool:
-    """An image, or what a folder gives only when asked: a clip, a camera's raw file, SVG or JPEG XL."""
+    """An image, or what a folder gives only when asked: a clip or a camera's raw file."""
     return name[name.rfind(".") :].lower() in _MEDIA_SUFFIXES
 
 

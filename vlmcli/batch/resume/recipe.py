@@ -9,7 +9,7 @@ from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 from vlmcli.batch.results.file import Results
-from vlmcli.batch.results.rows import NotResultsError
+from vlmcli.batch.results.stored import NotResultsError
 from vlmcli.procedures.keywords import KEYWORDS_TASK
 from vlmcli.settings import BINDING_SETTINGS, SHAPING, Settings
 from vlmcli.settings.recipes import recipe_for
@@ -71,7 +71,7 @@ def recipe_of(settings: Settings, tasks: Sequence[str], resumed: Results | None)
 
 def _stored(results: Results) -> dict[str, Any] | None:
     with suppress(NotResultsError), closing(results.rows()) as rows:  # Resuming will refuse it, in its own words.
-        for _, fields in rows:
-            if fields and fields["error"] is None:
-                return dict(fields["batch"])
+        for _, record in rows:
+            if record and record.error is None:
+                return record.batch
     return None

@@ -103,7 +103,7 @@ def batch(
     from vlmcli.batch.results.columns import columns_of, headings_for
     from vlmcli.batch.results.file import open_results
     from vlmcli.batch.resume.fingerprint import digest, fingerprint
-    from vlmcli.batch.resume.recipe import recipe_of, without_recipe
+    from vlmcli.batch.resume.recipe import as_begun, recipe_of, without_recipe
     from vlmcli.batch.sidecars.writer import TextSidecars
     from vlmcli.cli.terminal.batch_progress import watched
     from vlmcli.procedures.choosing import WithKeywords, answer
@@ -131,12 +131,13 @@ def batch(
         raw or xmp,
     )
     entries = list_inputs(listing, paths or [], manifests or [], null, out, output.notice)
-    bound = fingerprint(without_recipe(settings), listing.prompts, remote=ray not in (None, "local"))
-    bound |= ({"xmp": True} if xmp else {}) | ({"vocabulary": digest(json.dumps(words).encode())} if words else {})
     with ExitStack() as stack:
         headings = headings_for(types, with_confidence=bool(settings.fields))
         opened = open_results(out, headings, overwrite=overwrite, on_notice=output.notice) if out else None
         results = stack.enter_context(opened) if opened else None
+        settings = as_begun(settings, None if overwrite else results)
+        bound = fingerprint(without_recipe(settings), listing.prompts, remote=ray not in (None, "local"))
+        bound |= ({"xmp": True} if xmp else {}) | ({"vocabulary": digest(json.dumps(words).encode())} if words else {})
         recipe = recipe_of(settings, tasks, None if overwrite else results)
         settings = recipe.applied(settings)
         entries.reword(recipe.prompts)
