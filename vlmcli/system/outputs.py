@@ -169,6 +169,7 @@ def remove_drafts_of(path: Name) -> None:
 class Output:
     """A file that is made whole from `sources`. Its stamp, `.NAME.vlmcli`, proves that it is ours and unchanged.
 
+    One source in common is enough, so a document can gain a page.
     `looks_ours` recognises an output that has no stamp. It is replaced, and the old one is kept beside it.
     """
 
@@ -184,8 +185,8 @@ class Output:
         self._stamp = self.stamp_path or self._target.with_name(f".{self._target.name}.vlmcli")
         self.sources = list(self.sources)
         # Relative, so that a folder can be moved with its inputs and outputs.
-        names = sorted(_relative(os.path.realpath(source), self._target.parent) for source in self.sources)
-        self.source_id = hashlib.sha256(os.fsencode("\0".join(names))).hexdigest()
+        names = (_relative(os.path.realpath(source), self._target.parent) for source in self.sources)
+        self.source_ids = {hashlib.sha256(os.fsencode(name)).hexdigest() for name in names}
 
     def stamp(self) -> dict[str, Any]:
         try:
@@ -200,7 +201,7 @@ class Output:
             stamp = self.stamp()
             if stamp.get("version") != _STAMP_VERSION:
                 return "unproved" if self.looks_ours(self._target) else "foreign"
-            if stamp.get("source") != self.source_id:
+            if self.source_ids.isdisjoint(stamp.get("sources", ())):
                 return "other source"
             return "unchanged" if _digest(self._target) in stamp.get("digests", ()) else "edited"
 
@@ -209,9 +210,18 @@ class Output:
         if self._target.exists() and not self._target.is_file():
             raise UsageError(f"The output must be a file, and {self.path} is a folder or a device. Name another.")
         refuse_inputs(self.path, self.sources)
-        if not self.overwrite and (reason := _REFUSALS.get(self.state())):
-            raise UsageError(f"{self.path} {reason}. Name another output, or replace it with --overwrite.")
+        if not self.overwrite and (state := self.state()) in _REFUSALS:
+            raise self.refusal(state)
         require_writable(self.path)
+
+    def refusal(self, state: State) -> UsageError:
+        return UsageError(f"{self.path} {_REFUSALS[state]}. Name another output, or replace it with --overwrite.")
+
+    def follow_sources(self) -> None:
+        """Notes that the sources of a file that needs no writing have moved."""
+        stamp = self.stamp()
+        if stamp.get("version") == _STAMP_VERSION and set(stamp.pop("sources", ())) != self.source_ids:
+            self._set_stamp(**stamp)
 
     @contextmanager
     def drafting(self, **notes: str) -> Iterator[Path]:
@@ -224,18 +234,21 @@ class Output:
                 with draft.open("r+b") as file:
                     os.fsync(file.fileno())
                 state, digests = self.state(), [_digest(draft)]
-                if state == "unchanged":  # The stamp is written first, so it must hold for both versions.
+                if state == "unchanged":  # Whenever the run is killed, the stamp must hold for what is there.
                     digests.append(_digest(self._target))
                 elif state != "absent" and not self.overwrite and _digest(self._target) != digests[0]:
                     copy = keep_copy(self.path, "edited" if state == "edited" else "old")
                     self.on_notice(f"{self.path} is written anew. What it held is kept in {copy}.")
-                stamp = {"version": _STAMP_VERSION, "source": self.source_id, "digests": digests, **notes}
-                with replacing(self._stamp) as file:
-                    file.write(json.dumps(stamp).encode())
+                self._set_stamp(digests=digests)
+            self._set_stamp(digests=digests[:1], **notes)
 
     def write(self, pieces: Iterable[str], **notes: str) -> None:
         with self.drafting(**notes) as draft, draft.open("wb") as file:
             file.writelines(piece.encode(errors="backslashreplace") for piece in pieces)
+
+    def _set_stamp(self, **fields: object) -> None:
+        with replacing(self._stamp) as file:
+            file.write(json.dumps({"version": _STAMP_VERSION, "sources": sorted(self.source_ids), **fields}).encode())
 
 
 def _relative(path: str, folder: Path) -> str:

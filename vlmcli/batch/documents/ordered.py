@@ -9,12 +9,12 @@ from functools import partial
 
 from vlmcli.batch.items import BatchItem
 from vlmcli.batch.job import Answerer, Batch
-from vlmcli.batch.results.rows import Fields
+from vlmcli.batch.results.stored import StoredRecord
 from vlmcli.record import Record
 
 
 class OrderedBatch(Batch):
-    def run(self, answer: Answerer) -> Generator[tuple[Fields, str | None], None, None]:
+    def run(self, answer: Answerer) -> Generator[tuple[StoredRecord, str | None], None, None]:
         return super().run(partial(in_order, answer))
 
 

@@ -10,6 +10,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from vlmcli.batch.resume.recipe import UNNAMED_SETTINGS
 from vlmcli.settings import BINDING_SETTINGS, Settings
 
 Fingerprint = dict[str, Any]
@@ -23,7 +24,7 @@ def fingerprint(settings: Settings, prompts: Sequence[str], *, remote: bool = Fa
 
     With `remote`, the model's files may exist only on other machines.
     """
-    usual = Settings()
+    usual = Settings(**UNNAMED_SETTINGS)
     chosen = {name: value for name in BINDING_SETTINGS if (value := getattr(settings, name)) != getattr(usual, name)}
     if "lora" in chosen:
         chosen["lora"] = [_content(Path(name).expanduser()) for name in settings.lora]

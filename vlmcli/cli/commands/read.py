@@ -33,10 +33,11 @@ from vlmcli.settings import Settings
 from vlmcli.system.textfiles import printable
 
 if TYPE_CHECKING:
-    from vlmcli.batch.documents.files import Folder, OneFile
+    from vlmcli.batch.documents.files import Destination, Folder, OneFile
     from vlmcli.batch.inputs.entries import Entries, Shard
     from vlmcli.batch.inputs.listing import Listing
-    from vlmcli.batch.results.rows import Fields
+    from vlmcli.batch.results.stored import StoredRecord
+    from vlmcli.record import Failure
 
 _FORMATS = ("markdown", "html", "text", "json")
 _PAGES_AT_ONCE, _STREAMED_AT_ONCE = 4, 2  # Pages that are read together finish together, and a reader is waiting.
@@ -86,11 +87,11 @@ def read(
       vlmcli read scans/ -o markdown/
       vlmcli read invoice.jpg --to json
     """
-    from vlmcli.batch.documents.files import StoredPages
+    from vlmcli.batch.documents.files import Destination, StoredPages
     from vlmcli.batch.documents.ordered import OrderedBatch
     from vlmcli.batch.inputs.entries import parse_shard
-    from vlmcli.batch.results.file import open_results
     from vlmcli.batch.resume.fingerprint import fingerprint
+    from vlmcli.batch.resume.recipe import as_begun
     from vlmcli.cli.terminal.batch_progress import watched
     from vlmcli.documents.writers import write_pages
     from vlmcli.procedures.read.page import page_prompt, read_page, reading_settings
@@ -101,12 +102,15 @@ def read(
     check_ray(ray, workers)
     selection, part = parse_pages(pages) if pages else None, parse_shard(shard) if shard is not None else None
     listing = listing_for(settings, [page_prompt(settings)], include, exclude)
-    failures: list[Fields] = []
+    failures: list[Failure] = []
     with ExitStack() as stack:
         entries = _entries(listing, paths or [], null, settings, stack)
         is_one_file = len(entries) == 1 and len(paths or ()) == 1 and not any(map(os.path.isdir, paths or ()))
-        files = _files(out, to, entries, is_one_file, part, overwrite) if out else None
-        results = stack.enter_context(open_results(str(files.journal))) if files else None
+        lists = [name for name in paths or () if not entries.find(os.path.realpath(name))]
+        destination = Destination(out, to, lists, overwrite, output.notice) if out else None
+        files = _files(destination, entries, is_one_file, part) if destination else None
+        results = stack.enter_context(files.journal()) if files else None
+        settings = as_begun(settings, None if overwrite else results)
         bound = fingerprint(settings, listing.prompts, remote=ray not in (None, "local"))
         work = OrderedBatch(
             entries, bound, settings, results=results, selection=selection, shard=part, overwrite=overwrite
@@ -116,27 +120,25 @@ def read(
             work, settings, procedure=read_page, ray=ray, workers=workers, prints=not out, every_notice=True
         )
 
-        def records() -> Iterator[Fields]:
-            for fields, _ in stack.enter_context(closing(answers)):
-                failures.extend([fields["error"]] if fields["error"] and not failures else ())
-                yield fields
+        def records() -> Iterator[StoredRecord]:
+            for record, _ in stack.enter_context(closing(answers)):
+                failures.extend([record.error] if record.error and not failures else ())
+                yield record
 
         if files and results:
             stored = StoredPages(results, selection)
-            for fields in records():
-                files.keep(fields, stored)
+            for record in records():
+                files.keep(record, stored)
             files.finish(stored)
         else:
             # A file that cannot be opened at all has its error on stderr, and no place in a document.
-            shown = (one for one in records() if to == "json" or not one["error"] or one["images"][0]["page"])
+            shown = (one.json for one in records() if to == "json" or not one.error or one.page)
             for piece in write_pages(shown, "jsonl" if to == "json" else to, Path(next(iter(entries)).name).stem):
                 stdout.write(printable(piece) if stdout.isatty() else piece)
                 stdout.flush()
     tally = work.tally
     if failures:
-        raise typer.Exit(1 if tally.done or tally.skipped else ERRORS[failures[0]["kind"]].exit_code)
-    if files:
-        files.clear()
+        raise typer.Exit(1 if tally.done or tally.skipped else ERRORS[failures[0].kind].exit_code)
     if not (tally.done or tally.skipped or part):
         raise InputError(f"--pages {pages} selects no page of these documents. Give pages that they have.")
 
@@ -179,12 +181,12 @@ def _entries(listing: Listing, paths: list[str], null: bool, settings: Settings,
     return Entries(renamed)
 
 
-def _files(
-    out: str, to: str, entries: Entries, is_one_file: bool, shard: Shard | None, overwrite: bool
-) -> OneFile | Folder:
+def _files(destination: Destination, entries: Entries, is_one_file: bool, shard: Shard | None) -> OneFile | Folder:
     from vlmcli.batch.documents.files import Folder, OneFile
 
-    suffix = Path(out).suffix.lower()
+    out, suffix = destination.name, Path(destination.name).suffix.lower()
     if out.endswith(("/", os.sep)) or os.path.isdir(out) or not (is_one_file or suffix in _BY_SUFFIX):
-        return Folder(out, to, entries, shard, overwrite)
-    return OneFile(out, "jsonl" if (to, suffix) == ("json", ".jsonl") else to, entries)
+        return Folder(destination, entries, shard)
+    if (destination.to, suffix) == ("json", ".jsonl"):
+        destination = replace(destination, to="jsonl")
+    return OneFile(destination, entries)
