@@ -16,7 +16,7 @@ from pathlib import Path
 
 import psutil
 
-from vlmcli.system.paths import write_atomically
+from vlmcli.system.outputs import drafting
 
 _SUFFIX = ".claim-v1"
 _HALTED = (psutil.STATUS_STOPPED, psutil.STATUS_TRACING_STOP)
@@ -55,7 +55,7 @@ class Ledger:
         if self._folder:
             with suppress(OSError):
                 self._folder.mkdir(mode=0o700, exist_ok=True)  # A cleaner may have removed it since.
-                with write_atomically(self._folder / self._name) as draft:
+                with drafting(self._folder / self._name) as draft:
                     draft.write_text(json.dumps(asdict(claim)))
 
     def remove(self) -> None:
