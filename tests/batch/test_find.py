@@ -5,6 +5,7 @@ import pytest
 
 from tests.batch.driving import write_document, write_pictures
 from vlmcli.batch.matches import Matcher
+from vlmcli.batch.results.stored import StoredRecord
 
 
 def test_find_prints_the_likely_paths_and_a_new_question_reuses_each_image(cli, tmp_path, tiny):
@@ -59,8 +60,13 @@ def test_wrong_usage(cli, wrong):
 )
 def test_a_document_matches_if_all_questions_hold_on_one_page(pages, matches, inverted):
     def record(page, share):
-        outcome = {"error": {"kind": "input"}} if share is None else {"error": None, "probabilities": {"yes": share}}
-        return {"prompt": "?", "images": [{"source": "d", "page": page}], "batch": {"path": "/d", "pages": 2}} | outcome
+        outcome = (
+            {"error": {"kind": "input", "message": ""}}
+            if share is None
+            else {"error": None, "probabilities": {"yes": share}}
+        )
+        item = {"prompt": "?", "images": [{"source": "d", "page": page}], "batch": {"path": "/d", "pages": 2}}
+        return StoredRecord(item | outcome)
 
     for invert, expected in ((False, matches), (True, inverted)):
         matcher = Matcher(2, None, 0.5, invert)

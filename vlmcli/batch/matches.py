@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
 
-from vlmcli.batch.results.rows import Fields, key_of
+from vlmcli.batch.results.stored import StoredRecord
 from vlmcli.batch.resume.pending import page_numbers
 from vlmcli.images import PageSelection
 from vlmcli.procedures.asker import Asker
@@ -25,7 +25,7 @@ class Match:
 
     name: str
     probability: float
-    record: Fields
+    record: StoredRecord
 
 
 @dataclass
@@ -46,17 +46,16 @@ class Matcher:
     invert: bool
     _files: dict[str, _File] = field(default_factory=dict)
 
-    def add(self, fields: Fields) -> Match | None:
+    def add(self, record: StoredRecord) -> Match | None:
         """The file, if this record is its last and it matches. A page that failed leaves a "no" unproved."""
-        path, page, _ = key_of(fields)
+        path, page, _ = record.key
         if path not in self._files:
-            self._files[path] = _File(self.questions * len(page_numbers(fields["batch"]["pages"], self.selection)))
+            self._files[path] = _File(self.questions * len(page_numbers(record.pages, self.selection)))
         file = self._files[path]
         file.items_left -= 1
-        file.has_failed |= fields["error"] is not None
+        file.has_failed |= record.error is not None
         answers = file.pages.setdefault(page, [])
-        name = fields["images"][0]["source"]
-        answers.append(None if fields["error"] else Match(name, fields["probabilities"]["yes"], fields))
+        answers.append(None if record.error else Match(record.source, record.probabilities["yes"], record))
         if len(answers) == self.questions and all(file.pages.pop(page)):
             least = min(filter(None, answers), key=lambda match: match.probability)
             file.best = least if file.best is None or least.probability > file.best.probability else file.best

@@ -3,25 +3,21 @@
 from __future__ import annotations
 
 import json
-import os
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from vlmcli.errors import InputError
 from vlmcli.notices import NoticeKind, without
 from vlmcli.procedures.asker import Asker
 from vlmcli.record import Record
 from vlmcli.session.request import Request, question
 from vlmcli.settings import SHAPING
 from vlmcli.settings.tasks import task_of
-from vlmcli.system.textfiles import read_text
+from vlmcli.settings.vocabulary import read_vocabulary as read_vocabulary
 
 KEYWORDS_TASK = "tags"
 MOST_KEYWORDS = 10
-MOST_VOCABULARY = 10_000
-_LONGEST_KEYWORD = 100
 _ASKED_ONE_BY_ONE = 32  # Of a larger vocabulary, the model first proposes a few.
 _TOKENS = 128
 _LETTER = r"[A-Za-z\u00C0-\u00D6\u00D8-\u00F6\u00F8-\u1FFF\u3040-\uD7A3]"
@@ -110,23 +106,6 @@ def cleaned(text: str, is_cut: bool, vocabulary: Sequence[str] = ()) -> list[str
         if 0 < len(head) <= _MOST_WORDS and word not in _NO_KEYWORDS and not any(map(str.isnumeric, word)):
             words.setdefault(word.removesuffix("s"), word)
     return list(words.values())
-
-
-def read_vocabulary(value: str) -> tuple[str, ...]:
-    """A file with a keyword on each line, or the keywords themselves; both may be separated by commas."""
-    is_inline = "," in value and not os.path.exists(value)
-    lines = (value if is_inline else read_text(value, "vocabulary")).split("\n")
-    parts = (part for line in lines if not line.lstrip().startswith(("#", "```")) for part in re.split("[,;\t]", line))
-    words: dict[str, str] = {}
-    for part in parts:
-        if word := " ".join(re.sub(r"^\s*[-*•]\s", "", part).split()).strip('"“”'):
-            words.setdefault(word.casefold(), word)
-    if not words or len(words) > MOST_VOCABULARY or max(map(len, words)) > _LONGEST_KEYWORD:
-        raise InputError(
-            f"The vocabulary {value:.80} must have from 1 to {MOST_VOCABULARY:,} keywords, each of at most "
-            f"{_LONGEST_KEYWORD} characters. Write one on each line."
-        )
-    return tuple(words.values())
 
 
 def _grammar(vocabulary: Sequence[str]) -> str:

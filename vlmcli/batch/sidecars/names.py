@@ -19,7 +19,7 @@ CREATE TABLE images (name PRIMARY KEY, folded, stem, base);
 CREATE INDEX by_folded ON images (folded);
 CREATE INDEX by_stem ON images (stem);
 """
-_FIRST_RELEASE_LEFT_OUT = (".svg", ".jxl", *RAW_SUFFIXES)
+_SELDOM_CAPTIONED = (".svg", ".jxl", *RAW_SUFFIXES)
 
 
 class ShortNames:
@@ -85,6 +85,6 @@ class ShortNames:
             list(times),
             [image for image, (own, sidecar) in times.items() if own.st_ctime_ns < sidecar.st_ctime_ns],
             [image for image, (own, sidecar) in times.items() if own.st_mtime_ns < sidecar.st_mtime_ns],
-            [image for image in times if suffix_of(image) not in _FIRST_RELEASE_LEFT_OUT],
+            [image for image in times if suffix_of(image) not in _SELDOM_CAPTIONED],
         )
         return next((images[0] for images in guesses if len(images) == 1), None)

@@ -11,11 +11,13 @@ from collections.abc import Iterator
 from contextlib import suppress
 
 from vlmcli.batch.inputs.entries import Entries
-from vlmcli.batch.results.rows import Fields, key_of
-from vlmcli.batch.results.writing import explain_write_errors, is_sidecar_draft, replacing
+from vlmcli.batch.results.stored import StoredRecord
 from vlmcli.batch.scratch import Scratch
 from vlmcli.batch.sidecars.names import ShortNames
 from vlmcli.errors import InputError, UsageError
+from vlmcli.system.outputs import explain_write_errors, is_draft, replacing, require_writable
+
+_MOST_NAMED = 10
 
 
 class Sidecars(ABC):
@@ -23,13 +25,15 @@ class Sidecars(ABC):
 
     def __init__(self, entries: Entries) -> None:
         self._drafts: set[str] = set()
+        self._outdated: list[str] = []
+        self._outdated_count = 0
         self.why_folder_is_closed = functools.lru_cache(maxsize=64)(_why_closed)
         for entry in entries:
             if len(entry.prompts) > 1:
                 raise UsageError(f"{entry.name} has {len(entry.prompts)} prompts, but a sidecar holds one answer.")
         for folder in _folders_of(entries):
             with suppress(OSError, ValueError), os.scandir(folder) as scan:
-                self._drafts.update(item.path for item in scan if item.name[0] == "." and is_sidecar_draft(item.name))
+                self._drafts.update(item.path for item in scan if is_draft(item.name, (".txt", ".xmp")))
 
     @abstractmethod
     def path_of(self, image: str, page: int | None = None, pages: int = 0) -> str: ...
@@ -38,20 +42,49 @@ class Sidecars(ABC):
     def is_written(self, image: str, page: int | None = None, pages: int = 0) -> bool: ...
 
     @abstractmethod
-    def write(self, fields: Fields, *, replace: bool) -> bool:
+    def write(self, record: StoredRecord, *, replace: bool) -> bool:
         """Whether the answer is in it now, rather than a text that was there. It changes whole or not at all."""
 
     @abstractmethod
-    def withdraw(self, fields: Fields) -> None:
+    def withdraw(self, record: StoredRecord) -> None:
         """Takes back an outdated record's answer, unless someone has edited it."""
+
+    def is_done(self, image: str, page: int | None = None, pages: int = 0) -> bool:
+        """For a run without a results file. An outdated sidecar that cannot be renewed is noted for `notices`."""
+        if not self.is_written(image, page, pages):
+            return False
+        path = self.path_of(image, page, pages)
+        with suppress(OSError, InputError):
+            if os.stat(image).st_mtime_ns > os.stat(path).st_mtime_ns:
+                if (is_current := self._is_current(image)) is not None:
+                    return is_current
+                self._outdated_count += 1
+                self._outdated = [*self._outdated, path][:_MOST_NAMED]
+        return True
+
+    def notices(self) -> list[str]:
+        """For the end of a run."""
+        more = self._outdated_count - len(self._outdated)
+        named = [
+            f"{path} is older than its image, and was kept. Delete it to have it renewed." for path in self._outdated
+        ]
+        return named + [f"Likewise for {more:,} more sidecars. --overwrite renews all."] * (more > 0)
+
+    def _is_current(self, image: str) -> bool | None:
+        """Whether its sidecar was written for the image as it is, if the sidecar says."""
+        return None
 
     def why_unwritable(self, image: str, page: int | None = None, pages: int = 0) -> InputError | None:
         """What can be told before the item is computed."""
+        try:
+            require_writable(self.path_of(image, page, pages))
+        except InputError as error:
+            return InputError(str(error))
         return self.why_folder_is_closed(os.path.dirname(image))
 
-    def restore(self, fields: Fields) -> None:
-        if not self.is_written(*_item_of(fields)):
-            self.write(fields, replace=False)
+    def restore(self, record: StoredRecord) -> None:
+        if not self.is_written(*_item_of(record)):
+            self.write(record, replace=False)
 
     def remove_drafts(self) -> None:
         """Those that have been there since this run began. Another shard's would have been renamed by now."""
@@ -59,8 +92,8 @@ class Sidecars(ABC):
             with suppress(OSError):
                 os.remove(draft)
 
-    def path_for(self, fields: Fields) -> str:
-        return self.path_of(*_item_of(fields))
+    def path_for(self, record: StoredRecord) -> str:
+        return self.path_of(*_item_of(record))
 
 
 class TextSidecars(Sidecars):
@@ -75,32 +108,33 @@ class TextSidecars(Sidecars):
     def is_written(self, image: str, page: int | None = None, pages: int = 0) -> bool:
         return os.path.lexists(self.path_of(image, page, pages))
 
-    def write(self, fields: Fields, *, replace: bool) -> bool:
-        path = self.path_for(fields)
+    def write(self, record: StoredRecord, *, replace: bool) -> bool:
+        path = self.path_for(record)
         if not replace and os.path.lexists(path):
             return False
         if os.path.islink(path):  # What it points to may be shared.
             with explain_write_errors(path):
                 os.remove(path)
         with replacing(path) as file:
-            file.write(self._content(fields))
+            file.write(self._content(record))
         return True
 
-    def withdraw(self, fields: Fields) -> None:
-        path, content = self.path_for(fields), self._content(fields)
-        with suppress(OSError):
+    def withdraw(self, record: StoredRecord) -> None:
+        path, content = self.path_for(record), self._content(record)
+        with suppress(OSError, InputError):
+            require_writable(path)
             with open(path, "rb") as file:
                 is_ours = file.read(len(content) + 1) == content
             if is_ours:
                 os.remove(path)
 
-    def _content(self, fields: Fields) -> bytes:
-        text = f"{self._prefix}{fields['text'].strip()}{self._suffix}"
+    def _content(self, record: StoredRecord) -> bytes:
+        text = f"{self._prefix}{record.text.strip()}{self._suffix}"
         return f"{' '.join(text.split()) if self._one_line else text}\n".encode(errors="replace")
 
 
-def _item_of(fields: Fields) -> tuple[str, int | None, int]:
-    return *key_of(fields)[:2], fields["batch"]["pages"]
+def _item_of(record: StoredRecord) -> tuple[str, int | None, int]:
+    return record.path, record.page, record.pages
 
 
 def _folders_of(entries: Entries) -> Iterator[str]:

@@ -1,233 +1,170 @@
-"""A caption and keywords in XMP sidecars, where photo managers look for them."""
+"""A caption and keywords in XMP sidecars, where photo managers look for them.
+
+Each manager reads only the first list of keywords that it finds. For darktable that is `lr:hierarchicalSubject`, then
+`dc:subject` (src/common/exif.cc). For Immich it is `digiKam:TagsList`, then `lr:hierarchicalSubject`, then the photo's
+IPTC keywords (`getTagList` in metadata.service.ts). So our keywords go into every list.
+"""
 
 from __future__ import annotations
 
+import hashlib
 import json
 import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Sequence
 from contextlib import suppress
-from typing import Any
-from xml.dom import minidom
-from xml.parsers.expat import ExpatError
 
 from vlmcli.batch.inputs.entries import Entries
-from vlmcli.batch.results.rows import Fields
-from vlmcli.batch.results.writing import replacing
+from vlmcli.batch.inputs.names import suffix_of
+from vlmcli.batch.results.stored import StoredRecord
+from vlmcli.batch.sidecars.embedded import inherit
 from vlmcli.batch.sidecars.names import ShortNames
+from vlmcli.batch.sidecars.packet import (
+    CAPTION,
+    HIERARCHY,
+    KEYWORD_LISTS,
+    SUBJECT,
+    TAGS_LIST,
+    Packet,
+    Property,
+    as_xml_text,
+)
 from vlmcli.batch.sidecars.writer import Sidecars
 from vlmcli.errors import InputError
+from vlmcli.images import as_source
+from vlmcli.images.formats import RAW_SUFFIXES
+from vlmcli.system.outputs import replacing
 
-_RDF = "http://www.w3.org/1999/02/22-rdf-syntax-ns#"
-_DC = "http://purl.org/dc/elements/1.1/"
-_OWN = "urn:vlmcli:xmp:1:"
-_XMLNS = "http://www.w3.org/2000/xmlns/"
-_ADDED = "AddedKeywords"  # As JSON. It marks the image as done, and tells our keywords from the user's.
-_PREFIXES = {_RDF: "rdf", _DC: "dc", _OWN: "vlmcli"}
-_EMPTY = f'<x:xmpmeta xmlns:x="adobe:ns:meta/">\n<rdf:RDF xmlns:rdf="{_RDF}">\n</rdf:RDF>\n</x:xmpmeta>'.encode()
+_OWN = "urn:vlmcli:xmp:1:/"  # Exiv2 adds the slash to a namespace that has none.
+_ADDED = Property("vlmcli", _OWN, "AddedKeywords")  # JSON. It tells ours from the user's, and marks the image as done.
+_ADDED_WITHOUT_SLASH = _ADDED._replace(namespace=_OWN.removesuffix("/"))
+_DELETED = Property("vlmcli", _OWN, "DeletedKeywords")  # JSON: those of ours that the user deleted or moved.
+_CAPTION_DIGEST = Property("vlmcli", _OWN, "CaptionDigest")  # Of the caption that we wrote.
+_IMAGE_DIGEST = Property("vlmcli", _OWN, "ImageDigest")
 _MOST_BYTES = 16 << 20
-_NOT_XML = re.compile("[\x00-\x08\x0b-\x1f\ud800-\udfff\ufffe\uffff]")
-# minidom would write these bare, which makes them spaces in an attribute. No XML file can hold their stand-ins.
-_TO_STAND_INS = str.maketrans("\t\n", "\x01\x02")
-_TO_REFERENCES = str.maketrans({"\x01": "&#x9;", "\x02": "&#xA;", "\r": "&#xD;"})
-_DEFAULT_LANGUAGE = "x-default"
 
 
 class XmpSidecars(Sidecars):
     """`a.jpg.xmp`, or for Lightroom `a.xmp`. The user's own caption stays unless it is to be replaced."""
 
-    def __init__(self, entries: Entries, lightroom: bool = False) -> None:
+    def __init__(
+        self, entries: Entries, lightroom: bool = False, on_notice: Callable[[str], None] = lambda _: None
+    ) -> None:
         super().__init__(entries)
         self._short_name = ShortNames(entries, ".xmp", raw_first=True) if lightroom else None
+        unread = (entry.name for entry in entries if suffix_of(entry.path) not in RAW_SUFFIXES - {".dng"})
+        if lightroom and (name := next(unread, None)):
+            on_notice(
+                f"Lightroom reads sidecars only for raw files other than DNG, so not for {name} and its like. To copy "
+                "them into the photos: exiftool -tagsFromFile %d%f.xmp -XMP-dc:all -XMP-lr:all FILES"
+            )
 
     def path_of(self, image: str, page: int | None = None, pages: int = 0) -> str:
-        return self._short_name(image) if self._short_name else f"{image}.xmp"
+        path = self._short_name(image) if self._short_name else f"{image}.xmp"
+        return next(filter(os.path.lexists, (path, path[:-3] + "XMP", path[:-3] + "Xmp")), path)
 
     def is_written(self, image: str, page: int | None = None, pages: int = 0) -> bool:
         with suppress(InputError):
-            packet = Packet(self.path_of(image))
-            return packet.added is not None and packet.caption is not None
+            packet = _read(self.path_of(image))
+            return _is_marked(packet) and packet.text(CAPTION) is not None
         return False
 
     def why_unwritable(self, image: str, page: int | None = None, pages: int = 0) -> InputError | None:
         try:
-            Packet(self.path_of(image))
+            _read(self.path_of(image))
         except InputError as error:
             return InputError(str(error))
         return super().why_unwritable(image)
 
-    def write(self, fields: Fields, *, replace: bool) -> bool:
-        packet = Packet(self.path_for(fields))
-        takes_caption = replace or not packet.caption
+    def write(self, record: StoredRecord, *, replace: bool) -> bool:
+        path, image_digest = self.path_for(record), record.images[0].sha256 or ""
+        packet = _read(path)
+        is_outdated = packet.text(_IMAGE_DIGEST) != image_digest
+        if is_outdated and packet.text(_CAPTION_DIGEST) == _digest(packet.text(CAPTION) or ""):
+            packet.set_text(CAPTION, "")
+        if packet.text(_CAPTION_DIGEST) is None:
+            inherit(packet, record.path, is_new=not os.path.exists(path))
+        takes_caption = replace or not packet.text(CAPTION)
         if takes_caption:
-            packet.set_caption(_caption_of(fields))
-        packet.set_added(fields["data"]["keywords"])
-        packet.save()
+            packet.set_text(CAPTION, record.text)
+        _take_back_keywords(packet)
+        _add_keywords(packet, record.json["data"]["keywords"])
+        packet.set_text(_CAPTION_DIGEST, _digest(record.text) if takes_caption else packet.text(_CAPTION_DIGEST) or "-")
+        packet.set_text(_IMAGE_DIGEST, image_digest)
+        _save(packet, path)
         return takes_caption
 
-    def withdraw(self, fields: Fields) -> None:
+    def withdraw(self, record: StoredRecord) -> None:
+        path = self.path_for(record)
         with suppress(InputError):
-            packet = Packet(self.path_for(fields))
-            if packet.added is not None:
-                if packet.caption == _caption_of(fields):
-                    packet.set_caption("")
-                packet.set_added(None)
-                packet.save()
+            if _is_marked(packet := _read(path)):
+                if _digest(packet.text(CAPTION) or "") == _digest(record.text):
+                    packet.set_text(CAPTION, "")
+                _take_back_keywords(packet)
+                _save(packet, path)
+
+    def _is_current(self, image: str) -> bool | None:
+        digest = _read(self.path_of(image)).text(_IMAGE_DIGEST)
+        return digest == as_source(image).sha256() if digest else None
 
 
-def _caption_of(fields: Fields) -> str:
-    return _NOT_XML.sub(" ", fields["text"]).strip()
+def _take_back_keywords(packet: Packet) -> None:
+    """Removes ours, and the mark. One that is missing from a list that we put it in was deleted by the user."""
+    added = _words(packet, _ADDED) + _words(packet, _ADDED_WITHOUT_SLASH)
+    # A sidecar without our digests has our keywords only in `dc:subject`.
+    others = filter(packet.has, KEYWORD_LISTS) if packet.text(_CAPTION_DIGEST) else ()
+    written = {SUBJECT, *others}
+    intact = [word for word in added if all(word in packet.items(prop) for prop in written)]
+    for prop in written:
+        packet.remove_items(prop, intact)
+    if deleted := {*_words(packet, _DELETED), *added}.difference(intact):
+        packet.set_text(_DELETED, json.dumps(sorted(deleted), ensure_ascii=False))
+    packet.remove(_ADDED)
+    packet.remove(_ADDED_WITHOUT_SLASH)
 
 
-class Packet:
-    """An XMP file as a tree that keeps its other properties, prefixes and comments."""
-
-    def __init__(self, path: str) -> None:
-        self._path = path
-        try:
-            document = minidom.parseString(_content_of(path) or _EMPTY)
-        except OSError as error:
-            raise self._refusal((error.strerror or str(error)).lower()) from None
-        except (ExpatError, LookupError, ValueError) as error:
-            raise self._refusal(f"it is not valid XML ({error})") from None
-        self._document: Any = document
-        try:
-            roots = list(self._document.getElementsByTagNameNS(_RDF, "RDF"))
-        except RecursionError:
-            roots = []
-        if not roots or self._document.doctype:
-            raise self._refusal("it is not XMP")
-        self._root = roots[0]
-
-    @property
-    def caption(self) -> str | None:
-        item = self._caption_item()
-        return self._attribute(_DC, "description") if item is None else _text_of(item)
-
-    @property
-    def added(self) -> list[str] | None:
-        element = self._property(_OWN, _ADDED)
-        with suppress(ValueError, TypeError):
-            return list(map(str, json.loads(_text_of(element) if element else self._attribute(_OWN, _ADDED) or "")))
-        return None
-
-    def set_caption(self, text: str) -> None:
-        """Captions in other languages stay."""
-        array, item = self._array("description", "Alt"), self._caption_item()
-        if item is None:
-            item = array.insertBefore(self._element(array, _RDF, "li"), array.firstChild)
-            item.setAttribute("xml:lang", _DEFAULT_LANGUAGE)
-        self._set_text(item, text)
-
-    def set_added(self, keywords: Iterable[str] | None) -> None:
-        """In place of those that an earlier run added. `None` also removes the mark."""
-        array, earlier = self._array("subject", "Bag"), self.added or ()
-        for item in list(_children(array, _RDF, "li")):
-            if _text_of(item) in earlier:
-                array.removeChild(item)
-        present = {_text_of(item).casefold() for item in _children(array, _RDF, "li")}
-        new = [word for word in (_NOT_XML.sub(" ", word) for word in keywords or ()) if word.casefold() not in present]
-        for word in new:
-            self._set_text(array.appendChild(self._element(array, _RDF, "li")), word)
-        self._remove(_OWN, _ADDED)
-        if keywords is not None:
-            self._set_text(self._add_property(_OWN, _ADDED), json.dumps(new, ensure_ascii=False))
-
-    def save(self) -> None:
-        for element in self._document.getElementsByTagName("*"):
-            for attribute in element.attributes.values():
-                attribute.value = attribute.value.translate(_TO_STAND_INS)
-        # Node by node, since XMP has no XML declaration before its `xpacket`.
-        text = "".join(node.toxml() + "\n" for node in self._document.childNodes).translate(_TO_REFERENCES)
-        with replacing(self._path) as file:
-            file.write(text.encode())
-
-    def _refusal(self, reason: str) -> InputError:
-        return InputError(f"Cannot add to {self._path}: {reason}. It is left as it is; mend it or move it away.")
-
-    def _descriptions(self) -> list[Any]:
-        return list(_children(self._root, _RDF, "Description"))
-
-    def _property(self, namespace: str, name: str) -> Any:
-        return next((child for one in self._descriptions() for child in _children(one, namespace, name)), None)
-
-    def _attribute(self, namespace: str, name: str) -> str | None:
-        """A simple value may also stand as an attribute."""
-        holders = (one for one in self._descriptions() if one.hasAttributeNS(namespace, name))
-        return next((str(one.getAttributeNS(namespace, name)) for one in holders), None)
-
-    def _remove(self, namespace: str, name: str) -> None:
-        for description in self._descriptions():
-            if description.hasAttributeNS(namespace, name):
-                description.removeAttributeNS(namespace, name)
-            for child in list(_children(description, namespace, name)):
-                description.removeChild(child)
-
-    def _caption_item(self) -> Any:
-        element = self._property(_DC, "description")
-        if element is None:
-            return None
-        items = element.getElementsByTagNameNS(_RDF, "li")
-        if not items and _text_of(element):
-            return element
-        return next((item for item in items if item.getAttribute("xml:lang") in (_DEFAULT_LANGUAGE, "")), None)
-
-    def _array(self, name: str, kind: str) -> Any:
-        """A property's list of items. A bare value, as some programs write it, becomes its first."""
-        element = self._property(_DC, name)
-        for array in _children(element, _RDF, "Alt", "Bag", "Seq") if element else ():
-            return array
-        bare = _text_of(element) if element else self._attribute(_DC, name)
-        self._remove(_DC, name)
-        element = self._add_property(_DC, name)
-        array = element.appendChild(self._element(element, _RDF, kind))
-        if bare:
-            item = array.appendChild(self._element(array, _RDF, "li"))
-            self._set_text(item, bare)
-            if kind == "Alt":
-                item.setAttribute("xml:lang", _DEFAULT_LANGUAGE)
-        return array
-
-    def _add_property(self, namespace: str, name: str) -> Any:
-        if not self._descriptions():
-            new = self._root.appendChild(self._element(self._root, _RDF, "Description"))
-            new.setAttributeNS(_RDF, f"{new.prefix or 'rdf'}:about", "")
-        description = self._descriptions()[0]
-        if not (description.lastChild and getattr(description.lastChild, "data", "").endswith("\n")):
-            description.appendChild(self._document.createTextNode("\n"))
-        return description.appendChild(self._element(description, namespace, name))
-
-    def _element(self, parent: Any, namespace: str, name: str) -> Any:
-        """It declares its prefix, unless that means the same where it will stand."""
-        prefix, node = _PREFIXES[namespace], parent
-        while node is not self._document and not node.hasAttribute(f"xmlns:{prefix}"):
-            node = node.parentNode
-        element = self._document.createElementNS(namespace, f"{prefix}:{name}")
-        if node is self._document or node.getAttribute(f"xmlns:{prefix}") != namespace:
-            element.setAttributeNS(_XMLNS, f"xmlns:{prefix}", namespace)
-        return element
-
-    def _set_text(self, element: Any, text: str) -> None:
-        while element.firstChild:
-            element.removeChild(element.firstChild)
-        element.appendChild(self._document.createTextNode(text))
+def _add_keywords(packet: Packet, keywords: Sequence[str]) -> None:
+    deleted = _words(packet, _DELETED)
+    if not packet.items(HIERARCHY):  # A new list would hide the user's keywords in the others.
+        paths = [path.replace("/", "|") for path in packet.items(TAGS_LIST)]
+        left_out = {*deleted, *(level for path in paths for level in path.split("|"))}
+        packet.add_items(HIERARCHY, paths + [word for word in packet.items(SUBJECT) if word not in left_out])
+    present = [*deleted, *(item for prop in KEYWORD_LISTS for item in packet.items(prop))]
+    known = {name.casefold() for item in present for name in (item, re.split("[|/]", item)[-1])}
+    new = [word for word in map(as_xml_text, keywords) if word.casefold() not in known]
+    for prop in KEYWORD_LISTS if packet.has(TAGS_LIST) else (SUBJECT, HIERARCHY):
+        packet.add_items(prop, new)
+    packet.set_text(_ADDED, json.dumps(new, ensure_ascii=False))
 
 
-def _content_of(path: str) -> bytes:
+def _is_marked(packet: Packet) -> bool:
+    return bool(packet.text(_ADDED) or packet.text(_ADDED_WITHOUT_SLASH))
+
+
+def _words(packet: Packet, prop: Property) -> list[str]:
+    with suppress(ValueError, TypeError):
+        return list(map(str, json.loads(packet.text(prop) or "")))
+    return []
+
+
+def _digest(caption: str) -> str:
+    """Other programs may change white space when they save."""
+    return hashlib.sha256(" ".join(as_xml_text(caption).split()).encode()).hexdigest()[:16]
+
+
+def _read(path: str) -> Packet:
     if not os.path.lexists(path):
-        return b""
-    if not os.path.isfile(path) or os.path.getsize(path) > _MOST_BYTES:
-        raise OSError(f"it is not a file of at most {_MOST_BYTES >> 20} megabytes")
-    with open(path, "rb") as file:
-        data = file.read()
-    return data if b"\0" in data else data.strip()
+        return Packet()
+    try:
+        if not os.path.isfile(path) or os.path.getsize(path) > _MOST_BYTES:
+            raise ValueError(f"it is not a file of at most {_MOST_BYTES >> 20} megabytes")
+        with open(path, "rb") as file:
+            return Packet(file.read())
+    except (OSError, ValueError) as error:
+        reason = error.strerror.lower() if isinstance(error, OSError) and error.strerror else error
+        raise InputError(f"Cannot add to {path}: {reason}. It is left as it is; mend it or move it away.") from None
 
 
-def _children(element: Any, namespace: str, *names: str) -> Iterator[Any]:
-    elements = (child for child in element.childNodes if child.nodeType == child.ELEMENT_NODE)
-    return (child for child in elements if child.namespaceURI == namespace and child.localName in names)
-
-
-def _text_of(element: Any) -> str:
-    kinds = (element.TEXT_NODE, element.CDATA_SECTION_NODE)
-    return "".join(child.data for child in element.childNodes if child.nodeType in kinds).strip()
+def _save(packet: Packet, path: str) -> None:
+    with replacing(path) as file:
+        file.write(packet.to_bytes())

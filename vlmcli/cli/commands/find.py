@@ -113,8 +113,8 @@ def find(
     held, count = list[tuple[float, bytes]](), 0
     answers = watched(work, settings, procedure=ask_and_remember, ray=ray, workers=workers, prints=not sort)
     with closing(answers):
-        for fields, _ in answers:
-            if match := matcher.add(fields):
+        for record, _ in answers:
+            if match := matcher.add(record):
                 count, line = count + 1, _line(match, as_json, print0, stdout.isatty())
                 if sort:
                     held.append((match.probability if invert else -match.probability, line))
@@ -138,7 +138,7 @@ def _for_yes_or_no(settings: Settings, choices: tuple[str, ...]) -> Settings:
 def _line(match: Match, as_json: bool, print0: bool, to_terminal: bool) -> bytes:
     """A pipe gets a name's own bytes."""
     if as_json:
-        record = {name: value for name, value in match.record.items() if name != "batch"}
+        record = match.record.without_batch()
         return json.dumps(record | {"path": match.name, "probability": match.probability}).encode() + b"\n"
     name = printable(match.name).replace("\n", "\\n").encode() if to_terminal else os.fsencode(match.name)
     return name + (b"\0" if print0 else b"\n")
