@@ -84,7 +84,7 @@ def test_an_answer_too_large_to_hold_is_refused(server):
         ({"response_format": {"type": "yaml"}}, "response_format.type"),
         ({"response_format": schema({"type": "colour"})}, "response_format"),
         ({"messages": []}, "messages"),
-        ({"messages": [{"role": "tool", "content": "1", "tool_call_id": "a"}]}, "messages[0]"),
+        ({"messages": [{"role": "assistant", "tool_calls": ["look"]}]}, "messages[0].tool_calls[0]"),
         ({"messages": [{"role": "robot", "content": "Hi"}]}, "messages[0].role"),
         ({"messages": [user({"type": "input_audio"})]}, "messages[0].content[0].type"),
         ({"messages": [user(image(b"", detail="sharp"))]}, "messages[0].content[0].image_url.detail"),

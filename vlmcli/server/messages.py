@@ -1,20 +1,25 @@
-"""A request's messages, in the spellings of chat completions, of responses and of Ollama."""
+"""A request's messages, in the spellings of chat completions, of responses and of Ollama.
+
+Few vision models' templates know tools. So an earlier call becomes the assistant's words, and its result the user's.
+"""
 
 from __future__ import annotations
 
+import json
 from dataclasses import dataclass
 
 from vlmcli.server.documents import Json, one_of, present, typed, unread
 from vlmcli.server.failures import invalid, unsupported
 
 _ROLES = {"system": "system", "developer": "system", "user": "user", "assistant": "assistant"}
+_TOOL_ROLES = ("tool", "function")
 _DETAILS = {"auto": None, "low": "low", "high": "high", "original": "auto"}  # A client's auto leaves it to the server.
 _TEXT_KEYS = {"text": "text", "input_text": "text", "output_text": "text", "refusal": "refusal"}
-_URL_KEYS = {"image_url": "image_url", "input_image": "image_url", "video_url": "video_url"}
+_URL_KEYS = dict.fromkeys(("image_url", "input_image", "computer_screenshot"), "image_url") | {"video_url": "video_url"}
 # Besides what is read: what clients copy from an earlier response. An earlier thought is left out on purpose.
 _MESSAGE_KEYS = (
     *("role", "content", "images", "refusal", "type", "id", "status", "phase", "annotations", "parsed"),
-    *("reasoning", "reasoning_content", "cache_control"),
+    *("reasoning", "reasoning_content", "cache_control", "tool_calls", "function_call"),
 )
 
 
@@ -30,39 +35,87 @@ ClientMessage = tuple[str, list[str | ImagePart]]
 
 def read_messages(listed: object, name: str, ignored: list[str]) -> list[ClientMessage]:
     """Keys that have no effect are added to `ignored`."""
-    turns = []
+    turns: list[ClientMessage] = []
+    tools: dict[str, str] = {}  # The name of each call's tool, by the call's id.
+    follows_tool = False
     for index, value in enumerate(typed(listed, list, name)):
-        message = present(value, f"{name}[{index}]")
-        if message.get("type") != "reasoning":
-            turns.append(_turn(message, f"{name}[{index}]"))
+        place = f"{name}[{index}]"
+        message = present(value, place)
+        if message.get("type") == "reasoning":
+            continue
+        is_tool = message.get("role") in _TOOL_ROLES or "call_id" in message
+        if not is_tool:
+            role, parts = _turn(message, place, tools)
             ignored += unread(message, _MESSAGE_KEYS, f"{name}[].")
+        elif "role" in message or str(message.get("type")).endswith("_output"):
+            role, parts = "user", _result(message, place, tools)
+        else:
+            role, parts = "assistant", [_call(message, place, tools)]
+        if (is_tool or follows_tool) and turns and turns[-1][0] == role:  # Some templates demand that roles alternate.
+            _extend(turns[-1][1], parts)
+        else:
+            turns.append((role, parts))
+        follows_tool = is_tool
     if not turns:
         raise invalid(name, "must hold at least one message")
     return turns
 
 
-def _turn(message: Json, name: str) -> ClientMessage:
-    called = message.get("tool_calls") or message.get("function_call") or "call_id" in message
-    if called or message.get("role") in ("tool", "function"):
-        raise unsupported(name, f"{name} belongs to a tool call, and this server does not call tools. Drop it.")
+def _turn(message: Json, name: str, tools: dict[str, str]) -> ClientMessage:
     role, content = one_of(message.get("role"), _ROLES, f"{name}.role"), message.get("content")
-    images = typed(message.get("images", []), list, f"{name}.images")
-    parts: list[str | ImagePart] = [_inline(one, f"{name}.images[{index}]") for index, one in enumerate(images)]
-    if content is None and (role == "assistant" or images):
+    parts = _images_beside(message, name)
+    calls = typed(message.get("tool_calls", []), list, f"{name}.tool_calls")
+    places = {f"{name}.tool_calls[{index}]": call for index, call in enumerate(calls)}
+    places |= {f"{name}.function_call": message["function_call"]} if message.get("function_call") else {}
+    if content is None and (role == "assistant" or parts):
         content = message.get("refusal", "")
+    if content or not places:
+        _extend(parts, _content(content, f"{name}.content"))
+    _extend(parts, [_call(present(call, place), place, tools) for place, call in places.items()])
+    if role != "user" and (image := next((part for part in parts if isinstance(part, ImagePart)), None)):
+        raise invalid(image.name, "is an image, which only a user's or a tool's message may hold")
+    return role, parts
+
+
+def _call(call: Json, name: str, tools: dict[str, str]) -> str:
+    inner = next((present(call[key], f"{name}.{key}") for key in ("function", "custom") if key in call), call)
+    tool = typed(inner.get("name", str(call.get("type")).removesuffix("_call")), str, f"{name}.name")
+    tools[str(call.get("call_id", call.get("id")))] = tool
+    given = next((inner[key] for key in ("arguments", "input", "action", "actions") if key in inner), "")
+    return f"I call the tool {tool}({given if isinstance(given, str) else json.dumps(given, ensure_ascii=False)})."
+
+
+def _result(message: Json, name: str, tools: dict[str, str]) -> list[str | ImagePart]:
+    key = "content" if "role" in message else "output"
+    tool = tools.get(str(message.get("call_id", message.get("tool_call_id")))) or message.get("name")
+    parts: list[str | ImagePart] = [f"The tool {tool} returned:" if isinstance(tool, str) else "A tool returned:"]
+    _extend(parts, _images_beside(message, name))
+    if isinstance(content := message.get(key), dict):
+        parts.append(_part(present(content, f"{name}.{key}"), f"{name}.{key}"))
+    elif content:
+        _extend(parts, _content(content, f"{name}.{key}"))
+    return parts
+
+
+def _images_beside(message: Json, name: str) -> list[str | ImagePart]:
+    images = typed(message.get("images", []), list, f"{name}.images")
+    return [_inline(one, f"{name}.images[{index}]") for index, one in enumerate(images)]
+
+
+def _content(content: object, name: str) -> list[str | ImagePart]:
     if isinstance(content, str):
-        content = [{"type": "text", "text": content}]
+        return [content]
     if not isinstance(content, list) or not content:
-        raise invalid(f"{name}.content", "must be a string, or an array of at least one part")
-    for index, listed in enumerate(content):
-        part = _part(present(listed, f"{name}.content[{index}]"), f"{name}.content[{index}]")
+        raise invalid(name, "must be a string, or an array of at least one part")
+    return [_part(present(part, f"{name}[{index}]"), f"{name}[{index}]") for index, part in enumerate(content)]
+
+
+def _extend(parts: list[str | ImagePart], more: list[str | ImagePart]) -> None:
+    for part in more:
         if isinstance(part, str) and parts and isinstance(parts[-1], str):
             parts[-1] += "\n" + part
         else:
             parts.append(part)
-    if role != "user" and (image := next((part for part in parts if isinstance(part, ImagePart)), None)):
-        raise invalid(image.name, "is an image, which only a user message may hold")
-    return role, parts
 
 
 def _part(part: Json, name: str) -> str | ImagePart:
