@@ -91,7 +91,7 @@ def test_gguf_files_are_stored_as_they_are(tiny):
             add(name)
     assert add("mine", overwrite=True) == files
     files.model.unlink()
-    with pytest.raises(ModelError, match="convert --name"):
+    with pytest.raises(ModelError, match="convert --name mine --overwrite"):
         store.pull("mine")
 
 

@@ -32,6 +32,6 @@ def locate(
         raise ModelError(f"The model {name} is not a file, a folder, a catalogue name or a repo. {hint}")
     files = store.find_stored(name)
     if files is None and not download:
-        raise ModelError(f"The model {name} is not downloaded yet. Run `vlmcli pull {name}` first.")
+        raise store.missing(name)
     files = files or store.pull(name, offline=settings.offline, on_progress=on_progress)
     return open_pair(files.model, projector or files.mmproj)

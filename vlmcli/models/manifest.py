@@ -9,7 +9,7 @@ from pathlib import Path
 from vlmcli.errors import ModelError
 from vlmcli.models.files import ModelFiles
 
-_FILE_NAME = "manifest.json"
+MANIFEST_NAME = "manifest.json"
 _FORMAT_VERSION = 1
 
 
@@ -34,13 +34,23 @@ class Manifest:
 
 def write_manifest(folder: Path, manifest: Manifest) -> None:
     text = json.dumps({"version": _FORMAT_VERSION, **asdict(manifest)}, indent=2)
-    (folder / _FILE_NAME).write_text(text + "\n", encoding="utf-8")
+    (folder / MANIFEST_NAME).write_text(text + "\n", encoding="utf-8")
+
+
+def listed_files(folder: Path) -> list[str]:
+    """The names that vlmcli stored in the folder, whole or not, with the manifest's last."""
+    try:
+        fields = json.loads((folder / MANIFEST_NAME).read_bytes())
+        del fields["version"]
+        return [*(name for name in Manifest(**fields).sizes if Path(name).name == name), MANIFEST_NAME]
+    except (OSError, ValueError, TypeError, KeyError):
+        return []
 
 
 def read_manifest(folder: Path) -> Manifest | None:
     """The folder's manifest, or None if it or a file that it lists is missing or damaged."""
     try:
-        fields = json.loads((folder / _FILE_NAME).read_bytes())
+        fields = json.loads((folder / MANIFEST_NAME).read_bytes())
         version = fields.pop("version")
         if version > _FORMAT_VERSION:
             raise ModelError(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
@@ -53,11 +54,21 @@ def _pair_for(header: Header, named: Header | None) -> Pair:
     text = TextModel(header)
     if named:
         return _checked(text, named)
-    try:
-        headers, faults = _headers_in(header.path.parent, but=header)
-        return _pair_with_best(text, list(filter(_is_projector, headers)), faults)
-    except ModelError as fault:
-        return Pair(text, None, fault)
+    misses = []
+    for folder in _folders_of(header.path):
+        try:
+            headers, faults = _headers_in(folder, but=header)
+            return _pair_with_best(text, list(filter(_is_projector, headers)), faults)
+        except ModelError as fault:
+            misses.append(fault)
+    return Pair(text, None, misses[0])
+
+
+def _folders_of(path: Path) -> Iterator[Path]:
+    """Its own, then that of each link on the way: in Hugging Face's cache the projector lies beside the last link."""
+    yield path.parent
+    if path.is_symlink():
+        yield from _folders_of(path.parent / path.readlink())
 
 
 def _is_projector(header: Header) -> bool:

@@ -1,8 +1,9 @@
-"""The model store: one folder per model, which appears only when all its files are whole."""
+"""The model store: one folder per model, which counts only when all the files in its manifest are whole."""
 
 from __future__ import annotations
 
 import contextlib
+import filecmp
 import os
 import re
 import shutil
@@ -15,7 +16,8 @@ from vlmcli.errors import ModelError, UsageError
 from vlmcli.models import catalogue
 from vlmcli.models.disk import exclusive, explain_write_errors
 from vlmcli.models.files import ModelFiles, Progress
-from vlmcli.models.manifest import Manifest, read_manifest, write_manifest
+from vlmcli.models.manifest import MANIFEST_NAME, Manifest, listed_files, read_manifest, write_manifest
+from vlmcli.system.outputs import free_name
 from vlmcli.system.paths import models_dir
 from vlmcli.system.units import MIB
 
@@ -127,7 +129,9 @@ def add(name: str, origin: str, write: Callable[[Path], ModelFiles], *, overwrit
         raise UsageError(f"--name must be a word of letters, digits, dots and hyphens such as my-model, not {name!r}.")
     slot = _Slot(name)
     with explain_write_errors(models_dir()), slot.locked():
-        if slot.stored() and not overwrite:
+        if not listed_files(slot.folder) and any(slot.folder.glob("*")):
+            raise UsageError(f"{slot.folder} holds files that vlmcli did not store. Choose another --name.")
+        if listed_files(slot.folder) and not overwrite:
             raise UsageError(f"A model named {name} is stored already. Give --overwrite, or another --name.")
         _delete(slot.staging)
         ready = slot.staging / "ready"
@@ -173,14 +177,16 @@ def list_models(budget_bytes: int | None = None) -> list[ModelListing]:
 
 
 def remove(name: str) -> None:
-    """Delete a stored model, and what an interrupted pull of it left."""
+    """Delete a stored model, and what an interrupted pull of it left. Other files in its folder stay."""
     slot = _require_slot(name)
     with explain_write_errors(models_dir()), slot.locked():
         stored = None if slot.folder.exists() else slot.stored()
         folder = stored[0] if stored else slot.folder
         if not (folder.exists() or slot.staging.exists()):
             raise ModelError(f"{slot.name} is not in {models_dir()}. `vlmcli models` lists what is.")
-        _delete(folder)
+        if not (listed_files(folder) or slot.staging.exists()):
+            raise ModelError(f"{folder} holds no model that this vlmcli stored, so it is left. Delete it yourself.")
+        _delete_stored(folder)
         _delete(slot.staging)
 
 
@@ -210,9 +216,23 @@ def _require_slot(name: str) -> _Slot:
     return slot
 
 
+def missing(name: str) -> ModelError:
+    """Why a name has no files in the store, and the way to get them."""
+    slot = _require_slot(name)
+    if slot.repo:
+        return ModelError(
+            f"The model {name} is not downloaded yet. `vlmcli pull {name} --dry-run` gives its plan from the headers "
+            f"alone, with --size and --ram, and `vlmcli pull {name}` downloads it."
+        )
+    if not listed_files(slot.folder):
+        return ModelError(f"vlmcli did not store {slot.folder}. Give that path with -m.")
+    way_out = f"Store them again with `vlmcli convert --name {name} --overwrite DIR`."
+    return ModelError(f"The files in {slot.folder} are incomplete. {way_out}")
+
+
 def _require_download(slot: _Slot, offline: bool) -> None:
     if slot.repo is None:
-        raise ModelError(f"The files in {slot.folder} are incomplete. Store them again with `vlmcli convert --name`.")
+        raise missing(slot.name)
     if offline:
         raise ModelError(
             f"{slot.name} is not in {models_dir()}, and downloads are off. "
@@ -234,14 +254,29 @@ def _install(slot: _Slot, files: ModelFiles, origin: str, revision: str) -> Mode
     mmproj = files.mmproj.name if files.mmproj else None
     manifest = Manifest(slot.name, origin, revision, files.model.name, mmproj, sizes)
     write_manifest(ready, manifest)
-    _delete(slot.folder)
-    ready.rename(slot.folder)
+    _delete_stored(slot.folder)
+    slot.folder.mkdir(exist_ok=True)
+    names = MANIFEST_NAME, *sizes  # The manifest first, so that each file is known as ours once it is there.
+    for name in names:
+        path = slot.folder / name
+        if path.exists() and not filecmp.cmp(path, ready / name, shallow=False):
+            path.rename(free_name(path, "old"))
+    for name in names:
+        shutil.move(ready / name, slot.folder / name)
     _delete(slot.staging)
     return manifest.files_in(slot.folder)
 
 
-def _delete(folder: Path) -> None:
+def _delete_stored(folder: Path) -> None:
+    """Of a folder that is a link, only the link."""
     if folder.is_symlink():
         folder.unlink()
-    elif folder.exists():
-        shutil.rmtree(folder)
+    for name in listed_files(folder):
+        (folder / name).unlink(missing_ok=True)
+    with contextlib.suppress(OSError):  # It holds something else too.
+        folder.rmdir()
+
+
+def _delete(staging: Path) -> None:
+    if staging.exists():
+        shutil.rmtree(staging)

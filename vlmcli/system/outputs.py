@@ -66,15 +66,14 @@ def create_private(path: Name) -> None:
 
 @contextmanager
 def drafting(path: Name, *, private: bool = False) -> Iterator[Path]:
-    """Yields an empty draft, `.NAME.PID.tmp`, which then replaces `path` whole or not at all. Raises `OSError`.
+    """Yields an empty draft, `.NAME.HEX.tmp`, which then replaces `path` whole or not at all. Raises `OSError`.
 
     A file that was there keeps its mode, owner, extended attributes and links.
     """
     require_writable(path)
     target = Path(os.path.realpath(path))
-    draft = target.with_name(f".{target.name[:_DRAFT_NAME_LENGTH]}.{os.getpid()}.tmp")
+    draft = target.with_name(f".{target.name[:_DRAFT_NAME_LENGTH]}.{os.urandom(4).hex()}.tmp")
     try:
-        draft.unlink(missing_ok=True)
         draft.touch(0o600 if private or target.exists() else 0o666, exist_ok=False)
         yield draft
         if not target.exists() or _take_metadata(draft, target):

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import os
 import unicodedata
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
 
 _APP = "vlmcli"
@@ -44,23 +42,6 @@ def shipped_file(name: str) -> Path:
     package = Path(__file__).parents[1]
     in_wheel = package / "_configs" / name
     return in_wheel if in_wheel.exists() else package.parent / "configs" / name
-
-
-@contextmanager
-def write_atomically(path: Path) -> Iterator[Path]:
-    """Yields a draft to write, which then replaces `path` whole or not at all.
-
-    The draft is `.NAME.PID.tmp` beside it. A file that was there keeps its permissions, and a link stays a link.
-    """
-    target = Path(os.path.realpath(path))
-    draft = target.with_name(f".{target.name[:48]}.{os.getpid()}.tmp")
-    try:
-        yield draft
-        if target.exists():
-            draft.chmod(target.stat().st_mode)
-        draft.replace(target)
-    finally:
-        draft.unlink(missing_ok=True)
 
 
 def as_on_disk(written: str, folder: str | Path) -> str:

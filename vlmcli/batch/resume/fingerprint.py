@@ -44,7 +44,10 @@ def difference_of(stored: Mapping[str, Any], wanted: Mapping[str, Any]) -> str |
 def _difference(stored: Fingerprint, wanted: Fingerprint) -> str | None:
     for name in () if stored == wanted else (*wanted, *stored):
         before, now = stored.get(name, "the default"), wanted.get(name, "the default")
-        if before != now and not (name == "model" and _canonical(str(before)) == _canonical(str(now))):
+        if name == "weights":  # Known only where the model was in the store.
+            if before != now and name in stored and name in wanted:
+                return f"another --model (the files stored as {wanted['model']} were replaced)"
+        elif before != now and not (name == "model" and _canonical(str(before)) == _canonical(str(now))):
             return "another prompt" if name == "prompt" else f"another --{name.replace('_', '-')} ({before}, not {now})"
     return None
 
@@ -75,6 +78,8 @@ def _model(settings: Settings, remote: bool) -> Fingerprint:
     is_stored = entry or (store.is_model_name(name) and not name.lower().endswith(".gguf"))
     if (entry and not any(Path(name).glob("*.gguf"))) or (not is_here and (is_stored or remote)):
         named = {"model": entry.name if entry else name}
+        if not entry and (files := store.find_stored(name)):  # The name may be given to other files later.
+            named["weights"] = ", ".join(_content(path) for path in (files.model, files.mmproj) if path)
         return named | ({"mmproj": _content(Path(settings.mmproj).expanduser())} if settings.mmproj else {})
     pair = locate(settings, download=False)
     return {"model": _content(pair.text.header.path), "mmproj": _content(pair.family.header.path)}

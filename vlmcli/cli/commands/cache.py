@@ -25,11 +25,12 @@ def cache(
     """Show or clear the disk cache of image embeddings and prompt states."""
     if action not in ("show", "clear"):
         raise UsageError(f"The cache knows show and clear, not {action!r}.")
-    store = Store(cache_dir(), settings.cache_size)
+    store = Store(cache_dir(), settings.cache_size, may_grow="cache_size" not in settings.given)
     if clear or action == "clear":
         store.clear()
     entries, size = store.usage()
+    limit = store.limit(size)
     if as_json:
-        output.write_json({"path": store.folder, "entries": entries, "bytes": size, "limit_bytes": store.limit_bytes})
+        output.write_json({"path": store.folder, "entries": entries, "bytes": size, "limit_bytes": limit})
     else:
-        output.write(f"{store.folder}: {entries} entries, {format_bytes(size)} of {format_bytes(store.limit_bytes)}\n")
+        output.write(f"{store.folder}: {entries} entries, {format_bytes(size)} of {format_bytes(limit)}\n")

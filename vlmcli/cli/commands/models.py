@@ -13,9 +13,16 @@ from vlmcli.cli.arguments.options import ENGINE, MODEL, JsonOpt, with_settings
 from vlmcli.cli.terminal import output
 from vlmcli.errors import DoesNotFitError, UsageError
 from vlmcli.models import local, store
-from vlmcli.models.convert import DEFAULT_PROJECTOR_TYPE, DEFAULT_TEXT_TYPE, WEIGHT_TYPES, convert_checkpoint
+from vlmcli.models.convert import (
+    DEFAULT_PROJECTOR_TYPE,
+    DEFAULT_TEXT_TYPE,
+    FILE_NAMES,
+    WEIGHT_TYPES,
+    convert_checkpoint,
+)
 from vlmcli.models.files import ModelFiles
 from vlmcli.settings import Settings
+from vlmcli.system.outputs import Output, remove_drafts_of
 from vlmcli.system.units import GIB, as_flag_value, format_bytes
 
 _TYPES = "|".join(WEIGHT_TYPES)
@@ -97,7 +104,9 @@ def convert(
     projector_type: Annotated[
         str, typer.Option("--mmproj-type", metavar=_TYPES, help="The projector's weights.")
     ] = DEFAULT_PROJECTOR_TYPE,
-    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace what was converted before.")] = False,
+    overwrite: Annotated[
+        bool, typer.Option("--overwrite", help="Replace a stored model, or files that vlmcli did not make from DIR.")
+    ] = False,
     as_json: JsonOpt = False,
 ) -> None:
     """Convert a SmolVLM or Granite Docling checkpoint to model.gguf and mmproj.gguf.
@@ -122,9 +131,11 @@ def convert(
             files = store.add(name, folder.resolve().name, write_to, overwrite=overwrite)
         else:
             destination = destination or folder
-            if not overwrite and (destination / "model.gguf").exists():
-                raise UsageError(f"{destination / 'model.gguf'} exists. Give --overwrite, or another folder with -o.")
-            files = write(folder, destination)
+            outputs = {file: Output(destination / file, [folder], overwrite, output.notice) for file in FILE_NAMES}
+            for one in outputs.values():
+                one.check()
+                remove_drafts_of(one.path)
+            files = write(folder, destination, draft_of=lambda path: outputs[path.name].drafting())
     _show_files(files, as_json)
 
 

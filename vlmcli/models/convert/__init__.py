@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from pathlib import Path
 
 from vlmcli.errors import UsageError
@@ -9,6 +11,7 @@ from vlmcli.models.disk import explain_write_errors, require_space
 from vlmcli.models.files import ModelFiles, Progress
 from vlmcli.system.outputs import drafting
 
+FILE_NAMES = "model.gguf", "mmproj.gguf"
 WEIGHT_TYPES = ("f32", "f16", "bf16", "q8_0", "q4_0")
 DEFAULT_TEXT_TYPE = "q8_0"
 DEFAULT_PROJECTOR_TYPE = "f16"
@@ -22,6 +25,7 @@ def convert_checkpoint(
     projector_type: str = DEFAULT_PROJECTOR_TYPE,
     on_progress: Progress | None = None,
     hollow: bool = False,
+    draft_of: Callable[[Path], AbstractContextManager[Path]] = drafting,
 ) -> ModelFiles:
     """Write `model.gguf` and `mmproj.gguf` into the folder `destination`, replacing any that are there.
 
@@ -36,7 +40,7 @@ def convert_checkpoint(
         if weight_type.lower() not in WEIGHT_TYPES:
             raise UsageError(f"Unknown weight type {weight_type!r}. Choose from {', '.join(WEIGHT_TYPES)}.")
     checkpoint = Checkpoint(source)
-    model_path, mmproj_path = destination / "model.gguf", destination / "mmproj.gguf"
+    model_path, mmproj_path = (destination / name for name in FILE_NAMES)
     outputs = projector(checkpoint, projector_type.lower()), language_model(checkpoint, text_type.lower())
     total_bytes = sum(output.data_bytes for output in outputs)
     done_bytes = 0
@@ -50,12 +54,13 @@ def convert_checkpoint(
     with explain_write_errors(destination):
         destination.mkdir(parents=True, exist_ok=True)
         require_space(destination, 0 if hollow else total_bytes)
-        with drafting(model_path) as model_draft, drafting(mmproj_path) as mmproj_draft:
+        with draft_of(model_path) as model_draft, draft_of(mmproj_path) as mmproj_draft:
             for output, draft in zip(outputs, (mmproj_draft, model_draft), strict=True):
                 if hollow:
                     output.write_hollow(draft)
                 else:
                     output.write(draft, advance)
-            # The model goes first and comes back last, so an old one is never left beside a new projector.
-            model_path.resolve().unlink(missing_ok=True)
+            if model_path.exists():  # Emptied first and filled last, so it never lies beside a newer projector.
+                with drafting(model_path):
+                    pass
     return ModelFiles(model_path, mmproj_path)

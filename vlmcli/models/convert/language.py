@@ -6,13 +6,13 @@ from gguf import GGMLQuantizationType as TensorType
 
 from vlmcli.models.convert.checkpoint import Checkpoint
 from vlmcli.models.convert.config import damaged
-from vlmcli.models.convert.output import Output
+from vlmcli.models.convert.output import GgufFile
 from vlmcli.models.convert.tokenizer import add_tokenizer
 
 _PREFIX = "model.text_model."
 
 
-def language_model(checkpoint: Checkpoint, weight_type: str) -> Output:
+def language_model(checkpoint: Checkpoint, weight_type: str) -> GgufFile:
     # A checkpoint may omit a value that equals the default of transformers' LlamaConfig.
     config = checkpoint.config.section("text_config")
     layers = config.count("num_hidden_layers", 32)
@@ -25,7 +25,7 @@ def language_model(checkpoint: Checkpoint, weight_type: str) -> Output:
     if head_width % 2:
         raise damaged(config.path, f"rotary positions need an even head width, not {head_width}")
 
-    output = Output("llama", "model", checkpoint.folder.resolve().name, weight_type)
+    output = GgufFile("llama", "model", checkpoint.folder.resolve().name, weight_type)
     output.add("token_embd.weight", checkpoint.tensor(f"{_PREFIX}embed_tokens.weight", (vocabulary, width)))
     layer_tensors = {
         "attn_norm": ("input_layernorm", (width,)),

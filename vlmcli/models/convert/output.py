@@ -38,7 +38,7 @@ class _Tensor:
             yield gguf.quantize(rows, self.type).tobytes()
 
 
-class Output:
+class GgufFile:
     def __init__(self, architecture: str, kind: str, name: str, weight_type: str) -> None:
         self.weight_type = TensorType[weight_type.upper()]
         self.keys = gguf.GGUFWriter(None, architecture)

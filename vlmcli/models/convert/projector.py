@@ -6,13 +6,13 @@ from gguf import GGMLQuantizationType as TensorType
 
 from vlmcli.models.convert.checkpoint import Checkpoint
 from vlmcli.models.convert.config import Config
-from vlmcli.models.convert.output import Output
+from vlmcli.models.convert.output import GgufFile
 
 _PREFIX = "model.vision_model."
 _CONNECTOR = "model.connector.modality_projection.proj.weight"
 
 
-def projector(checkpoint: Checkpoint, weight_type: str) -> Output:
+def projector(checkpoint: Checkpoint, weight_type: str) -> GgufFile:
     # A checkpoint may omit a value that equals the default of transformers' Idefics3VisionConfig.
     config = checkpoint.config.section("vision_config")
     layers = config.count("num_hidden_layers", 12)
@@ -23,7 +23,7 @@ def projector(checkpoint: Checkpoint, weight_type: str) -> Output:
     merge = checkpoint.config.count("scale_factor", 2)
     text_width = checkpoint.config.section("text_config").count("hidden_size", 4096)
 
-    output = Output("clip", "mmproj", checkpoint.folder.resolve().name, weight_type)
+    output = GgufFile("clip", "mmproj", checkpoint.folder.resolve().name, weight_type)
 
     def add_with_bias(name: str, source_name: str, shape: tuple[int, ...], wanted: TensorType | None = None) -> None:
         output.add(f"v.{name}.weight", checkpoint.tensor(f"{_PREFIX}{source_name}.weight", shape), wanted)
