@@ -31,6 +31,7 @@ class Open:
     cache_dir: str | None
     cache_bytes: int
     kernels: str
+    cache_may_grow: bool = False  # Nobody set the limit, so a cache that a search has filled stays large.
 
 
 @dataclass(frozen=True)
@@ -50,6 +51,17 @@ class Measure:
 class Profiled:
     profile: Profile
     fault: str  # Why the engine refuses the projector, if it does.
+
+
+@dataclass(frozen=True)
+class MeasureRates:
+    kernels: str
+    types: tuple[str, ...]  # Of weights, and `attention`.
+
+
+@dataclass(frozen=True)
+class MeasuredRates:
+    operations: dict[str, float]  # A second, on one thread.
 
 
 @dataclass(frozen=True)
@@ -74,6 +86,6 @@ class Fatal:
     message: str
 
 
-Command = Probe | Measure | Open | EngineConfig | Count | Job | Cancel
-Reply = Probed | Counted | Profiled
+Command = Probe | Measure | MeasureRates | Open | EngineConfig | Count | Job | Cancel
+Reply = Probed | Counted | Profiled | MeasuredRates
 Event = Reply | LoadProgress | Delta | Finished | Failed | Fatal

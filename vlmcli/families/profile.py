@@ -71,7 +71,7 @@ class TextProfile:
 
 
 class EncoderCost(NamedTuple):
-    """Bytes for one pass through the encoder, on a piece of `area` pixels."""
+    """Bytes and operations for one pass through the encoder, on a piece of `area` pixels."""
 
     area: int
     buffer: int
@@ -80,6 +80,8 @@ class EncoderCost(NamedTuple):
     staging: int  # Host copies of those inputs, freed before the pass starts.
     work: int
     largest: int
+    products: int  # Operations with weights.
+    attention: int
 
 
 @dataclass(frozen=True, eq=False)

@@ -32,7 +32,7 @@ from vlmcli.system.heap import address_limit_advice
 from vlmcli.system.paths import cache_dir
 from vlmcli.system.units import MIB
 
-_FORMAT = 3  # Raise it whenever a profile's fields or their meaning change.
+_FORMAT = 4  # Raise it whenever a profile's fields or their meaning change.
 _STORE_BYTES = 32 * MIB
 _CLASSES = {
     (kind.__module__, kind.__name__): kind
@@ -66,7 +66,7 @@ def profiled(pair: Pair, settings: Settings, link: Link, devices: Sequence[Devic
         cache_types=cache_types,
         device=device.name if device else None,
     )
-    store = Store(profiles_dir(), _STORE_BYTES)
+    store = profile_store()
     # A home may be shared by machines whose CPUs repack different weights.
     machine = platform.node(), platform.machine(), device and (device.backend, device.description)
     headers = [_content(header) for header in (text.header, *([family.header] if family else []))]
@@ -89,6 +89,10 @@ def profiled(pair: Pair, settings: Settings, link: Link, devices: Sequence[Devic
 def profiles_dir() -> Path:
     """Apart from the cache, since a profile holds nothing of the user's."""
     return Path(os.environ.get("VLMCLI_PROFILE_DIR") or cache_dir().with_name("profiles"))
+
+
+def profile_store() -> Store:
+    return Store(profiles_dir(), _STORE_BYTES)
 
 
 def _content(header: Header) -> bytes:

@@ -149,7 +149,7 @@ class EncoderProbe:
 
 
 def _cost(area: int, buffer: int, device_buffer: int, nodes: list[graphs.Node]) -> EncoderCost:
-    inputs = graphs.inputs_of(nodes)
+    inputs, (products, attention) = graphs.inputs_of(nodes), graphs.operations(nodes)
     return EncoderCost(
         area=area,
         buffer=buffer,
@@ -158,4 +158,6 @@ def _cost(area: int, buffer: int, device_buffer: int, nodes: list[graphs.Node]) 
         staging=max(one.size * (_MASK_COPIES if one.type_name == "F16" else 1) for one in inputs),
         work=graphs.work_bytes(nodes),
         largest=max(graphs.largest_bytes(nodes), graphs.largest_bytes(inputs)),
+        products=products,
+        attention=attention,
     )

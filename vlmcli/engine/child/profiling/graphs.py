@@ -65,13 +65,24 @@ def nodes_of(graph: int) -> list[Node]:
 def products(nodes: Iterable[Node]) -> Iterator[tuple[Node, Node]]:
     """The weights and the activations of each matrix product."""
     for node in nodes:
-        if _is_product(node.op):
+        if _op_name(node.op).startswith(b"MUL_MAT"):
             yield Node.from_address(node.src[0]), Node.from_address(node.src[1])
 
 
+def operations(nodes: Iterable[Node]) -> tuple[int, int]:
+    """The multiplications and additions of the matrix products, and those of flash attention."""
+    in_products = in_attention = 0
+    for node in nodes:
+        if _op_name(node.op).startswith(b"MUL_MAT"):
+            in_products += 2 * node.elements * Node.from_address(node.src[0]).ne[0]
+        elif _op_name(node.op) == b"FLASH_ATTN_EXT":
+            in_attention += 4 * node.elements * Node.from_address(node.src[1]).ne[1]
+    return in_products, in_attention
+
+
 @cache
-def _is_product(op: int) -> bool:
-    return bool(ggml("ggml_op_name", c_char_p, op).startswith(b"MUL_MAT"))
+def _op_name(op: int) -> bytes:
+    return bytes(ggml("ggml_op_name", c_char_p, op))
 
 
 def work_bytes(nodes: Iterable[Node]) -> int:
