@@ -4,9 +4,10 @@
 #include "kernels.h"
 
 // A tile of 6 rows by 2 vectors, its three operands and one product take all 16 registers.
-// There is no 8-bit tile: without VNNI it needs as many instructions as the 16-bit one.
 #define LANES 8
 #define TILE_VECTORS 2
+#define BYTE_OFFSET 0
+#define NARROW_BYTE_SUMS
 #include "simd/types.h"
 
 typedef Ints WordSums;
@@ -19,7 +20,10 @@ INLINE Floats load_f16(const void *from) { return _mm256_cvtph_ps(_mm_loadu_si12
 INLINE Ints load_u16(const void *from) { return (Ints)_mm256_cvtepu16_epi32(_mm_loadu_si128(from)); }
 INLINE Ints load_i8(const void *from) { return (Ints)_mm256_cvtepi8_epi32(_mm_loadl_epi64(from)); }
 INLINE void store_i16(void *to, Ints x) { _mm_storeu_si128(to, narrowed(x)); }
+INLINE void store_i8(void *to, Ints x) { _mm_storel_epi64(to, _mm_packs_epi16(narrowed(x), narrowed(x))); }
 INLINE float f16_to_float(uint16_t x) { return _cvtsh_ss(x); }
+INLINE Floats low_halves(Ints x) { return _mm256_cvtph_ps(narrowed((Ints)((Bits)x << 16) >> 16)); }
+INLINE Floats fused(Floats a, Floats b, Floats c) { return _mm256_fmadd_ps(a, b, c); }
 INLINE Floats larger(Floats a, Floats b) { return _mm256_max_ps(a, b); }
 INLINE Floats smaller(Floats a, Floats b) { return _mm256_min_ps(a, b); }
 INLINE Ints nearest(Floats x) { return (Ints)_mm256_cvtps_epi32(x); }
@@ -45,32 +49,54 @@ INLINE WordSums dot_words(WordSums sums, Ints a, Ints b) {
     return sums;
 }
 
+// Codes of 8 bits are signed, and lend their signs to the inputs. Narrower ones are not.
+INLINE Ints pair_products(int bits, Ints codes, Ints inputs) {
+    __m256i a = (__m256i)codes, b = (__m256i)inputs;
+    return (Ints)(bits == 8 ? _mm256_maddubs_epi16(_mm256_abs_epi8(a), _mm256_sign_epi8(b, a))
+                            : _mm256_maddubs_epi16(a, b));
+}
+
+INLINE Ints add_pair_products(Ints sums, Ints codes, Ints inputs) {
+    Ints products;
+    __asm__("vpmaddubsw %3, %2, %1\n\tvpaddw %1, %0, %0" : "+x"(sums), "=&x"(products) : "x"(codes), "x"(inputs));
+    return sums;
+}
+
+INLINE Ints look_up(const void *table, Ints nibbles) {
+    return (Ints)_mm256_shuffle_epi8(_mm256_broadcastsi128_si256(_mm_loadu_si128(table)), (__m256i)nibbles);
+}
+
 INLINE Floats add_pairs(Floats a, Floats b) {
     return (Floats)_mm256_permute4x64_pd((__m256d)_mm256_hadd_ps(a, b), 0xd8);
 }
 
-INLINE void load_columns(Ints columns[8], const char *from, size_t stride) {
-    UNROLL(half, 2) {
-        __m256i x[4];
-        UNROLL(row, 4) {
-            const char *low = from + row * stride + 16 * half;
-            __m256i first = _mm256_castsi128_si256(_mm_loadu_si128((const void *)low));
-            x[row] = _mm256_inserti128_si256(first, _mm_loadu_si128((const void *)(low + 4 * stride)), 1);
-        }
-        __m256i a = _mm256_unpacklo_epi32(x[0], x[1]), b = _mm256_unpackhi_epi32(x[0], x[1]);
-        __m256i c = _mm256_unpacklo_epi32(x[2], x[3]), d = _mm256_unpackhi_epi32(x[2], x[3]);
-        columns[4 * half] = (Ints)_mm256_unpacklo_epi64(a, c);
-        columns[4 * half + 1] = (Ints)_mm256_unpackhi_epi64(a, c);
-        columns[4 * half + 2] = (Ints)_mm256_unpacklo_epi64(b, d);
-        columns[4 * half + 3] = (Ints)_mm256_unpackhi_epi64(b, d);
+INLINE void load_four_columns(Ints columns[4], const char *from, size_t stride) {
+    __m256i x[4];
+    UNROLL(row, 4) {
+        const char *low = from + row * stride;
+        __m256i first = _mm256_castsi128_si256(_mm_loadu_si128((const void *)low));
+        x[row] = _mm256_inserti128_si256(first, _mm_loadu_si128((const void *)(low + 4 * stride)), 1);
     }
+    __m256i a = _mm256_unpacklo_epi32(x[0], x[1]), b = _mm256_unpackhi_epi32(x[0], x[1]);
+    __m256i c = _mm256_unpacklo_epi32(x[2], x[3]), d = _mm256_unpackhi_epi32(x[2], x[3]);
+    columns[0] = (Ints)_mm256_unpacklo_epi64(a, c);
+    columns[1] = (Ints)_mm256_unpackhi_epi64(a, c);
+    columns[2] = (Ints)_mm256_unpacklo_epi64(b, d);
+    columns[3] = (Ints)_mm256_unpackhi_epi64(b, d);
+}
+
+INLINE void load_columns(Ints columns[8], const char *from, size_t stride) {
+    UNROLL(half, 2)
+        load_four_columns(columns + 4 * half, from + 16 * half, stride);
 }
 
 #include "simd/all.h"
 
 // Below these counts, converting the weights costs more than it saves. The engine has 8-bit tiles for K-quants.
-static bool is_faster(const Product *product) {
-    return product->rows >= (product->weights.format == FORMAT_OTHER ? 128 : 32) && product->weights.block < MAX_BLOCK;
+static int64_t least_rows(const Rows *weights) {
+    if (is_unpacked(weights->format))
+        return 1;
+    return weights->block == MAX_BLOCK ? NEVER : weights->format == FORMAT_OTHER ? 128 : 32;
 }
 
-const Kernels avx2_kernels = {"avx2", is_faster, multiply, can_attend, attend, spin};
+const Kernels avx2_kernels = {"avx2", least_rows, multiply, can_attend, attend, spin};

@@ -18,7 +18,8 @@ _FLAGS = (
     "-std=gnu11 -O2 -Wall -Wextra -fPIC -fvisibility=hidden -fno-strict-aliasing -fno-math-errno -ffp-contract=fast"
 )
 _AVX2 = "-mavx2 -mfma -mf16c -mprfchw"
-_X86 = {"avx512.c": f"{_AVX2} -mavx512f -mavx512bw -mavx512dq -mavx512vl -mavx512vnni", "avx2.c": _AVX2}
+_AVX512 = f"{_AVX2} -mavx512f -mavx512bw -mavx512dq -mavx512vl -mavx512vnni"
+_X86 = {"amx.c": f"{_AVX512} -mavx512vbmi", "avx512.c": _AVX512, "avx2.c": _AVX2}
 _ARM = {"neon.c": "-march=armv8.2-a+dotprod"}
 _INSTRUCTION_SETS = {"x86_64": _X86, "amd64": _X86, "aarch64": _ARM, "arm64": _ARM}
 
@@ -30,9 +31,11 @@ class BuildError(Exception):
 def build(output: Path, sources: Sequence[str], flags: Sequence[str], compiler: str | None = None) -> None:
     """Links `sources` with the kernels for the compiler's target. Only an instruction set's own file may use it."""
     command = shlex.split(compiler or os.environ.get("CC") or "cc")
-    target = _run(*command, "-dumpmachine").split("-")[0]
-    files = _INSTRUCTION_SETS.get(target, {}) | dict.fromkeys(["cpu.c", "team.c", *sources], "")
+    target = _run(*command, "-dumpmachine")
+    files = _INSTRUCTION_SETS.get(target.split("-")[0], {}) | dict.fromkeys(["cpu.c", "team.c", *sources], "")
     command += [*_FLAGS.split(), *flags]
+    if "mingw" in target:  # GCC does not align its stack for wide vectors there (its bug 54412).
+        command.append("-Wa,-muse-unaligned-vector-move")
     with tempfile.TemporaryDirectory(dir=output.parent) as folder, ThreadPoolExecutor() as pool:
 
         def compile_file(name: str) -> Path:

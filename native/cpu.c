@@ -5,14 +5,33 @@
 #include <sys/auxv.h>
 #endif
 
+#ifdef WITH_AMX
+#include <cpuid.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+// Every CPU with bf16 tiles also has the parts of AVX-512 that amx.c uses.
+static bool is_granted_tiles(void) {
+    enum { BF16_AND_TILES = 1 << 22 | 1 << 24, REQUEST_PERMISSION = 0x1023, TILE_DATA = 18 };
+    unsigned a, b, c, d;
+    return __get_cpuid_count(7, 0, &a, &b, &c, &d) && (d & BF16_AND_TILES) == BF16_AND_TILES &&
+           syscall(SYS_arch_prctl, REQUEST_PERMISSION, TILE_DATA) == 0;
+}
+#endif
+
 const Kernels *supported_kernels(int index) {
-    const Kernels *found[2] = {NULL, NULL};
+    const Kernels *found[3] = {NULL};
     int count = 0;
 #if defined(__x86_64__)
     // Every CPU with AVX2 and FMA also has F16C, which older compilers cannot ask about.
     bool avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
-    if (avx2 && __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq") &&
-        __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512vnni"))
+    bool avx512 = avx2 && __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq") &&
+                  __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512vnni");
+#ifdef WITH_AMX
+    if (avx512 && is_granted_tiles())
+        found[count++] = &amx_kernels;
+#endif
+    if (avx512)
         found[count++] = &avx512_kernels;
     if (avx2)
         found[count++] = &avx2_kernels;

@@ -4,7 +4,9 @@
 
 #include "kernels.h"
 
-enum { TYPE_F32 = 0, TYPE_F16 = 1, TYPE_Q8_0 = 8, TYPE_BF16 = 30, TENSOR_IS_COMPUTED = 16, ALL_THREADS = -1 };
+enum { TYPE_F32 = 0, TYPE_F16 = 1, TYPE_Q4_0 = 2, TYPE_Q8_0 = 8, TYPE_Q4_K = 12, TYPE_Q5_K = 13, TYPE_Q6_K = 14 };
+enum { TYPE_IQ4_XS = 23, TYPE_I32 = 26, TYPE_BF16 = 30 };
+enum { TENSOR_IS_COMPUTED = 16, ALL_THREADS = -1 };
 
 typedef struct Tensor {
     int type;
@@ -48,7 +50,8 @@ typedef struct {
 
 enum { MAX_ACCELERATORS = 4 };
 
-// Filled in by the caller, in the order of vlmcli/engine/child/kernels.py. The functions' names start with `ggml_`.
+// Filled in by the caller, in the order of vlmcli/engine/child/llama/kernels.py. The functions' names start with
+// `ggml_`.
 typedef struct {
     void *(*init)(ContextParams);
     void (*free)(void *context);

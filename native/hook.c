@@ -27,9 +27,9 @@ typedef struct {
 
 _Static_assert(sizeof(Params) <= sizeof((Tensor *)0)->op_params, "The parameters must fit in a node");
 
-enum { WEIGHTS, INPUTS, BIAS, RESIDUAL };
+enum { WEIGHTS, INPUTS, BIAS, RESIDUAL, CHOICES = BIAS };
 enum { QUERIES, KEYS, VALUES, MASK, SINKS, CELL_LIST };
-enum { MIN_COLUMNS = 32, MIN_DEPTH = 32 };
+enum { MIN_COLUMNS = 32, MIN_DEPTH = 32, MAX_PLACES = 512 };
 
 static Params params_of(const Tensor *node) {
     Params params;
@@ -52,10 +52,14 @@ static bool is_in_ram(const Hook *hook, const Tensor *tensor) {
     return tensor->data && tensor->buffer && !tensor->extra && hook->engine.backend_buffer_is_host(tensor->buffer);
 }
 
-static bool is_readable(const Hook *hook, const Tensor *tensor) {
+static bool has_whole_rows(const Hook *hook, const Tensor *tensor) {
     const TypeTraits *traits = hook->engine.get_type_traits(tensor->type);
-    return is_in_ram(hook, tensor) && count_of(tensor) > 0 && tensor->nb[0] == traits->block_bytes &&
-           MAX_BLOCK % traits->block == 0 && (tensor->type == TYPE_F32 || traits->to_float);
+    return count_of(tensor) > 0 && tensor->nb[0] == traits->block_bytes && MAX_BLOCK % traits->block == 0 &&
+           (tensor->type == TYPE_F32 || traits->to_float);
+}
+
+static bool is_readable(const Hook *hook, const Tensor *tensor) {
+    return is_in_ram(hook, tensor) && has_whole_rows(hook, tensor);
 }
 
 // The callback is not told who will compute a node. Beside a GPU, the CPU works in a buffer such as "CUDA_Host".
@@ -69,15 +73,23 @@ static bool runs_on_cpu(const Hook *hook, const Tensor *node) {
     return strcmp(name, "CPU") == 0 || strstr(name, "_Host");
 }
 
+static Format format_of(int type) {
+    const int types[] = {
+        [FORMAT_F32] = TYPE_F32,   [FORMAT_F16] = TYPE_F16,   [FORMAT_BF16] = TYPE_BF16,
+        [FORMAT_Q8_0] = TYPE_Q8_0, [FORMAT_Q4_0] = TYPE_Q4_0, [FORMAT_Q4_K] = TYPE_Q4_K,
+        [FORMAT_Q5_K] = TYPE_Q5_K, [FORMAT_Q6_K] = TYPE_Q6_K, [FORMAT_IQ4_XS] = TYPE_IQ4_XS,
+    };
+    Format format = 0;
+    while (format < FORMAT_OTHER && types[format] != type)
+        format++;
+    return format;
+}
+
 static Rows rows_of(const Hook *hook, const Tensor *tensor, int64_t head, int64_t sequence) {
     const TypeTraits *traits = hook->engine.get_type_traits(tensor->type);
-    Format format = tensor->type == TYPE_F32    ? FORMAT_F32
-                    : tensor->type == TYPE_F16  ? FORMAT_F16
-                    : tensor->type == TYPE_BF16 ? FORMAT_BF16
-                    : tensor->type == TYPE_Q8_0 ? FORMAT_Q8_0
-                                                : FORMAT_OTHER;
-    const char *data = (const char *)tensor->data + head * tensor->nb[2] + sequence * tensor->nb[3];
-    return (Rows){data, tensor->nb[1], tensor->nb[2], format, traits->block, traits->block_bytes, traits->to_float};
+    const char *data = (const char *)((uintptr_t)tensor->data + head * tensor->nb[2] + sequence * tensor->nb[3]);
+    return (Rows){data,          tensor->nb[1],       tensor->nb[2],   format_of(tensor->type),
+                  traits->block, traits->block_bytes, traits->to_float};
 }
 
 // A node is a stack of products, which may share their weights.
@@ -148,6 +160,43 @@ static void run_product(Tensor *node, int thread, int threads, void *userdata) {
     team_leave(&hook->team, threads);
 }
 
+// Finds the rows that chose this expert, from number `*next` on, until `places` is full.
+static int64_t find_rows(const Tensor *node, int64_t expert, int64_t *next, Place *places) {
+    const Tensor *inputs = node->src[INPUTS], *choices = node->src[CHOICES];
+    int64_t count = 0, token = *next / node->ne[1], slot = *next % node->ne[1];
+    for (; token < node->ne[2] && count < MAX_PLACES; ++*next) {
+        if (*(const int32_t *)((const char *)choices->data + token * choices->nb[1] + slot * choices->nb[0]) == expert)
+            places[count++] = (Place){token * inputs->nb[2] + slot % inputs->ne[1] * inputs->nb[1], *next};
+        if (++slot == node->ne[1])
+            slot = 0, token++;
+    }
+    return count;
+}
+
+// Each token has a row for each of the experts that it chose. A choice of -1 gets zeros.
+static void run_experts(Tensor *node, int thread, int threads, void *userdata) {
+    Hook *hook = userdata;
+    if (thread >= (threads = min(threads, hook->team.threads)))
+        return;
+    Worker worker = team_join(&hook->team, thread, threads);
+    const Tensor *weights = node->src[WEIGHTS];
+    Place places[MAX_PLACES];
+    Product product = {.inputs = rows_of(hook, node->src[INPUTS], 0, 0),
+                       .columns = node->ne[0],
+                       .depth = weights->ne[0],
+                       .places = places,
+                       .out = node->data};
+    for (int64_t next = 0; thread == 0 && (product.rows = find_rows(node, -1, &next, places));)
+        for (int64_t row = 0; row < product.rows; row++)
+            memset(product.out + places[row].out * product.columns, 0, product.columns * sizeof(float));
+    for (int64_t expert = 0; expert < weights->ne[2]; expert++)
+        for (int64_t next = 0; (product.rows = find_rows(node, expert, &next, places));) {
+            product.weights = rows_of(hook, weights, expert, 0);
+            hook->kernels->multiply(&product, &worker);
+        }
+    team_leave(&hook->team, threads);
+}
+
 static void run_attention(Tensor *node, int thread, int threads, void *userdata) {
     Hook *hook = userdata;
     if (thread >= (threads = min(threads, hook->team.threads)))
@@ -167,19 +216,37 @@ static void take(Hook *hook, Tensor *node, CustomOp function, Params params) {
     hook->rewritten++;
 }
 
-static bool take_product(Hook *hook, Tensor *node) {
+// The rows from which the kernels take a product's node. It asks only for shapes and types, so the planner can ask too.
+EXPORT int64_t kernels_least_rows(const Hook *hook, const Tensor *node) {
     // The first parameter asks for f32 sums. The others are hints, such as that a faster transform gives the result.
     for (size_t index = 1; index < sizeof node->op_params / sizeof *node->op_params; index++)
         if (node->op_params[index])
-            return false;
-    if (node->src[BIAS] || !is_readable(hook, node->src[WEIGHTS]) || !is_readable(hook, node->src[INPUTS]) ||
-        !runs_on_cpu(hook, node))
-        return false;
-    Product product = product_of(hook, node, 0);
-    if (product.columns < MIN_COLUMNS || product.depth < MIN_DEPTH || !hook->kernels->is_faster(&product))
+            return NEVER;
+    const Tensor *weights = node->src[WEIGHTS];
+    if (!has_whole_rows(hook, weights) || !has_whole_rows(hook, node->src[INPUTS]) || node->src[RESIDUAL] ||
+        weights->ne[1] < MIN_COLUMNS || weights->ne[0] < MIN_DEPTH)
+        return NEVER;
+    Rows rows = rows_of(hook, weights, 0, 0);
+    return hook->kernels->least_rows(&rows);
+}
+
+static bool is_worth_taking(const Hook *hook, const Tensor *node, int64_t rows) {
+    return rows >= kernels_least_rows(hook, node) && is_in_ram(hook, node->src[WEIGHTS]) &&
+           is_in_ram(hook, node->src[INPUTS]) && runs_on_cpu(hook, node);
+}
+
+static bool take_product(Hook *hook, Tensor *node) {
+    if (node->src[BIAS] || !is_worth_taking(hook, node, node->ne[1]))
         return false;
     take(hook, node, run_product, (Params){0});
     return true;
+}
+
+static void take_experts(Hook *hook, Tensor *node) {
+    const Tensor *choices = node->src[CHOICES];
+    int64_t rows = divide_up(node->ne[1] * node->ne[2], node->src[WEIGHTS]->ne[2]); // Of an average expert.
+    if (choices->type == TYPE_I32 && is_in_ram(hook, choices) && is_worth_taking(hook, node, rows))
+        take(hook, node, run_experts, (Params){0});
 }
 
 static void take_attention(Hook *hook, Tensor *node) {
@@ -248,6 +315,8 @@ EXPORT bool kernels_rewrite(Tensor *node, bool ask, void *userdata) {
     const char *op = hook->engine.op_desc(node);
     if (!hook->product || !fuse(hook, node, op)) {
         hook->product = strcmp(op, "MUL_MAT") == 0 && take_product(hook, node) ? node : NULL;
+        if (strcmp(op, "MUL_MAT_ID") == 0)
+            take_experts(hook, node);
         if (strcmp(op, "FLASH_ATTN_EXT") == 0)
             take_attention(hook, node);
     }
@@ -265,7 +334,7 @@ static int probe(const Engine *engine) {
     const TypeTraits *q8 = engine->get_type_traits(TYPE_Q8_0);
     bool matches = node->type == TYPE_F16 && node->ne[3] == 7 && node->nb[3] == 2 * 2 * 3 * 5 &&
                    node->src[0] == &source && custom.function == run_product && custom.threads == ALL_THREADS &&
-                   custom.userdata == memory && q8->block == Q8_BLOCK && q8->block_bytes == sizeof(BlockQ8);
+                   custom.userdata == memory && q8->block == BLOCK && q8->block_bytes == sizeof(BlockQ8);
     int op = matches ? node->op : -1;
     engine->free(context);
     return op;

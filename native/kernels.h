@@ -5,18 +5,12 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#include "formats.h"
 #include "team.h"
-
-typedef enum { FORMAT_F32, FORMAT_F16, FORMAT_BF16, FORMAT_Q8_0, FORMAT_OTHER } Format;
 
 typedef void (*ToFloat)(const void *row, float *values, int64_t count);
 
-enum { Q8_BLOCK = 32, MAX_BLOCK = 256, MAX_HEAD_SIZE = 512 };
-
-typedef struct {
-    uint16_t scale; // f16
-    int8_t values[Q8_BLOCK];
-} BlockQ8;
+enum { MAX_HEAD_SIZE = 512 };
 
 // Rows of numbers, stored in blocks of `block` values. A plain type has blocks of one.
 typedef struct {
@@ -25,7 +19,7 @@ typedef struct {
     Format format;
     int64_t block;
     size_t block_bytes;
-    ToFloat to_float; // For FORMAT_OTHER.
+    ToFloat to_float; // For the quantised formats.
 } Rows;
 
 // x * sigmoid(x * (linear + cubic * x * x)), which covers SiLU and both approximations of GELU. Zeros mean none.
@@ -33,10 +27,17 @@ typedef struct {
     float linear, cubic;
 } Activation;
 
+// Where a row of a product is among the inputs, in bytes, and among the rows of the output.
+typedef struct {
+    size_t input;
+    int64_t out;
+} Place;
+
 // out[row][column] = activation(inputs[row] . weights[column] + bias[column]) + residual[row][column]
 typedef struct {
     Rows weights, inputs;
     int64_t rows, columns, depth;
+    const Place *places;          // For an expert, which gets only some of the rows; or NULL.
     const float *bias, *residual; // Either may be NULL.
     Activation activation;
     float *out;
@@ -57,23 +58,34 @@ typedef struct {
 } Attention;
 
 // The multiply-and-add instructions that the kernels are built on.
-typedef enum { ARITHMETIC_F32, ARITHMETIC_INT16, ARITHMETIC_INT8 } Arithmetic;
+typedef enum { ARITHMETIC_F32, ARITHMETIC_INT16, ARITHMETIC_INT8, ARITHMETIC_BF16_TILES } Arithmetic;
 
 typedef struct {
     const char *name;
-    bool (*is_faster)(const Product *); // Than the engine's kernel for the same instruction set.
+    int64_t (*least_rows)(const Rows *weights); // From which it beats the engine's kernel for this instruction set.
     void (*multiply)(const Product *, Worker *);
     bool (*can_attend)(const Attention *);
     void (*attend)(const Attention *, Worker *);
     double (*spin)(Arithmetic, int64_t rounds); // Runs the bare instruction, and returns the count of operations.
 } Kernels;
 
-extern const Kernels avx512_kernels, avx2_kernels, neon_kernels;
+extern const Kernels amx_kernels, avx512_kernels, avx2_kernels, neon_kernels;
 
 // The sets that this CPU can run, best first, and then NULL.
 const Kernels *supported_kernels(int index);
 
+#define NEVER INT64_MAX // As `least_rows`.
+
+// Linux is known to save the tile registers for a process that asks. Older compilers cannot name them.
+#if defined(__x86_64__) && defined(__linux__) && (__GNUC__ >= 11 || __clang_major__ >= 13)
+#define WITH_AMX
+#endif
+
+#ifdef _WIN32
+#define EXPORT __declspec(dllexport)
+#else
 #define EXPORT __attribute__((visibility("default")))
+#endif
 
 static inline int64_t min(int64_t a, int64_t b) { return a < b ? a : b; }
 static inline int64_t max(int64_t a, int64_t b) { return a > b ? a : b; }

@@ -17,6 +17,9 @@ INLINE Floats load_f16(const void *from) { return vcvt_f32_f16(vreinterpret_f16_
 INLINE Ints load_u16(const void *from) { return (Ints)vmovl_u16(vld1_u16(from)); }
 INLINE void store_i16(void *to, Ints x) { vst1_s16(to, vmovn_s32(x)); }
 INLINE float f16_to_float(uint16_t x) { return vcvt_f32_f16(vreinterpret_f16_u16(vdup_n_u16(x)))[0]; }
+INLINE Floats low_halves(Ints x) { return vcvt_f32_f16(vreinterpret_f16_s16(vmovn_s32(x))); }
+INLINE Floats fused(Floats a, Floats b, Floats c) { return vfmaq_f32(c, a, b); }
+INLINE Ints look_up(const void *table, Ints nibbles) { return (Ints)vqtbl1q_u8(vld1q_u8(table), (uint8x16_t)nibbles); }
 INLINE Floats larger(Floats a, Floats b) { return vmaxq_f32(a, b); }
 INLINE Floats smaller(Floats a, Floats b) { return vminq_f32(a, b); }
 INLINE Ints nearest(Floats x) { return vcvtnq_s32_f32(x); }
@@ -41,35 +44,29 @@ INLINE WordSums dot_words(WordSums sums, Ints a, Ints b) {
     return (WordSums){vmlal_s16(sums.low, vget_low_s16(x), vget_low_s16(y)), vmlal_high_s16(sums.high, x, y)};
 }
 
-INLINE void load_columns(Ints columns[8], const char *from, size_t stride) {
-    UNROLL(half, 2) {
-        Ints x[4];
-        UNROLL(row, 4)
-            x[row] = load_ints(from + row * stride + 16 * half);
-        Ints a = vzip1q_s32(x[0], x[2]), b = vzip2q_s32(x[0], x[2]);
-        Ints c = vzip1q_s32(x[1], x[3]), d = vzip2q_s32(x[1], x[3]);
-        columns[4 * half] = vzip1q_s32(a, c);
-        columns[4 * half + 1] = vzip2q_s32(a, c);
-        columns[4 * half + 2] = vzip1q_s32(b, d);
-        columns[4 * half + 3] = vzip2q_s32(b, d);
-    }
+INLINE void load_four_columns(Ints columns[4], const char *from, size_t stride) {
+    Ints x[4];
+    UNROLL(row, 4)
+        x[row] = load_ints(from + row * stride);
+    Ints a = vzip1q_s32(x[0], x[2]), b = vzip2q_s32(x[0], x[2]);
+    Ints c = vzip1q_s32(x[1], x[3]), d = vzip2q_s32(x[1], x[3]);
+    columns[0] = vzip1q_s32(a, c);
+    columns[1] = vzip2q_s32(a, c);
+    columns[2] = vzip1q_s32(b, d);
+    columns[3] = vzip2q_s32(b, d);
 }
 
-INLINE Floats load_q8_block(Ints quads[8], const char *from, size_t stride) {
-    load_columns(quads, from + offsetof(BlockQ8, values), stride);
-    uint16_t scales[LANES];
-    UNROLL(row, LANES)
-        scales[row] = ((const BlockQ8 *)(from + row * stride))->scale;
-    return load_f16(scales);
+INLINE void load_columns(Ints columns[8], const char *from, size_t stride) {
+    UNROLL(half, 2)
+        load_four_columns(columns + 4 * half, from + 16 * half, stride);
 }
 
 #include "simd/all.h"
 
-// Here 16-bit products are no denser than single-precision ones, and the engine has denser ones for f16 and for
-// quantised weights. That leaves bf16, which it multiplies a row at a time, and Q8_0 that it has not repacked.
-static bool is_faster(const Product *product) {
-    Format format = product->weights.format;
-    return product->rows >= 16 && (format == FORMAT_Q8_0 || format == FORMAT_BF16);
+// Here 16-bit products are no denser than single-precision ones, and the engine has denser ones for f16. That leaves
+// bf16 and quantised weights, which it multiplies a row at a time.
+static int64_t least_rows(const Rows *weights) {
+    return is_unpacked(weights->format) ? 4 : weights->format == FORMAT_BF16 ? 16 : NEVER;
 }
 
-const Kernels neon_kernels = {"neon", is_faster, multiply, can_attend, attend, spin};
+const Kernels neon_kernels = {"neon", least_rows, multiply, can_attend, attend, spin};

@@ -1,8 +1,15 @@
 #include "team.h"
 
-#include <sched.h>
 #include <stdlib.h>
+
+#ifdef _WIN32
+#define NOMINMAX
+#define WIN32_LEAN_AND_MEAN
+#include <windows.h>
+#else
+#include <sched.h>
 #include <time.h>
+#endif
 
 #include "kernels.h"
 
@@ -35,12 +42,19 @@ void team_leave(Team *team, int threads) {
     }
 }
 
+static void give_way(bool naps) {
+#ifdef _WIN32
+    (void)naps; // The shortest sleep there takes a whole tick of 16 ms.
+    SwitchToThread();
+#else
+    naps ? nanosleep(&(struct timespec){.tv_nsec = NAP_NANOSECONDS}, NULL) : sched_yield();
+#endif
+}
+
 static void wait_for(Team *team, int64_t tasks) {
     for (int64_t tries = 0; atomic_load_explicit(&team->done, memory_order_acquire) < tasks; tries++) {
-        if (tries > SPINS + YIELDS)
-            nanosleep(&(struct timespec){.tv_nsec = NAP_NANOSECONDS}, NULL);
-        else if (tries > SPINS)
-            sched_yield();
+        if (tries > SPINS)
+            give_way(tries > SPINS + YIELDS);
 #if defined(__x86_64__)
         __builtin_ia32_pause();
 #elif defined(__aarch64__)

@@ -14,15 +14,20 @@
 enum { MAX_THREADS = 33, MAX_ALLOCATIONS = 16, HALF_INFINITY = 0x7c00, HIDDEN = 0xfc00 };
 enum { PLAIN, OUTLIERS, ZEROS, EXTREME_SCALE, INFINITE };
 
-// As fractions of an output's magnitude.
-static const double ATTENTION_TOLERANCE = 4e-4;
+// Tolerances are fractions of an output's magnitude.
+static const double BF16_ERROR = 0x1p-8, GELU_SLOPE = 1.13;
 
-// What 16 bits lose if every value of both rows is rounded by half a unit in the worst direction.
-static double word_tolerance(int64_t depth) { return 1.13 * sqrt(min(depth, 1024)) / 32700; } // GELU's slope is 1.13.
+static double attention_tolerance(const Attention *attention, bool has_tiles) {
+    return has_tiles && !attention->mask ? 2 * BF16_ERROR : 4e-4;
+}
 
-// The same for a block of 32 inputs in 8 bits. Inputs that are Q8_0 already lose nothing.
-static double byte_tolerance(const Product *product) {
-    return word_tolerance(product->depth) + (product->inputs.format == FORMAT_Q8_0 ? 0 : 1.13 * sqrt(Q8_BLOCK) / 254);
+// What is lost if every value is rounded by half a unit in the worst direction: in 16 bits, in a block of inputs in 8
+// bits, or in bf16. Inputs that are Q8_0 already lose nothing in 8 bits.
+static double product_tolerance(const Product *product, bool has_tiles) {
+    double words = sqrt(min(product->depth, 1024)) / 32700;
+    double bytes =
+        is_unpacked(product->weights.format) && product->inputs.format != FORMAT_Q8_0 ? sqrt(BLOCK) / 254 : 0;
+    return GELU_SLOPE * fmax(words + bytes, has_tiles && product->weights.format != FORMAT_F32 ? 2 * BF16_ERROR : 0);
 }
 
 static uint64_t state;
@@ -46,14 +51,8 @@ static uint16_t to_half(float x) {
     return size | (x < 0) << 15;
 }
 
-// Stands for the engine's other quantised types: a byte for each value, in blocks of 256.
-static void bytes_to_float(const void *row, float *values, int64_t count) {
-    for (int64_t at = 0; at < count; at++)
-        values[at] = ((const int8_t *)row)[at] / 50.0f;
-}
-
 static void store(Format format, void *row, int64_t at, float x) {
-    BlockQ8 *block = (BlockQ8 *)row + (format == FORMAT_Q8_0 ? at / Q8_BLOCK : 0);
+    BlockQ8 *block = (BlockQ8 *)row + (format == FORMAT_Q8_0 ? at / BLOCK : 0);
     uint32_t bits;
     memcpy(&bits, &x, sizeof bits);
     if (format == FORMAT_F32)
@@ -61,30 +60,42 @@ static void store(Format format, void *row, int64_t at, float x) {
     else if (format == FORMAT_F16 || format == FORMAT_BF16)
         ((uint16_t *)row)[at] = format == FORMAT_F16 ? to_half(x) : bits >> 16;
     else
-        *(format == FORMAT_Q8_0 ? block->values + at % Q8_BLOCK : (int8_t *)row + at) =
+        *(format == FORMAT_Q8_0 ? block->values + at % BLOCK : (int8_t *)row + at) =
             (int8_t)fmaxf(-127, fminf(127, 50 * x));
-    if (format == FORMAT_Q8_0 && (at % Q8_BLOCK == 0 || fabsf(x) > 3))
+    if (format == FORMAT_Q8_0 && (at % BLOCK == 0 || fabsf(x) > 3))
         block->scale = to_half(x / 50);
     if (format == FORMAT_Q8_0)
         block->values[0] = 127;
 }
 
+// Any bits are valid codes. Rows of equal ones give the largest sums that there can be.
+static void store_codes(const Rows *rows, uint8_t *row, size_t bytes, int content) {
+    int level = below(8) ? -1 : PICK(0, 0xff, 0x88);
+    for (size_t at = 0; at < bytes; at++)
+        row[at] = level < 0 ? below(256) : level;
+    for (size_t at = 0; at < bytes; at += rows->block_bytes) {
+        float size = content == ZEROS ? 0 : content == OUTLIERS ? 900 : content == INFINITE && !at ? INFINITY : 1e-3f;
+        uint16_t scales[] = {to_half(size * noise()), to_half(noise() / 200)};
+        bool has_minimum = rows->format == FORMAT_Q4_K || rows->format == FORMAT_Q5_K;
+        memcpy(row + at + (rows->format == FORMAT_Q6_K ? offsetof(BlockQ6K, scale) : 0), scales, 2 + 2 * has_minimum);
+    }
+}
+
 static Rows random_rows(Format format, int64_t count, int64_t heads, int64_t size, int content) {
-    const int64_t blocks[] = {1, 1, 1, Q8_BLOCK, MAX_BLOCK}, block_bytes[] = {4, 2, 2, sizeof(BlockQ8), MAX_BLOCK};
-    size_t bytes = size / blocks[format] * block_bytes[format], spaced = bytes + PICK(0, 0, 4, 36);
+    Rows rows = LAYOUTS[format];
+    size_t bytes = size / rows.block * rows.block_bytes, spaced = bytes + PICK(0, 0, 4, 36);
     bool heads_inside = below(2);
-    Rows rows = {NULL,
-                 heads_inside ? heads * spaced : spaced,
-                 heads_inside ? spaced : count * spaced,
-                 format,
-                 blocks[format],
-                 block_bytes[format],
-                 bytes_to_float};
+    rows.stride = heads_inside ? heads * spaced : spaced;
+    rows.head_stride = heads_inside ? spaced : count * spaced;
     char *data = allocate((count * heads - 1) * spaced + bytes);
     bool is_wide = format == FORMAT_F32 || format == FORMAT_BF16;
     float scale = content == EXTREME_SCALE && is_wide ? (below(2) ? 1e22f : 1e-22f) : 1;
     for (int64_t row = 0; row < count * heads; row++) {
         bool is_special = below(content == INFINITE ? count * heads / 2 + 1 : 5) == 0, is_level = below(20) == 0;
+        if (format > FORMAT_Q8_0 && format < FORMAT_OTHER) {
+            store_codes(&rows, (uint8_t *)data + row * spaced, bytes, is_special ? content : PLAIN);
+            continue;
+        }
         int64_t place = below(size);
         for (int64_t at = 0; at < size; at++) {
             float x = scale * (is_level ? 1 : noise()); // Equal values give the largest sums that there can be.
@@ -106,22 +117,32 @@ static float *random_floats(int64_t count) {
     return values;
 }
 
+// Inputs may repeat, as they do when a token's experts share one.
+static Place *random_places(const Product *product) {
+    Place *places = allocate(product->rows * sizeof *places);
+    for (int64_t row = 0; row < product->rows; row++)
+        places[row] = (Place){below(product->rows) * product->inputs.stride, product->rows - 1 - row};
+    return places;
+}
+
 static Product random_product(void) {
-    Format format = below(5), input_format = PICK(FORMAT_F32, FORMAT_F32, FORMAT_F32, FORMAT_F16, FORMAT_BF16);
-    int64_t unit = format == FORMAT_OTHER ? MAX_BLOCK : format == FORMAT_Q8_0 ? Q8_BLOCK : 1, shape = below(12);
+    Format format = below(FORMAT_OTHER + 1),
+           input_format = PICK(FORMAT_F32, FORMAT_F32, FORMAT_F32, FORMAT_F16, FORMAT_BF16);
+    int64_t unit = LAYOUTS[format].block, shape = below(12);
     Product product = {
         .rows = shape == 0   ? 1027 + below(99)
                 : shape == 1 ? 200 + below(9)
                              : 1 + below(PICK(2, 8, 70)),
-        .columns = 1 + below(shape < 2 ? 9 : 200),
+        .columns = 1 + below(shape < 2 ? PICK(9, 40) : PICK(200, 200, 450)),
         .depth = round_up(shape == 1 ? 11000 + below(8000) : 1 + below(PICK(40, 300, 2500)), unit),
     };
-    if (format == FORMAT_Q8_0 && below(2))
+    if (is_unpacked(format) && below(2))
         input_format = FORMAT_Q8_0;
     int content = below(5);
     bool in_weights = below(3) == 0;
     product.weights = random_rows(format, product.columns, 1, product.depth, in_weights ? content : PLAIN);
     product.inputs = random_rows(input_format, product.rows, 1, product.depth, in_weights ? PLAIN : content);
+    product.places = below(4) ? NULL : random_places(&product);
     product.bias = below(2) ? random_floats(product.columns) : NULL;
     product.residual = below(2) ? random_floats(product.rows * product.columns) : NULL;
     if (below(2) && content != EXTREME_SCALE)
@@ -179,8 +200,10 @@ static Attention random_attention(void) {
     int64_t sizes = attention.key_size | attention.value_size, content = PICK(PLAIN, PLAIN, OUTLIERS, ZEROS, INFINITE),
             place = below(3);
     Format formats[2];
-    for (int side = 0; side < 2; side++)
-        formats[side] = below(3) ? FORMAT_F16 : below(sizes % MAX_BLOCK == 0 ? 5 : sizes % Q8_BLOCK == 0 ? 4 : 3);
+    for (int side = 0; side < 2; side++) {
+        Format format = PICK(FORMAT_F32, FORMAT_BF16, FORMAT_Q8_0, FORMAT_OTHER);
+        formats[side] = below(3) || sizes % LAYOUTS[format].block ? FORMAT_F16 : format;
+    }
     attention.queries =
         random_rows(FORMAT_F32, attention.tokens, attention.heads, attention.key_size, place == 0 ? content : PLAIN);
     attention.keys =
@@ -190,7 +213,7 @@ static Attention random_attention(void) {
     attention.scale = PICK(1, 1, 5) / sqrtf(attention.key_size);
     attention.softcap = below(5) || content == INFINITE ? 0 : PICK(2, 50);
     attention.sinks = below(5) ? NULL : random_floats(attention.heads);
-    if (below(4))
+    if (below(3))
         random_mask(&attention);
     return attention;
 }
@@ -251,9 +274,6 @@ static bool check_case(int64_t seed, Team *team) {
     Expected *expected = allocate(count * sizeof *expected);
     float *out = product.out = attention.out = allocate(count * sizeof *out), *again = allocate(count * sizeof *out);
     is_product ? reference_product(&product, expected) : reference_attention(&attention, expected);
-    double tolerance = !is_product                             ? ATTENTION_TOLERANCE
-                       : product.weights.format == FORMAT_Q8_0 ? byte_tolerance(&product)
-                                                               : word_tolerance(product.depth);
     Thread thread = {NULL, is_product ? &product : NULL, &attention, team, 0, PICK(1, 2, 2, 3, 16, MAX_THREADS)};
     for (int index = 0; (thread.kernels = supported_kernels(index)); index++) {
         // Twice, with other rubbish in the output and the scratch memory: not a bit may differ.
@@ -263,6 +283,9 @@ static bool check_case(int64_t seed, Team *team) {
             memset(team->shared, turn ? 0x7f : 0xff, SHARED_BYTES + min(thread.threads, 3) * THREAD_BYTES);
             run(thread);
         }
+        bool has_tiles = strcmp(thread.kernels->name, "amx") == 0;
+        double tolerance =
+            is_product ? product_tolerance(&product, has_tiles) : attention_tolerance(&attention, has_tiles);
         double error = worst_error(out, expected, count, tolerance);
         bool repeats = memcmp(out, again, count * sizeof *out) == 0;
         if (error > 1 || !repeats) {

@@ -12,23 +12,71 @@ float half_to_float(uint16_t half) {
     return half >> 15 ? -size : size;
 }
 
-static void read_row(const Rows *rows, int64_t row, int64_t head, int64_t count, float *values) {
-    const void *from = rows->data + row * rows->stride + head * rows->head_stride;
-    if (rows->format == FORMAT_OTHER)
-        rows->to_float(from, values, count);
-    for (int64_t at = 0; at < count; at++) {
-        if (rows->format == FORMAT_F32) {
-            values[at] = ((const float *)from)[at];
-        } else if (rows->format == FORMAT_F16) {
-            values[at] = half_to_float(((const uint16_t *)from)[at]);
-        } else if (rows->format == FORMAT_BF16) {
-            uint32_t bits = (uint32_t)((const uint16_t *)from)[at] << 16;
-            memcpy(values + at, &bits, sizeof bits);
-        } else if (rows->format == FORMAT_Q8_0) {
-            const BlockQ8 *block = (const BlockQ8 *)from + at / Q8_BLOCK;
-            values[at] = half_to_float(block->scale) * block->values[at % Q8_BLOCK];
-        }
+static float q4_0_at(const BlockQ4 *block, int at) {
+    return half_to_float(block->scale) * ((block->nibbles[at % 16] >> at / 16 * 4 & 15) - 8);
+}
+
+static float k_value(const HeadK *head, const uint8_t *nibbles, int high_bit, int at) {
+    const uint8_t *packed = head->packed;
+    int part = at / 32, code = (nibbles[at / 64 * 32 + at % 32] >> part % 2 * 4 & 15) + 16 * high_bit;
+    int scale = part < 4 ? packed[part] % 64 : packed[part + 4] % 16 + packed[part - 4] / 64 * 16;
+    int minimum = part < 4 ? packed[part + 4] % 64 : packed[part + 4] / 16 + packed[part] / 64 * 16;
+    return half_to_float(head->scale) * scale * code - half_to_float(head->minimum) * minimum;
+}
+
+static float q4_k_at(const BlockQ4K *block, int at) { return k_value(&block->head, block->nibbles, 0, at); }
+
+static float q5_k_at(const BlockQ5K *block, int at) {
+    return k_value(&block->head, block->nibbles, block->high_bits[at % 32] >> at / 32 & 1, at);
+}
+
+static float q6_k_at(const BlockQ6K *block, int at) {
+    int low = block->nibbles[at / 128 * 64 + at % 64] >> at % 128 / 64 * 4 & 15;
+    int high = block->high_bits[at / 128 * 32 + at % 32] >> at % 128 / 32 * 2 & 3;
+    return half_to_float(block->scale) * block->scales[at / 16] * (low + 16 * high - 32);
+}
+
+static float iq4_xs_at(const BlockIQ4 *block, int at) {
+    int part = at / 32, code = block->nibbles[part * 16 + at % 16] >> at % 32 / 16 * 4 & 15;
+    int scale = (block->low_scales[part / 2] >> part % 2 * 4 & 15) + 16 * (block->high_scales >> 2 * part & 3);
+    return half_to_float(block->scale) * (scale - 32) * IQ4_LEVELS[code];
+}
+
+static float q8_0_at(const BlockQ8 *block, int at) { return half_to_float(block->scale) * block->values[at]; }
+static float f32_at(const float *value, int at) { return value[at]; }
+static float f16_at(const uint16_t *value, int at) { return half_to_float(value[at]); }
+
+static float bf16_at(const uint16_t *value, int at) {
+    uint32_t bits = (uint32_t)value[at] << 16;
+    return *(float *)memcpy(&(float){0}, &bits, sizeof bits);
+}
+
+// Stands for the engine's other quantised types: a byte for each value, in blocks of 256.
+typedef struct {
+    int8_t values[MAX_BLOCK];
+} BlockOther;
+
+static float other_at(const BlockOther *block, int at) { return block->values[at] / 50.0f; }
+
+#define FORMATS(X)                                                                                                     \
+    X(F32, f32, float, 1)                                                                                              \
+    X(F16, f16, uint16_t, 1) X(BF16, bf16, uint16_t, 1) X(Q8_0, q8_0, BlockQ8, BLOCK) X(Q4_0, q4_0, BlockQ4, BLOCK)    \
+        X(Q4_K, q4_k, BlockQ4K, MAX_BLOCK) X(Q5_K, q5_k, BlockQ5K, MAX_BLOCK) X(Q6_K, q6_k, BlockQ6K, MAX_BLOCK)       \
+            X(IQ4_XS, iq4_xs, BlockIQ4, MAX_BLOCK) X(OTHER, other, BlockOther, MAX_BLOCK)
+
+#define DEFINE_TO_FLOAT(NAME, name, Block, size)                                                                       \
+    static void name##_to_float(const void *row, float *values, int64_t count) {                                       \
+        for (int64_t at = 0; at < count; at++)                                                                         \
+            values[at] = name##_at((const Block *)row + at / size, at % size);                                         \
     }
+#define LAYOUT(NAME, name, Block, size) {NULL, 0, 0, FORMAT_##NAME, size, sizeof(Block), name##_to_float},
+
+FORMATS(DEFINE_TO_FLOAT)
+
+const Rows LAYOUTS[] = {FORMATS(LAYOUT)};
+
+static void read_row(const Rows *rows, int64_t row, int64_t head, int64_t count, float *values) {
+    rows->to_float(rows->data + row * rows->stride + head * rows->head_stride, values, count);
 }
 
 static float *read_rows(const Rows *rows, int64_t count, int64_t head, int64_t size) {
@@ -60,13 +108,16 @@ void reference_product(const Product *product, Expected *expected) {
     double *weight_lengths = lengths_of(weights, product->columns, depth);
     for (int64_t at = 0; at < product->rows * product->columns; at++) {
         int64_t row = at / product->columns, column = at % product->columns;
+        int64_t to = product->places ? product->places[row].out * product->columns + column : at;
         double bias = product->bias ? product->bias[column] : 0,
-               residual = product->residual ? product->residual[at] : 0;
+               residual = product->residual ? product->residual[to] : 0;
+        if (product->places)
+            row = product->places[row].input / product->inputs.stride;
         double x = dot(inputs + row * depth, weights + column * depth, depth) + bias;
         if (product->activation.linear != 0)
             x /= 1 + exp(-x * (product->activation.linear + product->activation.cubic * x * x));
         double magnitude = input_lengths[row] * weight_lengths[column] + (fabs(bias) + fabs(residual)) / 10;
-        expected[at] = (Expected){x + residual, magnitude};
+        expected[to] = (Expected){x + residual, magnitude};
     }
     free(inputs), free(weights), free(input_lengths), free(weight_lengths);
 }

@@ -8,6 +8,8 @@ typedef struct {
     double value, magnitude;
 } Expected;
 
+extern const Rows LAYOUTS[]; // For each format: its blocks, and how to read them.
+
 float half_to_float(uint16_t half);
 
 // One for each output, in the order of `out`.

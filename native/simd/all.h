@@ -7,23 +7,23 @@
 //   sum_lanes, max_lane   across a vector
 //   add_pairs             the sums of neighbouring lanes of two vectors, in order
 //   lanes_unlike          a bit for each lane that differs from a number
-//   load_columns          eight 32-bit columns of LANES rows, a vector each
+//   low_halves            the f16 in the lower half of each lane
+//   fused                 a * b + c, rounded once
+//   look_up               each byte, which is under 16, in a table
+//   load_columns          eight 32-bit columns of LANES rows, a vector each; `load_four_columns` has four
 //   dot_words             adds two 16-bit products to each lane of WordSums, which `word_totals` reads
-//   dot_bytes             adds four 8-bit products to each lane; optional, with BYTE_OFFSET added to its first side
-//   load_q8_block         with it: a block of LANES rows of Q8_0 as that first side; returns their scales
+//   dot_bytes             adds four 8-bit products to each lane; a signed first side needs BYTE_OFFSET added to it
+//   NARROW_BYTE_SUMS      instead of it: `pair_products` and `add_pair_products` sum in 16 bits
 #pragma once
 
 #include "attention.h"
 #include "peak.h"
 #include "product_int16.h"
-#ifdef BYTE_OFFSET
 #include "product_int8.h"
-#endif
 
 static void multiply(const Product *product, Worker *worker) {
-#ifdef BYTE_OFFSET
     if (most_byte_rows(product) > 0)
-        return multiply_in_bytes(product, worker);
-#endif
-    multiply_in_words(product, worker);
+        multiply_in_bytes(product, worker);
+    else
+        multiply_in_words(product, worker);
 }

@@ -5,8 +5,8 @@
 // all cells, a block at a time, and skips the blocks that the mask hides. Its memory does not grow with the cells.
 #pragma once
 
-#include "softmax.h"
 #include "int16.h"
+#include "softmax.h"
 
 enum {
     BLOCK_CELLS = 128,

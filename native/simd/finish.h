@@ -3,6 +3,14 @@
 
 #include "numbers.h"
 
+INLINE const char *input_row(const Product *product, int64_t row) {
+    return product->inputs.data + (product->places ? product->places[row].input : row * product->inputs.stride);
+}
+
+INLINE int64_t out_offset(const Product *product, int64_t row) {
+    return (product->places ? product->places[row].out : row) * product->columns;
+}
+
 // Where a tile's sums go, and what else is due there.
 typedef struct {
     int64_t column, columns;
@@ -31,7 +39,7 @@ NOINLINE void finish_tile(const Product *shared, Target target, int64_t first_ro
                           int width) {
     const Product product = *shared; // No store can change a copy, so it stays in registers.
     for (int64_t row = 0; row < rows; row++, tile += width) {
-        int64_t at = (first_row + row) * product.columns + target.column;
+        int64_t at = out_offset(&product, first_row + row) + target.column;
         int column = 0;
         for (; column + LANES <= target.columns; column += LANES)
             finish_vector(&product, target, at + column, column, LANES, load_floats(tile + column));
@@ -40,9 +48,9 @@ NOINLINE void finish_tile(const Product *shared, Target target, int64_t first_ro
     }
 }
 
-static void prefetch_target(const Product *product, Target target, int64_t first_row, int64_t rows) {
+INLINE void prefetch_target(const Product *product, Target target, int64_t first_row, int64_t rows) {
     for (int64_t row = first_row; row < first_row + rows; row++) {
-        int64_t at = row * product->columns + target.column;
+        int64_t at = out_offset(product, row) + target.column;
         prefetch_to_write(product->out + at, target.columns * sizeof(float));
         if (target.is_last && product->residual)
             prefetch(product->residual + at, target.columns * sizeof(float));

@@ -51,14 +51,14 @@ static const float *as_floats(const Rows *rows, const char *from, int64_t count,
         widen_halves(FORMAT_BF16, from, count, buffer);
         break;
     case FORMAT_Q8_0:
-        for (int64_t at = 0; at < count; at += Q8_BLOCK) {
-            const BlockQ8 *block = (const BlockQ8 *)from + at / Q8_BLOCK;
+        for (int64_t at = 0; at < count; at += BLOCK) {
+            const BlockQ8 *block = (const BlockQ8 *)from + at / BLOCK;
             float scale = f16_to_float(block->scale);
-            UNROLL(part, Q8_BLOCK / LANES)
+            UNROLL(part, BLOCK / LANES)
                 store_floats(buffer + at + part * LANES, to_floats(load_i8(block->values + part * LANES)) * scale);
         }
         break;
-    case FORMAT_OTHER:
+    default:
         rows->to_float(from, buffer, count);
         break;
     }

@@ -22,7 +22,9 @@ INLINE Floats dot_floats(Floats sums, Ints a, Ints b) { return sums * to_floats(
 
 DEFINE_SPIN(spin_floats, Floats, dot_floats, (Ints))
 DEFINE_SPIN(spin_words, WordSums, dot_words, word_totals)
-#ifdef BYTE_OFFSET
+#ifdef NARROW_BYTE_SUMS
+DEFINE_SPIN(spin_bytes, Ints, add_pair_products, (Ints))
+#else
 DEFINE_SPIN(spin_bytes, Ints, dot_bytes, (Ints))
 #endif
 
@@ -32,9 +34,7 @@ static double spin(Arithmetic arithmetic, int64_t rounds) {
         spin_floats(rounds), products = 1;
     if (arithmetic == ARITHMETIC_INT16)
         spin_words(rounds), products = 2;
-#ifdef BYTE_OFFSET
     if (arithmetic == ARITHMETIC_INT8)
         spin_bytes(rounds), products = 4;
-#endif
     return 2.0 * products * LANES * CHAINS * (double)rounds;
 }

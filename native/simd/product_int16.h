@@ -24,7 +24,7 @@ typedef struct {
 
 static void round_inputs(const Block *block, int64_t row, int64_t end, float *buffer) {
     const Rows *inputs = &block->product->inputs;
-    const char *from = row_at(inputs, block->first_row + min(row, block->rows - 1), 0);
+    const char *from = input_row(block->product, block->first_row + min(row, block->rows - 1));
     for (int64_t start = block->start, index = 0; start < block->end; start += block->slice, index++) {
         int64_t depth = min(block->slice, block->end - start), padded = round_up(depth, PADDING);
         prefetch((const void *)((uintptr_t)from + inputs->stride + bytes_for(inputs, start)), bytes_for(inputs, depth));

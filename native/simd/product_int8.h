@@ -1,105 +1,162 @@
-// The product of Q8_0 weights in 8-bit integers. The inputs are rounded as the engine rounds them, with a scale for
-// every 32 values. The weights are read once, in the order in which they are stored: a block of a strip of them is
-// transposed in registers, and stays there while a group of inputs goes past. So few inputs cost no more than one.
+// The product of quantised weights in 8-bit integers, for any number of rows. The inputs get a scale for every 32
+// values. The weights are read once, where they lie: a chunk of a strip of them is unpacked into the nearest cache, and
+// a group of inputs goes past it. So a few inputs cost little more than one.
 #pragma once
 
 #include "finish.h"
+#include "unpack.h"
 
 enum {
-    QUADS = Q8_BLOCK / 4,
-    STRIP_VECTORS = 2, // A block of the strip takes 16 registers, and each input that is loaded serves two products.
+    STRIP_VECTORS = 2, // With 4 rows, the sums and one step's operands fit in AVX2's 16 registers.
+    BYTE_ROWS = 4,
     STRIP = STRIP_VECTORS * LANES,
-    GROUP_ROWS = 128,      // Their sums take half of the first-level cache.
-    PRIVATE_VALUES = 8192, // So few inputs take each thread less time to round than to wait for.
+    GROUP_ROWS = 128,
+    PRIVATE_VALUES = 24576, // So few inputs take each thread less time to round than to wait for.
 };
 
+// An integer under 2^22 that is added to this float's bits is added to its value. So sums that start from those bits
+// need no conversion: one fused step scales them and takes the start away.
+#define SUM_START 0x1.8p23f
+
 typedef struct {
-    int8_t values[Q8_BLOCK];
-    float scale;
-    int32_t start; // What cancels the weights' BYTE_OFFSET.
+    int8_t values[BLOCK];
+    float scale, bias; // The bias is -SUM_START * scale.
+    int32_t starts[2]; // For the block, or each half of it: SUM_START's bits, less what the codes' zero adds.
+    float sum;         // Of the scaled values, which the weights' minimum multiplies.
 } InputBlock;
 
-// The rows of a product whose inputs fit in shared memory. They are stored by group, then block, then row.
+// The rows of a product whose inputs fit in shared memory. They are stored by group, chunk, row and then block.
 typedef struct {
     const Product *product;
     int64_t first_row, rows, group, blocks;
     InputBlock *inputs;
 } Round;
 
-static void round_to_bytes(const float *values, int64_t count, InputBlock *blocks, int64_t stride) {
-    enum { PARTS = Q8_BLOCK / LANES };
-    for (int64_t at = 0; at < count; at += Q8_BLOCK, blocks += stride) {
-        Floats x[PARTS], largest = {0}, poison = {0}, total = {0};
-        UNROLL(part, PARTS) {
-            x[part] = load_floats(values + at + part * LANES);
-            largest = larger(largest, (Floats)((Ints)x[part] & INT32_MAX));
-            poison += x[part] * 0; // NaN, unless every value is finite.
-        }
-        float bound = max_lane(largest), factor = bound > 1e-33f ? 127 / bound : 0;
-        UNROLL(part, PARTS) {
-            Ints rounded = nearest(x[part] * factor);
-            store_i8(blocks->values + part * LANES, rounded);
-            total += to_floats(rounded);
-        }
-        float sum = sum_lanes(total + poison);
-        blocks->scale = isnan(sum) ? NAN : bound / 127;
-        blocks->start = isnan(sum) ? 0 : -BYTE_OFFSET * (int32_t)sum;
+static void round_block(const float *values, Codes codes, InputBlock *block) {
+    enum { PARTS = BLOCK / LANES };
+    Floats x[PARTS], largest = {0}, totals[2] = {0};
+    UNROLL(part, PARTS) {
+        x[part] = load_floats(values + part * LANES);
+        largest = larger(largest, (Floats)((Ints)x[part] & INT32_MAX));
     }
+    // Without its last two bits, the scale has an exact product with SUM_START.
+    float scale = float_of((bits_of(max_lane(largest) * (1.0f / 127)) + 3) & ~3u);
+    float factor = scale > 1e-35f ? 1 / scale : 0;
+    UNROLL(part, PARTS) {
+        Ints rounded = nearest(x[part] * factor);
+        store_i8(block->values + part * LANES, rounded);
+        totals[part * 2 / PARTS] += to_floats(rounded) + x[part] * 0; // NaN, unless every value is finite.
+    }
+    float second = codes.has_halves ? sum_lanes(totals[1]) : 0;
+    float first = sum_lanes(codes.has_halves ? totals[0] : totals[0] + totals[1]);
+    if (isnan(first + second))
+        scale = NAN, first = second = 0;
+    block->scale = scale, block->bias = -SUM_START * scale, block->sum = first * scale;
+    block->starts[0] = (int32_t)bits_of(SUM_START) - codes.zero * (int32_t)first;
+    block->starts[1] = (int32_t)bits_of(SUM_START) - codes.zero * (int32_t)second;
 }
 
 static void round_row(const Round *round, int64_t row, float *buffer) {
-    enum { PIECE = 4 * MAX_BLOCK };
-    const Rows *inputs = &round->product->inputs;
+    const Product *product = round->product;
+    const char *from = input_row(product, round->first_row + row);
     int64_t first = row / round->group * round->group, rows = min(round->group, round->rows - first);
-    for (int64_t start = 0, depth = round->product->depth; start < depth; start += PIECE) {
-        const char *from = row_at(inputs, round->first_row + row, 0) + bytes_for(inputs, start);
-        int64_t count = min(PIECE, depth - start);
-        InputBlock *to = round->inputs + first * round->blocks + start / Q8_BLOCK * rows + row - first;
-        round_to_bytes(as_floats(inputs, from, count, buffer), count, to, rows);
+    InputBlock *to = round->inputs + first * round->blocks + (row - first) * CHUNK_BLOCKS;
+    for (int64_t start = 0; start < product->depth; start += CHUNK, to += rows * CHUNK_BLOCKS) {
+        int64_t count = min(CHUNK, product->depth - start);
+        const float *values = as_floats(&product->inputs, from + bytes_for(&product->inputs, start), count, buffer);
+        for (int block = 0; block < count / BLOCK; block++)
+            round_block(values + block * BLOCK, codes_of(product->weights.format), to + block);
     }
 }
 
-typedef struct {
-    Ints quads[STRIP_VECTORS][QUADS];
-    Floats scales[STRIP_VECTORS];
-} WeightBlock;
-
-INLINE void add_block(int rows, const WeightBlock *weights, const InputBlock *inputs, Floats *totals) {
-    Ints sums[4][STRIP_VECTORS];
-    UNROLL(row, rows)
-        UNROLL(vector, STRIP_VECTORS)
-            sums[row][vector] = ints(inputs[row].start);
-    UNROLL(quad, QUADS)
+// Adds the products of `count` quads, from number `first` on, to the sums.
+INLINE void add_quads(int bits, int rows, int first, int count, const Unpacked *weights, const InputBlock *inputs,
+                      Ints sums[BYTE_ROWS][STRIP_VECTORS]) {
+#ifdef NARROW_BYTE_SUMS
+    const int run = min(count, bits == 8 ? 1 : 128 >> bits); // So many pairs of products cannot overflow 16 bits.
+    Ints narrow[BYTE_ROWS][STRIP_VECTORS];
+#endif
+    (void)bits;
+    UNROLL(step, count)
         UNROLL(row, rows) {
-            Ints input = ints(load_i32(inputs[row].values + 4 * quad));
-            UNROLL(vector, STRIP_VECTORS)
-                sums[row][vector] = dot_bytes(sums[row][vector], weights->quads[vector][quad], input);
+            Ints input = ints(load_i32(inputs[row * CHUNK_BLOCKS].values + 4 * (first + step)));
+            UNROLL(vector, STRIP_VECTORS) {
+                Ints codes = weights[vector * CHUNK_BLOCKS].quads[first + step], *sum = &sums[row][vector];
+#ifdef NARROW_BYTE_SUMS
+                Ints *pairs = &narrow[row][vector];
+                *pairs = step % run ? add_pair_products(*pairs, codes, input) : pair_products(bits, codes, input);
+                if (step % run == run - 1)
+                    *sum = dot_words(*sum, *pairs, ints(0x10001));
+#else
+                *sum = dot_bytes(*sum, codes, input);
+#endif
+            }
         }
-    UNROLL(row, rows) {
-        float scale = inputs[row].scale;
-        UNROLL(vector, STRIP_VECTORS)
-            totals[row * STRIP_VECTORS + vector] += to_floats(sums[row][vector]) * (weights->scales[vector] * scale);
+}
+
+// The tile: `rows` inputs meet a chunk of the strip.
+INLINE void add_chunk(Codes codes, int rows, int blocks, const Unpacked *weights, const InputBlock *inputs,
+                      Floats *totals) {
+    Floats tile[BYTE_ROWS][STRIP_VECTORS];
+    memcpy(tile, totals, rows * sizeof *tile);
+    for (int block = 0; block < blocks; block++, weights++, inputs++)
+        UNROLL(half, 1 + codes.has_halves) {
+            Ints sums[BYTE_ROWS][STRIP_VECTORS];
+            UNROLL(row, rows)
+                UNROLL(vector, STRIP_VECTORS)
+                    sums[row][vector] = ints(inputs[row * CHUNK_BLOCKS].starts[half]);
+            add_quads(codes.bits, rows, half * QUADS / 2, QUADS >> codes.has_halves, weights, inputs, sums);
+            UNROLL(row, rows)
+                UNROLL(vector, STRIP_VECTORS) {
+                    const InputBlock *input = &inputs[row * CHUNK_BLOCKS];
+                    const Unpacked *columns = &weights[vector * CHUNK_BLOCKS];
+                    Floats sum = fused((Floats)sums[row][vector], floats(input->scale), floats(input->bias));
+                    tile[row][vector] += sum * columns->scales[half];
+                    if (codes.has_minimum)
+                        tile[row][vector] += columns->minimum * input->sum;
+                }
+        }
+    memcpy(totals, tile, rows * sizeof *tile);
+}
+
+INLINE void add_rows(Codes codes, int64_t rows, int blocks, const Unpacked *weights, const InputBlock *inputs,
+                     Floats *totals) {
+    int64_t row = 0;
+    for (; row + BYTE_ROWS <= rows; row += BYTE_ROWS)
+        add_chunk(codes, BYTE_ROWS, blocks, weights, inputs + row * CHUNK_BLOCKS, totals + row * STRIP_VECTORS);
+    for (; row < rows; row++)
+        add_chunk(codes, 1, blocks, weights, inputs + row * CHUNK_BLOCKS, totals + row * STRIP_VECTORS);
+}
+
+NOINLINE void add_group(Format format, int64_t rows, int blocks, const Unpacked *weights, const InputBlock *inputs,
+                        Floats *totals) {
+    switch (format) {
+    case FORMAT_Q4_0:
+        return add_rows(codes_of(FORMAT_Q4_0), rows, blocks, weights, inputs, totals);
+    case FORMAT_Q4_K:
+        return add_rows(codes_of(FORMAT_Q4_K), rows, blocks, weights, inputs, totals);
+    case FORMAT_Q5_K:
+        return add_rows(codes_of(FORMAT_Q5_K), rows, blocks, weights, inputs, totals);
+    case FORMAT_Q6_K:
+        return add_rows(codes_of(FORMAT_Q6_K), rows, blocks, weights, inputs, totals);
+    default:
+        return add_rows(codes_of(FORMAT_Q8_0), rows, blocks, weights, inputs, totals);
     }
 }
 
-// `ahead` is fetched meanwhile, as much of it as the strip is long; it may be NULL.
-NOINLINE void multiply_strip(const char *strip, size_t stride, int64_t blocks, const InputBlock *inputs, int64_t rows,
-                             const char *ahead, Floats *totals) {
-    enum { PACE = STRIP * sizeof(BlockQ8) };
+// The strip that begins `ahead` bytes further on is fetched meanwhile.
+static void multiply_strip(const Product *product, const char *strip, const InputBlock *inputs, int64_t rows,
+                           size_t ahead, Floats *totals) {
+    const Rows *weights = &product->weights;
+    size_t chunk_bytes = bytes_for(weights, CHUNK);
     memset(totals, 0, rows * STRIP * sizeof(float));
-    for (int64_t block = 0; block < blocks; block++, strip += sizeof(BlockQ8), inputs += rows) {
-        WeightBlock weights;
-        UNROLL(vector, STRIP_VECTORS) {
-            if (ahead)
-                prefetch((const void *)((uintptr_t)ahead + block * PACE + vector * PACE / STRIP_VECTORS),
-                         PACE / STRIP_VECTORS);
-            weights.scales[vector] = load_q8_block(weights.quads[vector], strip + vector * LANES * stride, stride);
-        }
-        int64_t row = 0;
-        for (; row + 4 <= rows; row += 4)
-            add_block(4, &weights, inputs + row, totals + row * STRIP_VECTORS);
-        for (; row < rows; row++)
-            add_block(1, &weights, inputs + row, totals + row * STRIP_VECTORS);
+    for (int64_t start = 0; start < product->depth; start += CHUNK) {
+        Unpacked unpacked[STRIP_VECTORS * CHUNK_BLOCKS];
+        UNROLL(vector, STRIP_VECTORS)
+            unpack_chunk(weights, strip + vector * LANES * weights->stride, product->depth - start, ahead,
+                         unpacked + vector * CHUNK_BLOCKS);
+        add_group(weights->format, rows, min(CHUNK, product->depth - start) / BLOCK, unpacked, inputs, totals);
+        strip += chunk_bytes, inputs += rows * CHUNK_BLOCKS;
     }
 }
 
@@ -107,16 +164,14 @@ NOINLINE void multiply_strip(const char *strip, size_t stride, int64_t blocks, c
 static void run_strips(const Round *round, int64_t first, int64_t end, int64_t first_row, int64_t end_row,
                        Floats *totals) {
     const Product *product = round->product;
-    size_t stride = product->weights.stride;
-    prefetch(row_at(&product->weights, first * STRIP, 0), STRIP * round->blocks * sizeof(BlockQ8));
+    size_t ahead = STRIP * product->weights.stride;
     for (int64_t strip = first; strip < end; strip++) {
         Target target = {strip * STRIP, min(STRIP, product->columns - strip * STRIP), true, true};
         const char *weights = row_at(&product->weights, target.column + target.columns - STRIP, 0);
         for (int64_t row = first_row; row < end_row; row += round->group) {
             int64_t rows = min(round->group, end_row - row);
-            const char *ahead = row == first_row && strip + 1 < end ? weights + STRIP * stride : NULL;
             prefetch_target(product, target, round->first_row + row, rows);
-            multiply_strip(weights, stride, round->blocks, round->inputs + row * round->blocks, rows, ahead, totals);
+            multiply_strip(product, weights, round->inputs + row * round->blocks, rows, ahead, totals);
             finish_tile(product, target, round->first_row + row, rows, (float *)totals + STRIP - target.columns, STRIP);
         }
     }
@@ -124,8 +179,8 @@ static void run_strips(const Round *round, int64_t first, int64_t end, int64_t f
 
 static void run_round(Round *round, Worker *worker) {
     char *scratch = worker->own;
-    Floats *buffer = carve(&scratch, GROUP_ROWS * STRIP * sizeof(float) + 4 * MAX_BLOCK * sizeof(float));
-    bool is_private = round->rows * round->product->depth <= PRIVATE_VALUES;
+    Floats *buffer = carve(&scratch, GROUP_ROWS * STRIP * sizeof(float));
+    bool is_private = round->rows * round->blocks * BLOCK <= PRIVATE_VALUES;
     round->inputs = (InputBlock *)(is_private ? scratch : worker->shared);
     for (int64_t row = 0; is_private && row < round->rows; row++)
         round_row(round, row, (float *)buffer);
@@ -145,14 +200,17 @@ static void run_round(Round *round, Worker *worker) {
     }
 }
 
+static int64_t padded_blocks(const Product *product) { return round_up(product->depth, CHUNK) / BLOCK; }
+
 static int64_t most_byte_rows(const Product *product) {
-    bool is_possible = product->weights.format == FORMAT_Q8_0 && product->columns >= STRIP;
-    return is_possible ? SHARED_BYTES / (product->depth / Q8_BLOCK * sizeof(InputBlock)) : 0;
+    bool is_possible = is_unpacked(product->weights.format) && product->columns >= STRIP;
+    return is_possible ? SHARED_BYTES / (padded_blocks(product) * sizeof(InputBlock)) : 0;
 }
 
 static void multiply_in_bytes(const Product *product, Worker *worker) {
     int64_t rows = even_part(product->rows, most_byte_rows(product), 1);
-    Round round = {.product = product, .group = even_part(rows, GROUP_ROWS, 4), .blocks = product->depth / Q8_BLOCK};
+    Round round = {
+        .product = product, .group = even_part(rows, GROUP_ROWS, BYTE_ROWS), .blocks = padded_blocks(product)};
     for (round.first_row = 0; round.first_row < product->rows; round.first_row += rows) {
         round.rows = min(rows, product->rows - round.first_row);
         run_round(&round, worker);

@@ -28,6 +28,21 @@ INLINE Floats load_floats(const void *from) {
 
 INLINE Ints load_ints(const void *from) { return (Ints)load_floats(from); }
 
+INLINE uint32_t bits_of(float x) {
+    return (union {
+               float value;
+               uint32_t bits;
+           }){.value = x}
+        .bits;
+}
+INLINE float float_of(uint32_t x) {
+    return (union {
+               float value;
+               uint32_t bits;
+           }){.bits = x}
+        .value;
+}
+
 INLINE int32_t load_i32(const void *from) {
     int32_t x;
     memcpy(&x, from, sizeof x);

@@ -8,8 +8,9 @@ import numpy as np
 from vlmcli import kernels
 from vlmcli.engine.child.llama import native
 from vlmcli.engine.child.llama.kernels import hook
+from vlmcli.families.engine_types import TENSOR_TYPES
 
-TYPES = {"f32": 0, "f16": 1, "q4_0": 2, "q5_0": 6, "q8_0": 8, "q4_K": 12, "q5_K": 13, "q6_K": 14, "i32": 26, "bf16": 30}
+TYPES = {kind.name.lower().replace("_k", "_K"): number for number, kind in TENSOR_TYPES.items()}
 _NODES = 2048
 
 

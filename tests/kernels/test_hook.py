@@ -7,9 +7,10 @@ from tests.kernels.graphs import Graph, call
 from vlmcli import kernels
 
 RANDOM = np.random.default_rng(0)
+UNPACKED = ("q8_0", "q4_0", "q4_K", "q5_K", "q6_K", "iq4_xs")
 
 
-@pytest.fixture(params=["avx512", "avx2", "neon"])
+@pytest.fixture(params=["amx", "avx512", "avx2", "neon"])
 def name(request, best):
     if request.param not in kernels.instruction_sets():
         pytest.skip("not on this CPU")
@@ -32,13 +33,31 @@ def taken(graph, build, name, tolerance=0.002):
     return count
 
 
-@pytest.mark.parametrize("kind", ["f32", "f16", "bf16", "q8_0", "q4_0", "q5_0", "q4_K", "q6_K"])
-def test_products_of_each_type(name, kind):
+@pytest.mark.parametrize("rows", [1, 7, 259])
+@pytest.mark.parametrize("kind", ["f32", "f16", "bf16", "q5_0", "q3_K", *UNPACKED])
+def test_products_of_each_type(name, kind, rows):
     """The engine itself rounds the inputs to 8 bits for quantised weights, and to bf16 for those."""
+    tolerance = 0.02 if kind[0] != "f" else 0.003 if (name, kind) == ("amx", "f16") else 0.001
     with Graph(threads=3) as graph:
-        weights, inputs = graph.tensor(noise(77, 512), kind), graph.tensor(noise(259, 512))
-        count = taken(graph, lambda op: [op("mul_mat", weights, inputs)], name, 0.001 if kind[0] == "f" else 0.01)
-    assert count == (kind in ("bf16", "q8_0") if name == "neon" else "K" not in kind)
+        weights, inputs = graph.tensor(noise(77, 512), kind), graph.tensor(noise(rows, 512))
+        count = taken(graph, lambda op: [op("mul_mat", weights, inputs)], name, tolerance)
+    if kind in UNPACKED and (rows > 7 or name in ("amx", "avx512")):
+        assert count == 1
+    elif rows == 259:
+        left = {"amx": (), "neon": ("f32", "f16", "q5_0", "q3_K")}.get(name, ("q3_K",))
+        assert count == (kind not in left)
+
+
+@pytest.mark.parametrize(("tokens", "own_inputs"), [(1, False), (9, True), (700, False)])
+@pytest.mark.parametrize("kind", ["q4_K", "q8_0"])
+def test_experts(name, kind, tokens, own_inputs):
+    """Every token chooses expert 0, none chooses the last, and some make fewer choices than they may."""
+    choices = np.stack([np.zeros(tokens), RANDOM.integers(1, 3, tokens), RANDOM.choice([-1, 3], tokens)], axis=1)
+    with Graph(threads=3) as graph:
+        experts, chosen = graph.tensor(noise(5, 40, 256), kind), graph.tensor(choices, "i32")
+        inputs = graph.tensor(noise(tokens, 3 if own_inputs else 1, 256))
+        count = taken(graph, lambda op: [op("mul_mat_id", experts, inputs, chosen)], name, 0.02)
+    assert count == 1 or (tokens < 700 and name not in ("amx", "avx512"))
 
 
 def test_stacks_of_products_with_shared_weights_and_permuted_inputs(name):

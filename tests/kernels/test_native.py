@@ -45,7 +45,8 @@ def test_the_hooks_declarations_are_the_engines(tmp_path):
         ("TypeTraits", "struct ggml_type_traits"): "block=blck_size block_bytes=type_size to_float",
         ("ContextParams", "struct ggml_init_params"): "bytes=mem_size memory=mem_buffer no_alloc",
     }
-    facts = [f"(int)TYPE_{name} == (int)GGML_TYPE_{name}" for name in ("F32", "F16", "BF16", "Q8_0")]
+    types = ("F32", "F16", "BF16", "I32", "Q8_0", "Q4_0", "Q4_K", "Q5_K", "Q6_K", "IQ4_XS")
+    facts = [f"(int)TYPE_{name} == (int)GGML_TYPE_{name}" for name in types]
     facts += ["(int)TENSOR_IS_COMPUTED == (int)GGML_TENSOR_FLAG_COMPUTE", "ALL_THREADS == GGML_N_TASKS_MAX"]
     facts += ["GGML_BACKEND_DEVICE_TYPE_ACCEL == 3"]
     for (ours, theirs), fields in same_fields.items():

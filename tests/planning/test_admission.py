@@ -1,7 +1,5 @@
 """How the engine is loaded for a workload, when memory is no limit."""
 
-from dataclasses import replace
-
 import pytest
 
 from tests.asking import request, runner_for
@@ -9,34 +7,11 @@ from tests.kit import make_pair
 from vlmcli.planning.admission import Admission, Workload
 from vlmcli.session.prepare.planner import Planner
 
-SHORT, LONG = "What?", "What is it? " * 40
 
-
-def admission_for(files, workload, prompt=SHORT, kernels="engine"):
-    """As on a CPU that has these kernels, and can repack the first layer's weights."""
+def admission_for(files, workload):
     with runner_for(files, plan_only=True) as runner:
-        language = replace(runner.pair.language, repacked=frozenset({"blk.0.ffn_up.weight"}))
-        pair = replace(runner.pair, kernels=kernels, profile=replace(runner.pair.profile, text=language))
-        planned = Planner(pair, runner.settings).plan(request(runner, ["112x84"], prompt), runner.budget)
-        return Admission(pair, runner.budget, runner.settings, workload).open(None, planned.plan)
-
-
-@pytest.mark.parametrize(
-    ("weights", "kernels", "workload", "prompt", "repacks"),
-    [
-        ("Q4_K", "avx512", Workload(), LONG, False),
-        ("Q4_K", "avx2", Workload(), SHORT, False),
-        ("Q4_K", "avx2", Workload(), LONG, True),
-        ("Q4_K", "neon", Workload(), SHORT, True),
-        ("Q4_K", "avx512", Workload(jobs=4), SHORT, True),
-        ("Q4_K", "avx512", Workload(keep_encoder_loaded=True), SHORT, True),
-        ("Q4_K", "avx512", Workload(conversation=True), SHORT, True),
-        ("Q8_0", "avx512", Workload(), SHORT, True),
-    ],
-)
-def test_weights_are_repacked_where_that_pays(tmp_path, weights, kernels, workload, prompt, repacks):
-    files = make_pair(tmp_path, text={"width": 256, "weights": weights})
-    assert admission_for(files, workload, prompt, kernels).config.repack is repacks
+        planned = Planner(runner.pair, runner.settings).plan(request(runner, ["112x84"], "What?"), runner.budget)
+        return Admission(runner.pair, runner.budget, runner.settings, workload).open(None, planned.plan)
 
 
 @pytest.mark.parametrize(("vocabulary", "swaps"), [(32_000, True), (152_064, False)])

@@ -108,10 +108,9 @@ class Admission:
         for swap in (False, True) if keeps_encoder else (True,):
             for sequences in self._sequence_counts(demand):
                 needed = pad_cells(sequences * demand.cells)
-                one_answer = sequences == 1 and not (workload.keep_encoder_loaded or workload.conversation)
                 for context in dict.fromkeys((max(wanted, needed), needed)):
                     lean = replace(plan.config, context=context, sequences=sequences)
-                    for config in configs.variants(lean, demand, swap, one_answer):
+                    for config in configs.variants(lean, demand, swap):
                         if config.micro_batch >= sequences and (sequences == 1 or config.micro_batch >= 128):
                             yield config, sequences if workload.keep_encoder_loaded else 1
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from bisect import bisect_left
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from vlmcli.families.pair import Pair
@@ -13,7 +12,6 @@ from vlmcli.planning.terms import Budget, Demand, EngineConfig
 from vlmcli.settings import Settings
 
 _MICRO_BATCH, _LEAST_MICRO_BATCH = 512, 32
-_REPACKING_TOKENS = 128  # With AVX2, a prompt of this length gains about what repacking costs.
 
 
 @dataclass(frozen=True)
@@ -66,16 +64,9 @@ class EngineConfigs:
         )
         return self.placed(config, demand, placement)
 
-    def variants(self, lean: EngineConfig, demand: Demand, swap: bool, one_answer: bool) -> Iterator[EngineConfig]:
+    def variants(self, lean: EngineConfig, demand: Demand, swap: bool) -> list[EngineConfig]:
         """`lean` with the same placement, and with what is faster put back."""
-        # A local GPU borrows the CPU's layers for a prompt, but it cannot read a repacked weight.
-        placed = zip(self.budget.devices, lean.layers, strict=True)
-        borrows = any(count and device.backend != "rpc" for device, count in placed)
-        repacks = bool(self.pair.language.repacked) and lean.uses_cpu and not borrows
-        repacks = repacks and (not one_answer or self._repacking_pays_at_once(demand))
-        for repack in (True, False) if repacks else (False,):
-            for size in self.micro_batches(demand, lean.context):
-                yield replace(lean, micro_batch=size, swap=swap, repack=repack)
+        return [replace(lean, micro_batch=size, swap=swap) for size in self.micro_batches(demand, lean.context)]
 
     def placed(self, config: EngineConfig, demand: Demand, placement: Placement) -> EngineConfig | None:
         """Fill the largest device with the last layers, then the next device with those before."""
@@ -97,13 +88,6 @@ class EngineConfigs:
             first_misfit = bisect_left(options, True, 1, key=lambda option: not self._fits_at_speed(option, demand))
             config = options[first_misfit - 1]
         return None if placement.every_layer else config
-
-    def _repacking_pays_at_once(self, demand: Demand) -> bool:
-        """On x86 the engine has tiles for K-quants as they are stored. With AVX-512 those are the faster ones."""
-        pair, tensors = self.pair, self.pair.text.header.tensors
-        has_tiles = all(tensors[name].type.has_super_blocks for name in pair.language.repacked & tensors.keys())
-        suits_tiles = pair.kernels == "avx512" or (pair.kernels == "avx2" and demand.prompt_cells < _REPACKING_TOKENS)
-        return not (has_tiles and suits_tiles)
 
     def _fits_devices(self, config: EngineConfig, demand: Demand) -> bool:
         return estimate(self.pair, self.budget, config, demand).fits_devices(self.budget)
