@@ -108,7 +108,6 @@ class Runtime:
         loaded = (
             config.flash,
             config.offloaded,
-            config.repack,
             config.micro_batch,
             config.cache_types,
             config.cpu_experts,
