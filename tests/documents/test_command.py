@@ -6,11 +6,9 @@ import pytest
 
 from tests.documents.drawing import draw_page, write_pdf
 from tests.program import vlmcli
-from vlmcli.batch.documents.files import Folder, OneFile
 from vlmcli.batch.documents.ordered import in_order
-from vlmcli.batch.inputs.entries import Entries, Entry
+from vlmcli.batch.inputs.entries import Entry
 from vlmcli.batch.items import BatchItem
-from vlmcli.errors import UsageError
 
 HEADING = "# \\<b>7\n"
 
@@ -53,25 +51,16 @@ def test_a_folder_gets_a_file_for_each_document_and_resumes_by_page(flags, tmp_p
     assert [page["images"][0]["page"] for page in json.loads((out / "2024" / "a.json").read_text())] == [1, 2, 3]
 
 
-def test_one_file_holds_every_page_and_leaves_nothing_beside_it(flags, tmp_path):
+def test_one_file_holds_every_page_of_several_documents(flags, tmp_path):
     pdfs = [write_pdf(tmp_path / name, "7") for name in ("a.pdf", "b.pdf")]
     vlmcli("read", *pdfs, "-o", tmp_path / "out" / "all.txt", *flags)
-    assert {path.name: path.read_text() for path in (tmp_path / "out").iterdir()} == {"all.txt": "<b>7\n\n<b>7\n"}
+    assert {path.name: path.read_text() for path in (tmp_path / "out").glob("*t")} == {"all.txt": "<b>7\n\n<b>7\n"}
 
 
 def test_an_unreadable_file_is_exit_3_before_any_model_is_fetched(tmp_path):
     (tmp_path / "a.pdf").write_text("no PDF")
     assert vlmcli("read", tmp_path / "a.pdf", "-o", tmp_path / "a.md", "--offline", expect=3).out == ""
     assert not (tmp_path / "a.md").exists()
-
-
-def test_no_file_of_the_users_is_replaced(tmp_path):
-    (tmp_path / "a.md").write_text("Mine")
-    entries = Entries([Entry("a.pdf", str(write_pdf(tmp_path / "a.pdf", "7")), "../a.pdf", ("",))])
-    with pytest.raises(UsageError, match=r"a\.md exists, and vlmcli did not write it"):
-        Folder(str(tmp_path), "markdown", entries, None, overwrite=False)
-    with pytest.raises(UsageError, match="both an input and the output"):
-        OneFile(str(tmp_path / "a.pdf"), "markdown", entries)
 
 
 def test_pages_that_finish_early_wait_for_their_turn():

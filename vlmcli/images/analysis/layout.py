@@ -33,18 +33,18 @@ def is_blank(info: ImageInfo) -> bool:
     """Paper tone, shading, noise, specks and a scanner's edges are blank. A word of small print is not."""
     from vlmcli.images.analysis import ink
 
-    return ink.is_blank(_preview(info))
+    return ink.is_blank(preview(info))
 
 
 def content_box(info: ImageInfo) -> Box | None:
     """Around all but the blank margins. None if there is nothing else."""
     from vlmcli.images.analysis import ink
 
-    preview = _preview(info)
-    box = ink.content_box(preview)
+    small = preview(info)
+    box = ink.content_box(small)
     if box is None:
         return None
-    across, down = info.width / preview.width, info.height / preview.height
+    across, down = info.width / small.width, info.height / small.height
     left, top, right, bottom = box[0] * across, box[1] * down, box[2] * across, box[3] * down
     margin = max(_MARGIN * max(right - left, bottom - top), 2 * across)
     start = max(0, math.floor(left - margin)), max(0, math.floor(top - margin))
@@ -71,10 +71,10 @@ def _upright_turn(info: ImageInfo) -> int:
         return int(turn - rotation_of(info)) % 360
     from vlmcli.images.analysis.upright import upright_turn
 
-    return upright_turn(_preview(info, _READING_PIXELS).convert("L"))
+    return upright_turn(preview(info, _READING_PIXELS).convert("L"))
 
 
-def _preview(info: ImageInfo, pixels: int = _PREVIEW_PIXELS) -> Image:
+def preview(info: ImageInfo, pixels: int = _PREVIEW_PIXELS) -> Image:
     scale = min(1.0, math.sqrt(pixels / (info.width * info.height)))
     size = max(1, round(info.width * scale)), max(1, round(info.height * scale))
     return render(info, size, watched=render_peak_bytes(info, size) > _UNWATCHED_BYTES)
