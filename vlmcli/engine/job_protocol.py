@@ -119,6 +119,7 @@ class Finished:
     image_tokens: dict[int, int]
     timings: Timings
     peak_bytes: int
+    encoded_bitmaps: int = 0  # The others came from the cache.
 
 
 @dataclass(frozen=True)
