@@ -19,7 +19,7 @@ def answer_without_model(settings, on_progress, items, jobs, **hooks):
         sha256 = item.images[0].source.sha256()
         text = f"seen{sha256[:8]} page{item.page or 1}"
         image = replace(image_record(item.images[0]), sha256=sha256)
-        own = {"data": dict.fromkeys(settings.fields, text)} if settings.fields else {}
+        own = {"data": {field.name: text for field in settings.fields}} if settings.fields else {}
         blocks = [Block(kind="text", text=text)]
         yield item, Record(text=text, images=[image], blocks=blocks, finish_reason="stop", **own)
 

@@ -1,6 +1,6 @@
 """What a program can rely on, as plain data.
 
-`python -m tests.release.surface > tests/release/vN/surface.json`, run with a release on the path, holds that release.
+`python tests/release/surface.py > tests/release/vN/surface.json`, with a release's checkout on the path, holds it.
 """
 
 import dataclasses
@@ -15,6 +15,7 @@ from PIL import Image
 
 import vlmcli
 from tests import program
+from tests.documents.drawing import draw_page
 from tests.kit import make_pair, scripted_model
 from tests.server.serving import ROUTE, Server, encoded, image, user
 from vlmcli.cli.main import build_app
@@ -57,6 +58,7 @@ def _described(value):
 def observed(folder, files):
     """The keys and types of real output. `files` is a pair that answers "Hi"."""
     Image.new("RGB", (224, 224), "red").save(folder / "a.png")
+    draw_page(size=(224, 224)).save(folder / "page.png")
     (folder / "suite.toml").write_text('[[case]]\nimage = "a.png"\nequals = "other"')
     model = [*files.flags, "-t", 1]
 
@@ -71,6 +73,9 @@ def observed(folder, files):
         "tiles": printed("run", "a.png", *model, "--json", "--fit", "tile", "--image-max-tokens", 49),
         "plan": printed("plan", "a.png", *model, "--json"),
         "batch": printed("batch", "a.png", *model),
+        "fields": printed("run", "a.png", *model, "--json", "--fields", "name,paid:boolean"),
+        "read": printed("read", "page.png", *model, "--json"),
+        "find": printed("find", "a.png", *model, "-p", "Red?", "--min-probability", 0, "--json"),
         "check": printed("check", "suite.toml", *model, "--json"),
         "inspect": printed("inspect", *files.flags, "--json"),
         "models": printed("models", "--json"),
@@ -88,6 +93,7 @@ def observed(folder, files):
     with Server(*files.flags) as server:
         for name, call in {
             "completion": ("POST", ROUTE, question),
+            "response": ("POST", "/v1/responses", {"input": "Hi"}),
             "refusal": ("POST", ROUTE, {}),
             "model list": ("GET", "/v1/models"),
             "one model": ("GET", "/v1/models/model"),

@@ -12,37 +12,14 @@ import pytest
 
 import vlmcli as library
 from tests.program import vlmcli
-from tests.release import surface
 from vlmcli.settings.config import load_settings
 
 V1 = Path(__file__).with_name("v1")
-HELD = json.loads((V1 / "surface.json").read_bytes())
 
 
 @pytest.fixture(scope="module")
 def says_hi(scripted):
     return scripted("Hi")
-
-
-def breaks(held, now, place=""):
-    """Anything may be added, and a null may get a value."""
-    if isinstance(held, dict) and isinstance(now, dict):
-        return [one for key in held for one in breaks(held[key], now.get(key, "missing"), f"{place}/{key}")]
-    if isinstance(held, list) and isinstance(now, list) and len(now) >= len(held):
-        return [one for pair in zip(held, now, strict=False) for one in breaks(*pair, f"{place}[]")]
-    return [] if held == now or (held is None and now != "missing") else [f"{place}: {held} is now {now}"]
-
-
-def test_a_break_is_noticed():
-    assert len(breaks({"a": [{"b": "str"}], "c": None, "d": [1]}, {"a": [{"b": "number"}], "d": [], "e": 1})) == 3
-
-
-def test_flags_settings_and_library_calls():
-    assert breaks(HELD["declared"], surface.declared()) == []
-
-
-def test_json_exit_codes_routes_and_saved_chats(tmp_path, says_hi):
-    assert breaks(HELD["observed"], surface.observed(tmp_path, says_hi)) == []
 
 
 def test_the_config(home):

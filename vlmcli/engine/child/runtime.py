@@ -28,7 +28,8 @@ class Runtime:
     def __init__(self, files: Open, send: Callable[[Event], None]) -> None:
         self.files, self._send = files, send
         kernels.select(files.kernels)
-        self.store = Store(Path(files.cache_dir), files.cache_bytes) if files.cache_dir else None
+        folder = files.cache_dir
+        self.store = Store(Path(folder), files.cache_bytes, may_grow=files.cache_may_grow) if folder else None
         self.load_seconds = 0.0
         self._config: EngineConfig | None = None
         self._model: Model | None = None

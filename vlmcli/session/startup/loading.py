@@ -27,5 +27,6 @@ def open_command(pair: Pair, settings: Settings) -> Open:
         mixes_batches=pair.language.mixes_batches,
         cache_dir=None if settings.no_cache else str(cache_dir()),
         cache_bytes=settings.cache_size,
+        cache_may_grow="cache_size" not in settings.given,
         kernels=pair.kernels,
     )
