@@ -84,7 +84,7 @@ def run_batch(paths, out, after_each=lambda done: None, settings=None, answer=No
 
 
 def stored(path):
-    return [record.json for _, record in read_results(str(path))]
+    return [record.json for _, record in read_results(str(path)) if record]
 
 
 def sources_in(path):

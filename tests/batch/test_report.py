@@ -8,12 +8,13 @@ import shutil
 from dataclasses import replace
 
 import pytest
-from PIL import Image
+from PIL import Image, ImageChops
 
 from tests.program import vlmcli
 from vlmcli.cli.commands.report import report
 from vlmcli.errors import InputError, UsageError
-from vlmcli.record import Failure, ImageRecord, Record, Tile
+from vlmcli.images import as_source, probe
+from vlmcli.record import Evidence, Failure, ImageRecord, Record, Tile
 from vlmcli.report.cards import read_cards
 
 MARKUP = "</p></script><script>document.title='ran'</script><img src=x onerror=\"document.title='ran'\"> {{ 7*7 }} &lt;"
@@ -194,3 +195,60 @@ def test_fields_sort_by_confidence_beside_a_readable_picture(browser, show, resu
 def test_the_picture_is_the_part_that_was_seen(browser, show, results, picture):
     show(results(answer(picture("a.png", (300, 200)), box=(0, 0, 100, 40), rotation=90)))
     assert thumbnails(browser) == [((40, 100), "r")]
+
+
+def test_a_page_that_is_not_this_report_is_replaced_only_with_overwrite(cli, results, tmp_path):
+    path, page = results(answer("a.png")), tmp_path / "out.html"
+    page.write_text("My site")
+    assert "vlmcli did not write it" in cli("report", path, expect=2).err
+    assert page.read_text() == "My site"
+    cli("report", path, "--overwrite")
+    cli("report", results(answer("b.png")))
+    page.write_bytes(edited := page.read_bytes().replace(b"An answer", b"My answer"))
+    assert "was changed since" in cli("report", path, expect=2).err
+    (tmp_path / ".out.html.vlmcli").unlink()  # As an earlier release left it.
+    cli("report", path)
+    assert ((tmp_path / "out.old.html").read_bytes(), b"An answer" in page.read_bytes()) == (edited, True)
+
+
+@pytest.mark.parametrize(
+    ("name", "rotation", "has_fields"), [("a.tiff", None, False), ("a.tiff", 90, True), ("a.pdf", 270, False)]
+)
+def test_evidence_is_marked_where_it_is_on_the_whole_page(browser, show, results, tmp_path, has_fields, name, rotation):
+    first, second = (Image.new("RGB", (900, 600), "white") for _ in range(2))
+    second.paste("lime", (540, 120, 720, 240))
+    first.save(tmp_path / name, save_all=True, append_images=[second])
+    width = probe(as_source(str(tmp_path / name)))[1].width
+    box = tuple(round(edge * width / 900) for edge in (540, 120, 720, 240))
+    record = with_fields(name, total=(3, 0.9)) if has_fields else answer(name)
+    views = [ImageRecord(source=name, page=2, box=part, rotation=rotation) for part in (box, (0, 0, 90, 90))]
+    evidence = [Evidence(page=2, box=box, quote=MARKUP, field="total")]
+    browser.set_window_size(1440, 1200)
+    show(results(replace(record, images=[ImageRecord(source=name, page=1), *views], evidence=evidence)))
+
+    within = "#viewer" if has_fields else "article"
+    pictures = browser.find_elements("css selector", f"{within} img")
+    (mark,) = browser.find_elements("css selector", f"{within} mark")
+    browser.execute_script("return arguments[0].decode()", pictures[0])
+    assert (len(pictures), mark.get_attribute("title")) == (2, MARKUP)
+    assert max(pictures[0].rect["width"], pictures[0].rect["height"]) == pytest.approx(
+        1.5 * min(pictures[0].rect["width"], pictures[0].rect["height"]), abs=2
+    )
+    red, green, _ = Image.open(io.BytesIO(browser.get_screenshot_as_png())).convert("RGB").split()
+    is_green = ImageChops.subtract(green, red).point(lambda more: 255 * (more > 230))
+    x, y, wide, high = (mark.rect[side] for side in ("x", "y", "width", "height"))
+    assert is_green.getbbox() == pytest.approx((x, y, x + wide, y + high), abs=3)
+
+
+def test_five_fields_can_be_read_on_a_laptop(browser, show, results):
+    values = {"company": "Corner Bakery and Sons Ltd", "address": "12 Long Street, 81100 Johor Bahru, Johor"}
+    values |= {"date": "2024-03-05", "total": 1234.5, "number": "INV-2024-00017"}
+    record = with_fields("receipts/X51005230605.pdf", **{name: (value, 0.5) for name, value in values.items()})
+    record = replace(record, images=[replace(record.images[0], page=1)]).to_dict()
+    browser.set_window_size(1440, 900)
+    show(results(json.dumps(record | {"batch": {"version": 1, "path": "/a", "settings": {"together": True}}})))
+    heights = [part.rect["height"] for part in browser.find_elements("css selector", ".name, .answer")]
+    assert [round(height / min(heights)) for height in heights[3:]] == [1, 1, 1]
+    assert heights[0] < 2.5 * min(heights)
+    assert texts(browser, ".name") == ["receipts/X51005230605.pdf"]
+    assert browser.find_element("tag name", "table").rect["width"] <= browser.find_element("id", "values").rect["width"]

@@ -13,7 +13,6 @@ from vlmcli.batch.inputs.names import is_document_name
 from vlmcli.batch.items import BatchItem, items_of_file
 from vlmcli.batch.results.file import Results
 from vlmcli.batch.results.stored import FORMAT_VERSION, Json, StoredRecord
-from vlmcli.batch.results.writing import DiskFullError
 from vlmcli.batch.resume.fingerprint import Fingerprint
 from vlmcli.batch.resume.pending import Pending, Resumption
 from vlmcli.batch.sidecars.writer import Sidecars
@@ -21,6 +20,7 @@ from vlmcli.errors import InputError, VlmError
 from vlmcli.images import PageSelection, release_memory, render, render_peak_bytes
 from vlmcli.record import Record
 from vlmcli.settings import Settings
+from vlmcli.system.outputs import DiskFullError
 from vlmcli.system.units import MIB
 
 # Takes the items and about how many there are, and gives their records in any order.
@@ -91,6 +91,8 @@ class Batch:
         self._make_ready()
         if self._results:
             self._results.append(None)
+        if self._resumption:
+            self._resumption.finish()
         for sidecars in self.sidecars:
             sidecars.remove_drafts()
 
@@ -171,15 +173,13 @@ class Batch:
         if self._resumption is None:
             self._results.replace_all(())
             return
-        self._resumption.tidy(self._withdraw)
-        for _, stored in self._results.rows() if self.sidecars else ():
-            if stored and not stored.error and self._entries.find(stored.path) and os.path.exists(stored.path):
-                for sidecars in self.sidecars:  # A run may have been killed between a record and its sidecar.
-                    sidecars.restore(stored)
-
-    def _withdraw(self, stored: StoredRecord) -> None:
-        for sidecars in self.sidecars if stored.error is None else ():
-            sidecars.withdraw(stored)
+        for stored in self._resumption.stored(outdated=True) if self.sidecars else ():
+            for sidecars in self.sidecars:
+                sidecars.withdraw(stored)
+        for stored in self._resumption.stored(outdated=False) if self.sidecars else ():
+            for sidecars in self.sidecars if self._entries.find(stored.path) and os.path.exists(stored.path) else ():
+                sidecars.restore(stored)  # A run may have been killed between a record and its sidecar.
+        self._resumption.tidy()
 
     def _keep(self, item: BatchItem, record: Record) -> tuple[StoredRecord, str | None]:
         size, mtime_ns = item.stamp or (None, None)

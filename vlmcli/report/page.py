@@ -2,20 +2,26 @@
 
 from __future__ import annotations
 
-import os
 import secrets
 from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
 
 import jinja2
 
-from vlmcli.batch.results.writing import explain_write_errors, replacing
 from vlmcli.report.cards import Card
 from vlmcli.report.thumbnails import Thumbnails
+from vlmcli.system.outputs import Output
 from vlmcli.system.textfiles import printable
+
+_HEAD_BYTES = 2048
 
 
 def write_page(
-    name: str, title: str, cards: Sequence[Card], thumbnails: Thumbnails, on_progress: Callable[[str, int, int], None]
+    page: Output,
+    title: str,
+    cards: Sequence[Card],
+    thumbnails: Thumbnails,
+    on_progress: Callable[[str, int, int], None],
 ) -> None:
     """An earlier page stays until the new one is whole."""
 
@@ -46,7 +52,9 @@ def write_page(
         thumbnails=thumbnails,
         nonce=secrets.token_hex(16),
     )
-    with explain_write_errors(name):
-        os.makedirs(os.path.dirname(os.path.realpath(name)), exist_ok=True)
-    with replacing(name) as file:
-        file.writelines(piece.encode(errors="backslashreplace") for piece in pieces)
+    page.write(pieces)
+
+
+def is_report(path: Path) -> bool:
+    with path.open("rb") as file:
+        return "· vlmcli report</title>".encode() in file.read(_HEAD_BYTES)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from vlmcli.batch.results.stored import StoredRecord
@@ -36,27 +36,41 @@ def _is_date(rules: object) -> bool:
 
 
 def headings_for(names: Iterable[str], with_confidence: bool) -> tuple[str, ...]:
-    own = _own_headings(names, with_confidence).values()
+    """`with_confidence` is for `--fields`, which also gives each value a quote."""
+    own = _own_headings(names, with_confidence)
     suffixes = ("", "_confidence") if with_confidence else ("",)
-    return (*HEADINGS[:2], *(heading + suffix for heading in own for suffix in suffixes), *HEADINGS[2:])
+    values = (heading + suffix for heading in own.values() for suffix in suffixes)
+    quotes = _quote_headings(own).values() if with_confidence else ()
+    return (*HEADINGS[:2], *values, *HEADINGS[2:-1], *quotes, HEADINGS[-1])
 
 
 def is_header(cells: Sequence[object]) -> bool:
-    return tuple(cells[:2]) == HEADINGS[:2] and all(heading in cells for heading in HEADINGS)
+    return all(heading in cells for heading in HEADINGS)
+
+
+def tell_missing_columns(name: str, header: Sequence[str], wanted: Sequence[str], tell: Callable[[str], None]) -> None:
+    if not set(wanted) <= set(header):
+        tell(f"{name} keeps its header, which lacks the new columns. For them, use another -o.")
 
 
 def cells_of(record: StoredRecord) -> dict[str, tuple[Any, str]]:
     """Each heading's value and type, but for `record`. Lists and objects become text."""
-    error, data, confidence = record.error, record.data, record.confidence
+    error, confidence, own = record.error, record.confidence, own_headings(record)
     values = {**record.json["images"][0], **record.json, "page": record.page}
     values |= {"error_kind": error and error.kind, "error": error and error.message}
     cells = {heading: (values.get(heading), "any") for heading in HEADINGS[:-1]}
-    types = record.batch.get("columns") or dict.fromkeys(data, "any")
-    for name, heading in _own_headings(types, bool(confidence)).items():
-        cells[heading] = flattened(data.get(name)), types[name]
+    for name, kind in record.columns.items():
+        cells[own[name]] = flattened(record.data.get(name)), kind
         if confidence:
-            cells[f"{heading}_confidence"] = confidence.get(name), "any"
-    return cells
+            cells[f"{own[name]}_confidence"] = confidence.get(name), "any"
+    for name, heading in _quote_headings(own).items() if confidence else ():
+        quotes = dict.fromkeys(place.quote for place in record.evidence if place.field == name and place.quote)
+        cells[heading] = "\n".join(quotes) or None, "text"
+    return cells | {heading: (value, cells.get(heading, ("", "date"))[1]) for heading, value in record.edits.items()}
+
+
+def own_headings(record: StoredRecord) -> dict[str, str]:
+    return _own_headings(record.columns, bool(record.confidence))
 
 
 def flattened(value: object) -> object:
@@ -75,4 +89,14 @@ def _own_headings(names: Iterable[str], with_confidence: bool) -> dict[str, str]
             heading = f"data.{heading}"
         headings[name] = heading
         taken |= {heading, f"{heading}_confidence"} if with_confidence else {heading}
+    return headings
+
+
+def _quote_headings(own: dict[str, str]) -> dict[str, str]:
+    taken, headings = set(own.values()), {}
+    for name, heading in own.items():
+        while f"{heading}_quote" in taken:
+            heading = f"data.{heading}"
+        headings[name] = f"{heading}_quote"
+        taken.add(headings[name])
     return headings

@@ -11,12 +11,20 @@ from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 
 from vlmcli.batch.inputs.names import suffix_of
-from vlmcli.batch.results.columns import EXCEL_CELL_LENGTH, HEADINGS
-from vlmcli.batch.results.rows import Csv, format_of, read_rows
+from vlmcli.batch.results.columns import EXCEL_CELL_LENGTH, HEADINGS, tell_missing_columns
+from vlmcli.batch.results.edits import Successors, with_edits
+from vlmcli.batch.results.rows import Csv, JsonLines, format_of, read_rows
 from vlmcli.batch.results.stored import NotResultsError, StoredRecord
-from vlmcli.batch.results.writing import explain_write_errors, remove_drafts_of, replacing
 from vlmcli.batch.scratch import Scratch
 from vlmcli.errors import InputError, UsageError
+from vlmcli.system.outputs import (
+    create_private,
+    explain_write_errors,
+    free_name,
+    remove_drafts_of,
+    replacing,
+    require_writable,
+)
 
 OnNotice = Callable[[str], None]
 Rows = Generator[tuple[bytes, StoredRecord | None], None, None]
@@ -30,6 +38,8 @@ _OTHER_FORMATS = (
 
 class Results:
     """`headings` are those of a table that is new."""
+
+    _is_private = False
 
     def __init__(self, name: str, headings: Sequence[str] = HEADINGS, on_notice: OnNotice = lambda _: None) -> None:
         self.name, self.on_notice = name, on_notice
@@ -53,8 +63,36 @@ class Results:
         except OSError as error:
             raise InputError(f"Cannot read {self.name}: {(error.strerror or str(error)).lower()}.") from error
 
-    def revised(self, row: bytes, record: StoredRecord) -> bytes:
-        return self._format.revise(row, record)
+    def revised(self, row: bytes, old: StoredRecord, new: StoredRecord) -> bytes:
+        return self._format.revise(row, old, new)
+
+    def typed(self, row: bytes) -> bytes:
+        """A row without a record, if it is the user's own. A blank or a torn one gives nothing."""
+        return (row if row.endswith(b"\n") else row + b"\r\n") if self._format.is_typed(row) else b""
+
+    def holds_place(self, outdated: StoredRecord) -> bool:
+        """Whether its row stays until `settle` puts its successor there."""
+        return bool(outdated.edits)
+
+    def settle(self) -> None:
+        self.update(record for _, record in self.rows() if record)
+
+    def update(self, records: Iterable[StoredRecord]) -> None:
+        """An item that has a row gets its record there, but for the cells that the user typed. Other items follow."""
+        successors = Successors(records, self.on_notice)
+        for _ in self.rows():  # For its header.
+            pass
+
+        def rows() -> Iterator[bytes | StoredRecord]:
+            for row, old in Results(self.name).rows():  # Our own header may have grown.
+                if old is None:
+                    yield self.typed(row)
+                elif old.edits or not successors.has_row(old):
+                    yield self.revised(row, old, successors.of(old) or old)
+            yield from successors.without_row()
+
+        self._format.add_columns(successors.edited_columns)
+        self.rewrite(rows())
 
     def replace_all(self, records: Iterable[StoredRecord]) -> None:
         """As a new file, whatever header the old one had."""
@@ -64,11 +102,11 @@ class Results:
     def rewrite(self, rows: Iterable[bytes | StoredRecord]) -> None:
         """All or nothing."""
         records = 0
-        with replacing(self._path, self.name) as file:
+        with replacing(self._path, self.name, private=self._is_private) as file:
             file.write(self._format.header)
             for row in rows:
                 file.write(row if isinstance(row, bytes) else self._encode(row))
-                records += 1
+                records += bool(row) and not (isinstance(row, bytes) and self.typed(row))
             size = file.tell()
             self._release()
         self._size, self._records = size, records
@@ -82,7 +120,7 @@ class Results:
     def append(self, record: StoredRecord | None) -> None:
         """With `None`, only sees to it that the file is there with all its rows."""
         if self._file is None and isinstance(self._format, Csv):
-            self._tell_missing_columns(self._format.headings)
+            tell_missing_columns(self.name, self._format.headings, self._headings, self.on_notice)
         with explain_write_errors(self.name):
             file = self._follow()
             data = (b"" if self._size else self._format.header) + (self._encode(record) if record else b"")
@@ -107,10 +145,6 @@ class Results:
                 finally:
                     self._release()
 
-    def _tell_missing_columns(self, header: Sequence[object]) -> None:
-        if len(header) < len(self._headings):
-            self.on_notice(f"{self.name} keeps its header, which lacks the new columns. For them, use another -o.")
-
     def _release(self) -> None:
         file, self._file = self._file, None
         if file:
@@ -130,6 +164,8 @@ class Results:
     def _follow(self) -> io.FileIO:
         """The open file, once it is sure to be the one that has the name, and to hold what was written."""
         while True:
+            if self._is_private and not self._file:
+                create_private(self._path)
             self._file = file = self._file or io.FileIO(self._path, "a+b")
             with suppress(FileNotFoundError):
                 named = os.stat(self._path)
@@ -160,7 +196,9 @@ class Results:
         for row, record in self.rows():
             if record:
                 keys.run(add, json.dumps(record.key))
-                yield row if row.endswith(b"\n") else self.revised(row, record)
+                yield row if row.endswith(b"\n") else self.revised(row, record, record)
+            else:
+                yield self.typed(row)
         old.seek(0)
         for _, record in read_rows(old, self.name, format_of(self._path)):
             if record and keys.run(add, json.dumps(record.key)):
@@ -179,12 +217,69 @@ class Results:
         raise InputError(f"{problem} The rows are in {rescued}: go on with that as -o.")
 
 
-def free_name(path: str, tag: str) -> str:
-    """`out.TAG.csv`, or `out.TAG-2.csv` if that is taken."""
-    (stem, suffix), number = os.path.splitext(path), 1
-    while os.path.lexists(name := f"{stem}.{tag}{f'-{number}' if number > 1 else ''}{suffix}"):
-        number += 1
-    return name
+class WorkbookResults(Results):
+    """A ZIP archive cannot grow a row at a time, so the records go into a journal, and into the workbook at the end.
+
+    After a kill the journal is still there, and the next run goes on with it.
+    """
+
+    _is_private = True
+
+    def __init__(self, name: str, headings: Sequence[str], on_notice: OnNotice) -> None:
+        super().__init__(name, headings, on_notice)
+        self._path, self._format = journal_of(name), JsonLines()
+        self._is_changed = os.path.exists(self._path)
+
+    def rows(self) -> Rows:
+        if self._file is None and not os.path.exists(self._path) and _has_content(self.name):
+            super().rewrite(_saved_in(self.name))
+        return super().rows()
+
+    def holds_place(self, outdated: StoredRecord) -> bool:
+        return True
+
+    def settle(self) -> None:
+        """That happens as the workbook is written."""
+
+    def update(self, records: Iterable[StoredRecord]) -> None:
+        self.rewrite(records)
+
+    def replace_all(self, records: Iterable[StoredRecord]) -> None:
+        self.rewrite(records)
+        self._save(is_new=True)
+
+    def rewrite(self, rows: Iterable[bytes | StoredRecord]) -> None:
+        super().rewrite(rows)
+        self._is_changed = True
+
+    def append(self, record: StoredRecord | None) -> None:
+        super().append(record)
+        self._is_changed |= record is not None
+
+    def close(self) -> None:
+        super().close()
+        if os.path.exists(self._path):
+            if self._is_changed or not _has_content(self.name):
+                self._save(is_new=not _has_content(self.name))
+            with explain_write_errors(self.name):
+                os.remove(self._path)
+
+    def _save(self, is_new: bool) -> None:
+        from vlmcli.batch.results.workbook import write_workbook
+
+        records = (record for _, record in super().rows() if record)
+        write_workbook(self.name, records, self._headings, self.on_notice, is_new)
+        self._is_changed = False
+
+
+def _saved_in(name: str) -> Iterator[StoredRecord]:
+    from vlmcli.batch.results.workbook import records_in  # openpyxl is slow to import.
+
+    return records_in(name) if _has_content(name) else iter(())
+
+
+def _has_content(name: str) -> bool:
+    return os.path.isfile(name) and os.path.getsize(name) > 0
 
 
 def journal_of(name: str) -> str:
@@ -208,12 +303,12 @@ def read_results(name: str) -> Rows:
     """The rows of any kind of results file, for a reader that will not write."""
     if not is_workbook(name):
         yield from Results(name).rows()
-    elif os.path.exists(journal_of(name)):
-        yield from Results(journal_of(name)).rows()
-    else:
-        from vlmcli.batch.results.workbook import records_in
-
-        yield from ((b"", record) for record in records_in(name))
+        return
+    saved = _saved_in(name)
+    if os.path.exists(journal_of(name)):
+        edits = {record.key: record.edits for record in saved if record.edits}
+        saved = (with_edits(one, edits.get(one.key, {})) for _, one in Results(journal_of(name)).rows() if one)
+    yield from ((b"", record) for record in saved)
 
 
 @contextmanager
@@ -225,6 +320,7 @@ def open_results(
 
     if name.endswith(("/", os.sep)) or (os.path.exists(name) and not os.path.isfile(name)):
         raise UsageError(f"-o needs a file, and {name} is a folder or a device. Without -o, records go to stdout.")
+    require_writable(name)
     folder, base = os.path.split(os.path.realpath(name))
     lock = filelock.FileLock(os.path.join(folder, f".{base}.lock"))
     with ExitStack() as stack:
@@ -243,12 +339,10 @@ def open_results(
 
 
 def _of_its_kind(name: str, headings: Sequence[str], overwrite: bool, on_notice: OnNotice) -> Results:
-    is_new = overwrite or not (os.path.exists(name) and os.path.getsize(name))
+    is_new = overwrite or not _has_content(name)
     suffix, has_columns = suffix_of(name), tuple(headings) != HEADINGS
     if is_workbook(name) or (suffix == ".xlsx" and is_new and has_columns):
-        from vlmcli.batch.results.workbook import Workbook
-
-        return Workbook(name, headings, on_notice)
+        return WorkbookResults(name, headings, on_notice)
     if suffix in _OTHER_FORMATS:
         way = "A workbook needs a new file, and --fields or --columns" if suffix == ".xlsx" else "A .csv gets a table"
         on_notice(f"{name} gets JSON Lines, one record a line, despite its name. {way}.")

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from vlmcli.batch.results.columns import HEADINGS, headings_for
+from vlmcli.batch.results.edits import with_edits
 from vlmcli.batch.results.file import is_workbook, read_results
 from vlmcli.batch.results.stored import ItemKey, Json, NotResultsError, StoredRecord
 from vlmcli.batch.resume.fingerprint import difference_of
@@ -29,12 +30,16 @@ class _Choice:
 
 @dataclass
 class Merger:
-    """Reads the inputs once to choose one row for each item, and again for `records`, holding no text between."""
+    """Reads the inputs once to choose one row for each item, and again for `records`, holding no text between.
+
+    What a user typed into any row of an item goes to the chosen one.
+    """
 
     inputs: Sequence[str]
     duplicates: int = 0
     _chosen: dict[ItemKey, _Choice] = field(default_factory=dict)
-    headings: tuple[str, ...] = HEADINGS  # With the columns of the first record that has any.
+    _edits: dict[ItemKey, Json] = field(default_factory=dict)
+    _headings: tuple[str, ...] = HEADINGS  # With the columns of the first record that has any.
     _first: tuple[Json, str] | None = None  # The first answer's `batch` field, and its input.
     _shards: dict[int, dict[str, int]] = field(default_factory=dict)
     _shard_of_file: dict[str, int] = field(default_factory=dict)
@@ -45,6 +50,11 @@ class Merger:
             self._note(place, record)
 
     @property
+    def headings(self) -> tuple[str, ...]:
+        added = (name for edits in self._edits.values() for name, value in edits.items() if value is not None)
+        return (*dict.fromkeys((*self._headings[:-1], *added)), self._headings[-1])
+
+    @property
     def items(self) -> int:
         return len(self._chosen)
 
@@ -53,7 +63,8 @@ class Merger:
         return sum(not choice.rank[0] for choice in self._chosen.values())
 
     def records(self) -> Iterator[StoredRecord]:
-        return (record for place, record in self._rows() if self._is_chosen(place, record))
+        chosen = (record for place, record in self._rows() if self._is_chosen(place, record))
+        return (with_edits(record, self._edits.get(record.key, {})) for record in chosen)
 
     def missing(self) -> list[str]:
         """One sentence for each gap."""
@@ -97,8 +108,8 @@ class Merger:
             self._first = common, first = self._first or (batch, name)
             if what := difference_of(batch, common):
                 raise UsageError(f"{name} was made with {what} than {first}. Merge only the outputs of one batch.")
-        if "columns" in batch and self.headings == HEADINGS:
-            self.headings = headings_for(batch["columns"], with_confidence="fields" in batch["settings"])
+        if "columns" in batch and self._headings == HEADINGS:
+            self._headings = headings_for(batch["columns"], with_confidence="fields" in batch["settings"])
         if shard := batch.get("shard"):
             count = next(iter(self._shards.values()), shard)["of"]
             if shard["of"] != count:
@@ -109,6 +120,9 @@ class Merger:
             self._pages[key[0], key[2]] = record.pages, batch.get("selection")
         choice, known = _Choice((record.error is None, record.stamp[1] or 0), place), self._chosen.get(key)
         self.duplicates += known is not None
+        is_copy = known and known.place[0] == place[0] and known.rank == choice.rank
+        if record.edits and not is_copy:
+            self._edits[key] = record.edits | self._edits.get(key, {})
         if known is None or choice.rank > known.rank:
             self._chosen[key] = choice
 

@@ -5,13 +5,16 @@ from __future__ import annotations
 import csv
 import io
 import json
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from vlmcli.batch.inputs.names import suffix_of
 from vlmcli.batch.results.columns import HEADINGS, cells_of, is_header
+from vlmcli.batch.results.edits import as_edited, changed_cells, column_names
 from vlmcli.batch.results.stored import ItemKey, StoredRecord
 from vlmcli.batch.results.stored import NotResultsError as NotResultsError
+from vlmcli.errors import InputError
 
 _FORMULA_SIGNS = tuple("=+-@＝＋－＠")
 _LONGEST_CELL = 2**31 - 1
@@ -24,13 +27,23 @@ class JsonLines:
     def encode(self, record: StoredRecord) -> bytes:
         return json.dumps(record.json).encode() + b"\n"
 
-    def revise(self, row: bytes, record: StoredRecord) -> bytes:
-        """The row, now that its file has another name or time."""
-        return self.encode(record)
+    def revise(self, row: bytes, old: StoredRecord, new: StoredRecord) -> bytes:
+        """The row of `old`, changed to hold `new`."""
+        return self.encode(new)
 
     def split(self, lines: Iterable[bytes]) -> Iterator[tuple[int, bytes, str | bytes]]:
         """Each row's number, its bytes, and the JSON of its record."""
         return ((number, line, line) for number, line in enumerate(lines, 1))
+
+    def edited(self, row: bytes, record: StoredRecord, place: str) -> StoredRecord:
+        return record
+
+    def is_typed(self, row: bytes) -> bool:
+        """Whether it is the user's own row, such as a total, which has no record."""
+        return False
+
+    def add_columns(self, names: Iterable[str]) -> None:
+        pass
 
     def could_start_file(self, row: bytes) -> bool:
         """Whether this may be all that a killed run had written."""
@@ -41,30 +54,58 @@ class Csv(JsonLines):
     """`headings` are for a new file. One that is read keeps its own."""
 
     def __init__(self, headings: Sequence[str]) -> None:
-        self.headings = list(map(_as_cell, headings))
-        self.header = _line(self.headings, csv.QUOTE_MINIMAL, "utf-8-sig")  # Without the mark, Excel guesses.
+        self.headings: list[str] = []
+        self._has_header = False
+        self.add_columns(headings)
 
     def encode(self, record: StoredRecord) -> bytes:
-        cells = {_as_cell(heading): _as_cell(value) for heading, (value, _) in cells_of(record).items()}
-        cells["record"] = json.dumps(record.json)
-        return _line([cells.get(heading, "") for heading in self.headings], csv.QUOTE_ALL, "utf-8")
+        return self._row({}, cells_of(record), record)
 
-    def revise(self, row: bytes, record: StoredRecord) -> bytes:
-        """Its other cells may hold someone's corrections."""
-        _, cells = next(_csv_rows(io.BytesIO(row)))
-        cells[0], cells[self.headings.index("record")] = _as_cell(record.source), json.dumps(record.json)
-        return _line(cells, csv.QUOTE_ALL, "utf-8")
+    def revise(self, row: bytes, old: StoredRecord, new: StoredRecord) -> bytes:
+        return self._row(self._cells(row), changed_cells(old, new), new)
 
     def split(self, lines: Iterable[bytes]) -> Iterator[tuple[int, bytes, str | bytes]]:
         column = None
         for number, (row, cells) in enumerate(_csv_rows(lines), 1):
             if column is None and is_header(cells) and row.endswith(b"\n"):
-                self.header, self.headings, column = row, cells, cells.index("record")
-            else:
-                yield number, row, cells[column] if column is not None and column < len(cells) else ""
+                self.header, self.headings = row, column_names(list(map(_unguarded, cells)))
+                column, self._has_header = cells.index("record"), True
+                continue
+            if len(cells) > len(self.headings):
+                self.headings = column_names(self.headings, len(cells))
+            yield number, row, cells[column] if column is not None and column < len(cells) else ""
+
+    def edited(self, row: bytes, record: StoredRecord, place: str) -> StoredRecord:
+        try:
+            row.decode()
+        except UnicodeDecodeError:
+            raise InputError(f"{place} is not UTF-8. Save the file as CSV UTF-8, with commas.") from None
+        cells = dict.fromkeys(self.headings, "") | self._cells(row)
+        del cells["record"]
+        return as_edited(record, cells, _value_of)
+
+    def is_typed(self, row: bytes) -> bool:
+        """A row of ours that was cut off has no line end, and starts with a quote."""
+        is_whole = row.endswith(b"\n") or not row.startswith((b'"', b"\0"))
+        cells = self._cells(row)
+        return self._has_header and is_whole and any(map(str.strip, cells.values())) and not cells.get("record")
+
+    def add_columns(self, names: Iterable[str]) -> None:
+        if missing := [name for name in names if name not in self.headings]:
+            self.headings += missing
+            # Without the byte-order mark, Excel guesses the encoding.
+            self.header = _line(list(map(_as_cell, self.headings)), csv.QUOTE_MINIMAL, "utf-8-sig")
 
     def could_start_file(self, row: bytes) -> bool:
         return self.header.startswith(row)
+
+    def _cells(self, row: bytes) -> dict[str, str]:
+        return dict(zip(self.headings, next(_csv_rows(io.BytesIO(row)))[1], strict=False))
+
+    def _row(self, kept: dict[str, str], changed: dict[str, tuple[Any, str]], record: StoredRecord) -> bytes:
+        cells = kept | {name: _as_cell(value) for name, (value, _) in changed.items()}
+        cells["record"] = json.dumps(record.json)
+        return _line([cells.get(name, "") for name in self.headings], csv.QUOTE_ALL, "utf-8")
 
 
 def format_of(path: str, headings: Sequence[str] = HEADINGS) -> JsonLines:
@@ -107,22 +148,51 @@ def _as_cell(value: object) -> str:
     return "'" + text if text.lstrip().startswith(_FORMULA_SIGNS) or text.startswith(("\t", "\r")) else text
 
 
+def _unguarded(cell: str) -> str:
+    return cell[1:] if cell and cell == _as_cell(cell[1:]) else cell
+
+
+def _value_of(cell: str, written: Any, kind: str) -> Any:
+    """Numbers and booleans are typed where the column is not one of text."""
+    if cell == _as_cell(written).encode(errors="backslashreplace").decode():
+        return written
+    is_text = kind not in ("number", "integer", "boolean") and (isinstance(written, str) or kind != "any")
+    plain = cell.strip().lower()
+    if not is_text and re.fullmatch(r"true|false|-?(0|[1-9][0-9]{0,30})(\.[0-9]+)?(e[-+]?[0-9]{1,2})?", plain):
+        value = json.loads(plain)
+        if kind != "any" or written is not None or json.dumps(value) == plain:  # A note such as 1.10 is text.
+            return value
+    return _unguarded(cell) or None
+
+
 def read_rows(file: io.BufferedReader, name: str, layout: JsonLines) -> Iterator[tuple[bytes, StoredRecord | None]]:
-    """Each row with its record, which is `None` for a blank row and for one that was cut off while being written."""
+    """Each row with its record, which is `None` for a blank row, a user's own, and one that was cut off."""
     begun = False
     for number, row, text in layout.split(file):
         begun |= bool(layout.header) and number > 1  # A first row that was no header has been refused.
+        place = f"{'Row' if layout.header else 'Line'} {number} of {name}"
         try:
-            parsed = json.loads(text)
-        except (ValueError, RecursionError):
+            record = StoredRecord.parsed(text, place)
+        except NotResultsError as error:
             is_last = not row.endswith(b"\n") or not file.peek(1)
-            if not row.strip(b", \t\r\n") or (is_last and begun) or layout.could_start_file(row):
+            is_torn = ((is_last and begun) or layout.could_start_file(row)) and not _is_json(text)
+            if is_torn or not row.strip(b", \t\r\n") or layout.is_typed(row):
                 yield row, None
                 continue
-            parsed = None
-        record = StoredRecord.checked(parsed, f"{'Row' if layout.header else 'Line'} {number} of {name}")
+            hint = (
+                " A table must have its header first, and be UTF-8 with commas." if layout.header and not begun else ""
+            )
+            raise NotResultsError(f"{error}{hint}") from None
         begun = True
-        yield row, record
+        yield row, layout.edited(row, record, place)
+
+
+def _is_json(text: str | bytes) -> bool:
+    try:
+        json.loads(text)
+    except (ValueError, RecursionError):
+        return False
+    return True
 
 
 Fields = Any

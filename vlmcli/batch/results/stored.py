@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import json
+import os
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any, TypeVar
 
 from vlmcli.errors import UsageError
@@ -29,21 +32,19 @@ class StoredRecord(dict[str, Any]):
         return self
 
     @classmethod
-    def checked(cls, json: Any, place: str) -> StoredRecord:
+    def parsed(cls, text: str | bytes, place: str) -> StoredRecord:
         """`place` names the row in messages."""
-        try:
-            batch, record = json["batch"], cls(json)
+        with suppress(ValueError, RecursionError, LookupError, TypeError, AttributeError):
+            record = cls(json.loads(text))
+            batch = record.batch
             if batch["version"] > FORMAT_VERSION:
                 raise UsageError(
                     f"{place} has format version {batch['version']}, but this vlmcli reads up to {FORMAT_VERSION}. "
                     "Upgrade vlmcli."
                 )
-            hash((record.key, record.source, record.error))
-            whole = "text" in json and {"size", "mtime_ns"} <= batch.keys()
-            if whole and all(isinstance(batch[name], kind) for name, kind in _BATCH_TYPES.items()):
+            hash((record.key, record.source, record.error, record.stamp, record.json["text"]))
+            if all(isinstance(batch[name], kind) for name, kind in _BATCH_TYPES.items()):
                 return record
-        except (LookupError, TypeError, AttributeError):
-            pass
         raise NotResultsError(f"{place} is not a record of `vlmcli batch`.")
 
     def without_batch(self) -> Json:
@@ -57,6 +58,21 @@ class StoredRecord(dict[str, Any]):
     @property
     def key(self) -> ItemKey:
         return self.path, self.page, self.json["prompt"]
+
+    @property
+    def answer_id(self) -> str:
+        """The same for a record and for what it becomes when it is edited, or its file is moved or touched."""
+        return repr((os.path.basename(self.path), self.images[0].sha256, self.key[1:], self.error, self.timings))
+
+    @property
+    def columns(self) -> dict[str, str]:
+        """The names of the values that have a column each, with their types."""
+        return self.batch.get("columns") or dict.fromkeys(self.data, "any")
+
+    @property
+    def edits(self) -> Json:
+        """The cells that a user typed into its row, by heading."""
+        return dict(self.batch.get("edits", {}))
 
     @property
     def path(self) -> str:
@@ -128,8 +144,8 @@ class StoredRecord(dict[str, Any]):
         return [_part(Evidence, place) for place in self.json.get("evidence", ())]
 
 
-def _part(kind: type[_Part], json: Mapping[str, Any]) -> _Part:
-    known = {name: json[name] for name in kind.__dataclass_fields__ if name in json}
+def _part(kind: type[_Part], given: Mapping[str, Any]) -> _Part:
+    known = {name: given[name] for name in kind.__dataclass_fields__ if name in given}
     if known.get("box"):
         known["box"] = tuple(known["box"])
     return kind(**known)

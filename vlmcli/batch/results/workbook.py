@@ -1,253 +1,202 @@
-"""Results as an Excel workbook.
-
-A ZIP archive cannot grow a row at a time, so a run keeps its records in a hidden journal of JSON Lines, and writes the
-workbook as it ends. After a kill the journal is still there, and the next run goes on with it.
-"""
+"""Records as the rows of an Excel workbook, which is updated in place: formulas refer to rows, so none ever moves."""
 
 from __future__ import annotations
 
 import datetime
+import functools
 import json
-import os
 import re
-import shutil
-import warnings
-import zipfile
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from typing import Any
 
-from vlmcli.batch.results.columns import EXCEL_CELL_LENGTH, HEADINGS, cells_of, is_header
-from vlmcli.batch.results.file import OnNotice, Results, Rows, free_name, journal_of
-from vlmcli.batch.results.rows import JsonLines
-from vlmcli.batch.results.stored import NotResultsError, StoredRecord
-from vlmcli.batch.results.writing import explain_write_errors, replacing
-from vlmcli.batch.scratch import Scratch
-from vlmcli.errors import InputError
+import openpyxl
+from openpyxl.cell import MergedCell
+from openpyxl.styles import Font
+from openpyxl.utils import get_column_letter
+from openpyxl.worksheet.cell_range import CellRange
 
-_SHEET = "results"
-_SIGNATURE = b"vlmcli"  # The archive's comment, which any other program drops when it saves.
+from vlmcli.batch.results import xlsx
+from vlmcli.batch.results.columns import EXCEL_CELL_LENGTH, HEADINGS, cells_of, is_header, tell_missing_columns
+from vlmcli.batch.results.edits import Successors, as_edited, changed_cells, column_names
+from vlmcli.batch.results.stored import NotResultsError, StoredRecord
+from vlmcli.errors import InputError
+from vlmcli.system.outputs import keep_copy
+
 _PIECE = 32_000  # A longer record goes on in the cells to its right.
 _MOST_ROWS = 1_048_576
 _EXACT_INTEGERS = 10**15
 _FIRST_YEAR = 1900
 _NOT_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
 _ESCAPE = re.compile(r"_(?=x(?!005F)[0-9A-Fa-f]{4}_)")  # Excel would read _x0041_ as A.
-
-
-class Workbook(Results):
-    def __init__(self, name: str, headings: Sequence[str], on_notice: OnNotice) -> None:
-        super().__init__(name, headings, on_notice)
-        self._path, self._format = journal_of(name), JsonLines()
-        self._is_changed = os.path.exists(self._path)
-
-    def rows(self) -> Rows:
-        if self._file is None and not os.path.exists(self._path) and _has_content(self.name):
-            super().rewrite(records_in(self.name))
-        return super().rows()
-
-    def replace_all(self, records: Iterable[StoredRecord]) -> None:
-        self.rewrite(records)
-        self._save(keep_cells=False)
-        self._is_changed = False
-
-    def rewrite(self, rows: Iterable[bytes | StoredRecord]) -> None:
-        super().rewrite(rows)
-        self._is_changed = True
-
-    def append(self, record: StoredRecord | None) -> None:
-        super().append(record)
-        self._is_changed |= record is not None
-
-    def close(self) -> None:
-        super().close()
-        if os.path.exists(self._path):
-            if self._is_changed or not _has_content(self.name):
-                self._save(keep_cells=_has_content(self.name))
-            with explain_write_errors(self.name):
-                os.remove(self._path)
-
-    def _save(self, keep_cells: bool) -> None:
-        import openpyxl
-        from openpyxl.writer.excel import ExcelWriter
-
-        is_edited = keep_cells and not _is_signed(self.name)
-        if is_edited:
-            copy = free_name(self.name, "edited")
-            with explain_write_errors(copy):
-                shutil.copy2(self.name, copy)
-            self.on_notice(f"Another program saved {self.name}. Its cells are kept; its styles stay only in {copy}.")
-        book = openpyxl.Workbook(write_only=True)
-        records = (record for _, record in super().rows() if record)
-        with replacing(self.name) as file, ExitStack() as stack:
-            old = None
-            with suppress(NotResultsError):  # It was replaced during the run, and the copy has it.
-                old = stack.enter_context(_opened(self.name)) if keep_cells else None
-            self._tell_missing_columns(old[2] if old else self._headings)
-            _fill(book, old, self._headings, records, self.on_notice)
-            with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED) as archive:
-                archive.comment = _SIGNATURE
-                ExcelWriter(book, archive).save()
+_ESCAPED = re.compile(r"_x(005F|00[01][0-9A-F])_", re.IGNORECASE)
+_BOOLEANS = {"=TRUE()": True, "=FALSE()": False}  # As LibreOffice saves them.
 
 
 def records_in(name: str) -> Iterator[StoredRecord]:
-    """Rows without a record, such as a total that someone added, are passed over."""
-    with _opened(name) as (_, sheet, header):
-        for number, values in enumerate(sheet.iter_rows(min_row=2, values_only=True), 2):
-            text, _ = _record_in(values, header.index("record"))
-            if text.startswith("{"):
-                try:
-                    parsed = json.loads(text)
-                except (ValueError, RecursionError):
-                    parsed = None
-                yield StoredRecord.checked(parsed, f"Row {number} of {name}")
+    """With their edits. Rows without a record, such as a total that someone added, are passed over."""
+    with xlsx.uninterrupted():
+        sheet = _Sheet(xlsx.load(name, read_only=True), name)
+    rows = sheet.rows()
+    while True:
+        with xlsx.uninterrupted():
+            row = next(rows, None)
+        if row is None:
+            return
+        if row[1]:
+            yield row[1]
 
 
-@contextmanager
-def _opened(name: str) -> Iterator[tuple[Any, Any, list[Any]]]:
-    """The workbook, its sheet of results, and that sheet's header."""
-    import openpyxl
-
-    with ExitStack() as stack:
-        stack.enter_context(warnings.catch_warnings())
-        warnings.simplefilter("ignore")  # About the parts of a workbook that the library passes over.
-        try:
-            book = openpyxl.load_workbook(stack.enter_context(open(name, "rb")), read_only=True)
-            firsts = [(sheet, list(next(sheet.values, ()))) for sheet in book.worksheets]
-        except PermissionError as error:
-            raise InputError(f"Cannot read {name}: permission denied. Close it in other programs.") from error
-        except Exception as error:  # The library passes on whatever its parsers raise.
-            raise NotResultsError(f"{name} is not a workbook that can be read ({error}).") from error
-        found = next(((sheet, header) for sheet, header in firsts if is_header(header)), None)
-        if found is None:
-            raise NotResultsError(f"The first row of {name} is not a header of `vlmcli batch`.")
-        yield book, *found
-
-
-def _fill(
-    book: Any,
-    old: tuple[Any, Any, list[Any]] | None,
-    headings: Sequence[str],
-    records: Iterable[StoredRecord],
-    on_notice: OnNotice,
+def write_workbook(
+    name: str, records: Iterable[StoredRecord], headings: Sequence[str], on_notice: Callable[[str], None], is_new: bool
 ) -> None:
-    """Rows that are there keep their place and their cells, with any corrections. New ones follow."""
-    waiting = Scratch("CREATE TABLE records (answer, record); CREATE INDEX answers ON records (answer)")
-    for record in records:
-        waiting.run("INSERT INTO records VALUES (?, ?)", _answer_of(record), json.dumps(record.json))
-    sheet = _Sheet(book.create_sheet(old[1].title if old else _SHEET), old[2] if old else headings, on_notice)
-    for cells in old[1].iter_rows(min_row=2) if old else ():
-        text, pieces = _record_in([cell.value for cell in cells], sheet.record_column)
-        row = [sheet.copy(cell) for cell in cells]
-        if not text.startswith("{"):
-            sheet.add(row)
-        elif found := waiting.one(
-            "SELECT rowid, record FROM records WHERE answer = ?", _answer_of(StoredRecord(json.loads(text)))
-        ):
-            waiting.run("DELETE FROM records WHERE rowid = ?", found[0])
-            if json.loads(found[1]) != json.loads(text):  # Its file has moved.
-                row[0] = sheet.cell(json.loads(found[1])["images"][0]["source"])
-                row[sheet.record_column : sheet.record_column + pieces] = sheet.record_cells(found[1])
-            sheet.add(row)
-    for (text,) in waiting.all("SELECT record FROM records ORDER BY rowid"):
-        sheet.add_record(text)
-    sheet.finish()
-    for other in old[0].worksheets if old else ():
-        if old and other is not old[1]:
-            copy = book.create_sheet(other.title)
-            for cells in other.iter_rows():
-                copy.append([sheet.copy(cell) for cell in cells])
+    """An item that has a row gets its record there, but for the cells that the user typed. Other items follow."""
+    successors = Successors(records, on_notice)
+    with xlsx.uninterrupted():
+        try:
+            sheet = _Sheet(_new_book(headings) if is_new else xlsx.load(name), name, on_notice)
+            rows = list(sheet.rows())
+        except NotResultsError:
+            on_notice(f"{name} was replaced while the batch ran. That file is kept as {keep_copy(name, 'edited')}.")
+            sheet, rows, is_new = _Sheet(_new_book(headings), name, on_notice), [], True
+        sheet.add_columns(successors.edited_columns)
+        for number, old in rows:
+            if old and (new := successors.of(old)):
+                if new != old:
+                    sheet.put(number, changed_cells(old, new), new)
+            elif old and old.error and not old.edits:  # The bad file has been deleted.
+                sheet.put(number, dict.fromkeys(cells_of(old), (None, "any")), None)
+        sheet.append(successors.without_row(), after=rows[-1][0] if rows else 1)
+        if not (sheet.is_changed or is_new):
+            return
+        tell_missing_columns(name, sheet.names, headings, on_notice)
+        if not is_new and (sheet.has_lost_cells or xlsx.saving_loses(name)):
+            copy = keep_copy(name, "edited")
+            on_notice(f"{name} has parts, such as charts, that saving may change. It is kept as it was in {copy}.")
+        xlsx.save(sheet.book, name)
+
+
+def _new_book(headings: Sequence[str]) -> Any:
+    book = openpyxl.Workbook()
+    sheet = book.active
+    sheet.title, sheet.freeze_panes = "results", "B2"
+    sheet.auto_filter.ref = f"A1:{get_column_letter(len(headings))}1"
+    for number, heading in enumerate(headings, 1):
+        is_wide = heading == "source" or (heading not in HEADINGS and not heading.endswith("_confidence"))
+        sheet.column_dimensions[get_column_letter(number)].width = max(24 * is_wide, len(heading) + 4)
+        _set(sheet.cell(1, number), heading)
+        sheet.cell(1, number).font = Font(bold=True)
+    return book
 
 
 class _Sheet:
-    def __init__(self, sheet: Any, headings: Sequence[Any], on_notice: OnNotice) -> None:
-        from openpyxl.styles import Font
-        from openpyxl.utils import get_column_letter
+    """The sheet of results."""
 
-        self._sheet, self._on_notice = sheet, on_notice
-        self._headings, self.record_column = headings, list(headings).index("record")
-        self._rows, self._has_cut, self._last_column = 0, False, get_column_letter(len(headings))
-        sheet.freeze_panes = "B2"
-        for number, heading in enumerate(headings, 1):
-            is_wide = heading == "source" or (heading not in HEADINGS and not str(heading).endswith("_confidence"))
-            sheet.column_dimensions[get_column_letter(number)].width = max(24 * is_wide, len(str(heading)) + 4)
-        header = [self.cell(heading) for heading in headings]
-        for cell in header:
-            cell.font = Font(bold=True)
-        self.add(header)
+    def __init__(self, book: Any, name: str, on_notice: Callable[[str], None] = lambda _: None) -> None:
+        self.book, self._name, self._on_notice = book, name, on_notice
+        self.is_changed = self.has_lost_cells = self._has_cut = False
+        self._pieces: dict[int, int] = {}  # By row, the cells that its record takes.
+        for self._sheet in book.worksheets:
+            header = [_plain(value) for value in next(self._sheet.iter_rows(max_row=1, values_only=True), ())]
+            if is_header(header):
+                self.names, self._column = column_names(header), header.index("record")
+                return
+        raise NotResultsError(f"The first row of {name} is not a header of `vlmcli batch`.")
 
-    def add(self, row: list[Any]) -> None:
-        self._rows += 1
-        if self._rows > _MOST_ROWS:
-            raise InputError(f"A sheet holds {_MOST_ROWS:,} rows. `vlmcli merge` writes these records as a .csv.")
-        self._sheet.append(row)
+    def rows(self) -> Iterator[tuple[int, StoredRecord | None]]:
+        """Each row that holds anything, by its number."""
+        for number, cells in enumerate(self._sheet.iter_rows(min_row=2), 2):
+            pieces = []
+            for cell in cells[self._column :]:
+                pieces.append(cell.value if isinstance(cell.value, str) else "")
+                if len(pieces[-1]) < _PIECE:
+                    break
+            if pieces and pieces[0].startswith("{"):
+                record = StoredRecord.parsed("".join(pieces), f"Row {number} of {self._name}")
+                self._pieces[number], end = len(pieces), self._column + len(pieces)
+                row = list(zip(column_names(self.names, len(cells)), cells, strict=False))
+                yield number, as_edited(record, dict(row[: self._column] + row[end:]), self._read)
+            elif any(cell.value is not None for cell in cells):
+                yield number, None
 
-    def add_record(self, text: str) -> None:
-        record = StoredRecord(json.loads(text))
-        cells = cells_of(record)
-        if not self._has_cut and any(len(str(value)) > EXCEL_CELL_LENGTH for value, _ in cells.values()):
+    def add_columns(self, names: Iterable[str]) -> None:
+        for name in names:
+            if name not in self.names:
+                self.names.append(name)
+                _set(self._sheet.cell(1, len(self.names)), name)
+
+    def append(self, records: Iterable[StoredRecord], after: int) -> None:
+        """A filter or a table that ends at the last row grows with the new ones."""
+        number = after
+        for number, record in enumerate(records, after + 1):
+            if number > _MOST_ROWS:
+                raise InputError(f"A sheet holds {_MOST_ROWS:,} rows. `vlmcli merge` writes these records as a .csv.")
+            self.put(number, cells_of(record), record)
+        tables = [table for table in self._sheet.tables.values() if not table.totalsRowCount]
+        for part in (self._sheet.auto_filter, *tables, *(table.autoFilter for table in tables)):
+            if part and part.ref and (span := CellRange(part.ref)).min_row == 1 and span.max_row == after:
+                span.expand(down=number - after)
+                part.ref = span.coord
+
+    def put(self, number: int, cells: dict[str, tuple[Any, str]], record: StoredRecord | None) -> None:
+        self.is_changed = True
+        if record and not self._has_cut and any(len(str(value)) > EXCEL_CELL_LENGTH for value, _ in cells.values()):
             self._has_cut = True
-            source = record.source
             self._on_notice(
-                f"A cell for {source} is cut to Excel's {EXCEL_CELL_LENGTH:,} characters; `record` is whole."
+                f"A cell for {record.source} is cut to Excel's {EXCEL_CELL_LENGTH:,} characters; `record` is whole."
             )
-        row = [self.cell(*cells.get(heading, (None, "any"))) for heading in self._headings[: self.record_column]]
-        self.add(row + self.record_cells(text))
+        for column, name in enumerate(self.names, 1):
+            if name in cells:
+                _set(self._sheet.cell(number, column), *cells[name])
+        text = json.dumps(record.json).replace("_x", "\\u005fx") if record else ""
+        text += " " * bool(text and len(text) % _PIECE == 0)  # A reader finds the end by the shorter last piece.
+        pieces, own = (
+            [text[start : start + _PIECE] for start in range(0, len(text), _PIECE)],
+            self._pieces.get(number, 0),
+        )
+        for index, piece in enumerate([*pieces, *[None] * (own - len(pieces))]):
+            cell = self._sheet.cell(number, self._column + index + 1)
+            self.has_lost_cells |= index >= own and cell.value is not None
+            _set(cell, piece)
 
-    def finish(self) -> None:
-        self._sheet.auto_filter.ref = f"A1:{self._last_column}{self._rows}"
+    def _read(self, cell: Any, written: Any, kind: str) -> Any:
+        """A formula gives the value that a spreadsheet stored for it, or else its own text."""
+        if cell.data_type == "f" and cell.value not in _BOOLEANS:
+            value = self._computed.get(cell.coordinate)
+            return getattr(cell.value, "text", str(cell.value)) if value is None else _plain(value)
+        value = _BOOLEANS[cell.value] if cell.data_type == "f" else _plain(cell.value)
+        return written if value == _plain(_as_cell(written, kind)) else value
 
-    def record_cells(self, text: str) -> list[Any]:
-        """The last piece is shorter than the others, which is how a reader finds the end."""
-        text = text.replace("_x", "\\u005fx")
-        text += " " * (len(text) % _PIECE == 0)
-        return [self.cell(text[start : start + _PIECE]) for start in range(0, len(text), _PIECE)]
-
-    def cell(self, value: Any, kind: str = "any") -> Any:
-        from openpyxl.cell import WriteOnlyCell
-
-        if kind == "date" and isinstance(value, str) and re.fullmatch(r"\d{4}-\d\d-\d\d", value):
-            with suppress(ValueError):
-                value = day if (day := datetime.date.fromisoformat(value)).year >= _FIRST_YEAR else value
-        if isinstance(value, int) and abs(value) >= _EXACT_INTEGERS:  # A spreadsheet would round it.
-            value = str(value)
-        if not isinstance(value, str):
-            return WriteOnlyCell(self._sheet, value)
-        text = _NOT_XML.sub(lambda match: match[0].encode("unicode_escape").decode(), value)
-        cell = WriteOnlyCell(self._sheet, _ESCAPE.sub("_x005F_", text))
-        cell.data_type = "s"  # Not a formula or an error, whatever it starts with.
-        return cell
-
-    def copy(self, old: Any) -> Any:
-        if old.value is None:
-            return None
-        cell = self.cell(old.value)
-        if old.data_type == "f":
-            cell.value = old.value
-        cell.number_format = old.number_format
-        return cell
+    @functools.cached_property
+    def _computed(self) -> dict[str, Any]:
+        sheet = xlsx.load(self._name, read_only=True, data_only=True)[self._sheet.title]
+        return {cell.coordinate: cell.value for cells in sheet.iter_rows() for cell in cells if cell.value is not None}
 
 
-def _record_in(values: Sequence[Any], column: int) -> tuple[str, int]:
-    """Its text, and the number of cells that it takes."""
-    pieces = []
-    for value in values[column:]:
-        pieces.append(value if isinstance(value, str) else "")
-        if len(pieces[-1]) < _PIECE:
-            break
-    return "".join(pieces), len(pieces)
+def _as_cell(value: Any, kind: str) -> Any:
+    if kind == "date" and isinstance(value, str) and re.fullmatch(r"\d{4}-\d\d-\d\d", value):
+        with suppress(ValueError):
+            value = day if (day := datetime.date.fromisoformat(value)).year >= _FIRST_YEAR else value
+    if isinstance(value, int) and abs(value) >= _EXACT_INTEGERS:  # A spreadsheet would round it.
+        value = str(value)
+    if not isinstance(value, str):
+        return value
+    text = _NOT_XML.sub(lambda match: match[0].encode("unicode_escape").decode(), value)
+    return _ESCAPE.sub("_x005F_", text)[:EXCEL_CELL_LENGTH]
 
 
-def _answer_of(record: StoredRecord) -> str:
-    """The same for a record and for what it becomes when its file is moved or touched."""
-    return repr((os.path.basename(record.path), record.images[0].sha256, record.key[1:], record.error, record.timings))
+def _set(cell: Any, value: Any, kind: str = "any") -> None:
+    if not isinstance(cell, MergedCell) and (cell.data_type != "f" or cell.value in _BOOLEANS):
+        cell.value = _as_cell(value, kind)
+        if isinstance(cell.value, str):
+            cell.data_type = "s"  # Not a formula or an error, whatever it starts with.
 
 
-def _has_content(name: str) -> bool:
-    return os.path.isfile(name) and os.path.getsize(name) > 0
-
-
-def _is_signed(name: str) -> bool:
-    with suppress(OSError, zipfile.BadZipFile), zipfile.ZipFile(name) as archive:
-        return archive.comment == _SIGNATURE
-    return False
+def _plain(value: Any) -> Any:
+    """A cell's value as JSON, without what programs write in different ways."""
+    if isinstance(value, str):
+        text = _ESCAPED.sub(lambda match: chr(int(match[1], 16)), value)
+        return re.sub("\r\n?", "\n", text).strip() or None
+    if isinstance(value, (datetime.date, datetime.time, datetime.timedelta)):
+        return str(value).removesuffix(" 00:00:00")
+    return value

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import json
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from vlmcli.batch.inputs.entries import Entries, Entry
@@ -24,7 +24,7 @@ _WAY_OUT = "Choose another -o, or start afresh with --overwrite."
 _TABLES = """
 CREATE TABLE done (path, page, prompt, pages, PRIMARY KEY (path, page, prompt)) WITHOUT ROWID;
 CREATE TABLE failed (path PRIMARY KEY, was_unreadable) WITHOUT ROWID;
-CREATE TABLE edits (number INTEGER PRIMARY KEY, change);
+CREATE TABLE changes (number INTEGER PRIMARY KEY, change);
 CREATE TABLE strays (number INTEGER PRIMARY KEY, path, size, mtime_ns, sha256);
 """
 
@@ -62,7 +62,7 @@ class Resumption:
         self._results, self._entries, self._common, self._selection = results, entries, common, selection
         self._tables = Scratch(_TABLES)
         self._sha256 = functools.lru_cache(maxsize=64)(_sha256)
-        self._torn_bytes = 0
+        self._torn_bytes, self._holds_places = 0, False
         self.kept = 0  # Items of this run that are done already.
         try:
             self._read()
@@ -78,12 +78,22 @@ class Resumption:
         questions = frozenset((page or None, entry.prompts[prompt]) for page, prompt in done)
         return Pending(entry, questions, bool(failed and failed[0]))
 
-    def tidy(self, on_outdated: Callable[[StoredRecord], None] = lambda _: None) -> None:
-        """Outdated rows go before their successors come, so that no item is ever in the file twice."""
-        if self._tables.one("SELECT 1 FROM edits"):
-            self._results.rewrite(self._lasting_rows(on_outdated))
+    def stored(self, outdated: bool) -> Iterator[StoredRecord]:
+        """The answers that still hold, or those that do not. Ask before `tidy`."""
+        for _, _, record, is_outdated in self._judged():
+            if record and not record.error and is_outdated == outdated:
+                yield record
+
+    def tidy(self) -> None:
+        """Outdated rows go before their successors come, but for those that hold a place until `finish`."""
+        if self._tables.one("SELECT 1 FROM changes"):
+            self._results.rewrite(self._lasting_rows())
         elif self._torn_bytes:
             self._results.cut(self._torn_bytes)
+
+    def finish(self) -> None:
+        if self._holds_places:
+            self._results.settle()
 
     def _has_work_left(self, entry: Entry) -> bool:
         rows = list(self._tables.all("SELECT page, pages FROM done WHERE path = ?", entry.path))
@@ -94,43 +104,45 @@ class Resumption:
         self.kept += done
         return done < len(wanted) * len(entry.prompts)
 
-    def _lasting_rows(self, on_outdated: Callable[[StoredRecord], None]) -> Iterator[bytes]:
-        for number, (row, record) in enumerate(self._results.rows()):
-            if record is None:
+    def _judged(self) -> Iterator[tuple[bytes, StoredRecord | None, StoredRecord | None, bool]]:
+        """Each row, its record, what that becomes, and whether it is outdated."""
+        for number, (row, old) in enumerate(self._results.rows()):
+            found = self._tables.one("SELECT change FROM changes WHERE number = ?", number)
+            if old is None or found is None:
+                yield row, old, old, False
                 continue
-            edit = self._tables.one("SELECT change FROM edits WHERE number = ?", number)
-            if edit is None:
-                yield row
-                continue
-            change = json.loads(edit[0])
+            change = json.loads(found[0])
             is_outdated, source = change.pop("is_outdated", False), change.pop("source", None)
-            record.json["batch"] |= change
-            for image in record.json["images"] if source else ():
-                image["source"] = source
-            if is_outdated:
-                on_outdated(record)
-            else:
-                yield self._results.revised(row, record)
+            images = [image | {"source": source or image["source"]} for image in old.json["images"]]
+            yield row, old, StoredRecord(old.json | {"batch": old.batch | change, "images": images}), is_outdated
+
+    def _lasting_rows(self) -> Iterator[bytes]:
+        for row, old, new, is_outdated in self._judged():
+            if old is None or new is None:
+                yield self._results.typed(row)
+            elif not is_outdated or (self._results.holds_place(new) and (new.edits or os.path.lexists(new.path))):
+                self._holds_places |= is_outdated
+                yield row if new is old else self._results.revised(row, old, new)
 
     def _read(self) -> None:
         for number, (row, record) in enumerate(self._results.rows()):
             if self._torn_bytes:  # It was not the last row, so cutting will not do.
-                self._edit(number - 1, is_outdated=True)
-            self._torn_bytes = 0 if record else len(row)
+                self._change(number - 1, is_outdated=True)
+            is_kept = record or self._results.typed(row)
+            self._torn_bytes = 0 if is_kept else len(row)
+            if is_kept and not row.endswith(b"\n"):  # Whole but for its line end, which writing it again adds.
+                self._change(number)
             if record is None:
                 continue
             if record.error is None and (what := difference_of(record.batch, self._common)):
                 self._refuse(what)
-            if not row.endswith(b"\n"):  # Whole but for its line end, which writing it again adds.
-                self._edit(number)
             if entry := self._entries.find(record.path):
                 self._judge(number, record, entry)
                 continue
             if record.error is not None and not os.path.lexists(record.path):
-                self._edit(number, is_outdated=True)  # The bad file has been deleted, which settles it.
-            else:
-                stray = number, record.path, *record.stamp, record.images[0].sha256
-                self._tables.run("INSERT INTO strays VALUES (?, ?, ?, ?, ?)", *stray)
+                self._change(number, is_outdated=True)  # The bad file has been deleted, unless it has moved.
+            stray = number, record.path, *record.stamp, record.images[0].sha256
+            self._tables.run("INSERT INTO strays VALUES (?, ?, ?, ?, ?)", *stray)
 
     def _follow_moves(self) -> None:
         if not self._tables.one("SELECT 1 FROM strays"):
@@ -170,7 +182,7 @@ class Resumption:
         if shard and own and shard != own and (shard["number"], shard["of"]) == (own["number"], own["of"]):
             change["shard"] = own  # Files have come or gone, and `merge` would look for the old number.
         if change:
-            self._edit(number, **change)
+            self._change(number, **change)
 
     def _is_same(self, path: str, stamp: Stamp, stored: Stamp, sha256: str | None) -> bool | None:
         """The file is read only when its size is the same and its time is not. `None` if it then cannot be."""
@@ -183,8 +195,8 @@ class Resumption:
         stamp = stamp_of(path)
         return bool(stamp and self._is_same(path, stamp, (size, mtime_ns), sha256))
 
-    def _edit(self, number: int, **change: object) -> None:
-        self._tables.run("INSERT OR REPLACE INTO edits VALUES (?, ?)", number, json.dumps(change))
+    def _change(self, number: int, **change: object) -> None:
+        self._tables.run("INSERT OR REPLACE INTO changes VALUES (?, ?)", number, json.dumps(change))
 
     def _refuse(self, what: str) -> None:
         raise UsageError(f"{self._results.name} was made with {what}, and a mix would be misleading. {_WAY_OUT}")

@@ -27,7 +27,7 @@ def merge(
     Example:
       vlmcli merge part-*.jsonl -o all.jsonl
     """
-    from vlmcli.batch.results.file import is_workbook, open_results
+    from vlmcli.batch.results.file import open_results
     from vlmcli.batch.results.merge import Merger
 
     output.set_quiet(quiet)
@@ -45,7 +45,7 @@ def merge(
         if is_input:  # Its batch may have added rows before the lock was ours.
             merger = Merger(inputs)
         if results:
-            (results.rewrite if is_input and is_workbook(results.name) else results.replace_all)(merger.records())
+            (results.update if is_input else results.replace_all)(merger.records())
         else:
             for record in merger.records():
                 output.write_json(record.json)

@@ -31,6 +31,9 @@ def report(
         str | None,
         typer.Option("--password", metavar="TEXT", envvar="VLMCLI_PASSWORD", show_envvar=False, help="For PDFs."),
     ] = None,
+    overwrite: Annotated[
+        bool, typer.Option("--overwrite", help="Replace a page that vlmcli did not make from these results.")
+    ] = False,
     quiet: Annotated[bool, typer.Option(*OUTPUT["quiet"].flags, help=OUTPUT["quiet"].help)] = False,
     verbose: Annotated[bool, typer.Option(*OUTPUT["verbose"].flags, help="Show tracebacks.")] = False,
 ) -> None:
@@ -42,18 +45,21 @@ def report(
       vlmcli report receipts.xlsx -o site/index.html
     """
     from vlmcli.report.cards import read_cards
-    from vlmcli.report.page import write_page
+    from vlmcli.report.page import is_report, write_page
     from vlmcli.report.thumbnails import READABLE, SMALL, Thumbnails
+    from vlmcli.system.outputs import Output
 
     output.set_quiet(quiet)
     cards, skipped = read_cards(results)
     page = page or os.path.splitext(results)[0] + ".html"
-    if not page.lower().endswith((".html", ".htm")) or (os.path.exists(page) and os.path.samefile(page, results)):
+    if not page.lower().endswith((".html", ".htm")):
         raise UsageError(f"The page needs a file of its own that ends in .html, not {page}. Give one with -o.")
+    target = Output(page, [results], overwrite, output.notice, is_report)
+    target.check()
     limit, size = (1000, READABLE) if any(card.values for card in cards) else (5000, SMALL)
     thumbnails = Thumbnails(limit if max_thumbnails is None else max_thumbnails, size, password)
     with output.progress() as progress:
-        write_page(page, os.path.basename(results), cards, thumbnails, progress)
+        write_page(target, os.path.basename(results), cards, thumbnails, progress)
     if skipped:
         others = f", nor do {len(skipped) - 1} more" if skipped[1:] else ""
         output.notice(f"Line {skipped[0]} of {results} holds no whole record{others}. The page shows the rest.")
