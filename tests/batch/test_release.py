@@ -70,7 +70,9 @@ def test_a_csv_resumes_with_its_header_its_settings_and_its_free_tags(cli, tmp_p
 
 def test_a_models_fingerprint_never_changes(tmp_path):
     (tmp_path / "k").write_bytes(bytes(range(256)) * 1000)
-    found = fingerprint(Settings(model="smolvlm-500m", mmproj=str(tmp_path / "k")), ["What is this?"])
+    found = fingerprint(
+        Settings(model="smolvlm-500m", mmproj=str(tmp_path / "k"), fit="shrink", text_layer="off"), ["What is this?"]
+    )
     assert found == {"model": "smolvlm-500m", "mmproj": "file 9cea6e8daea4", "prompt": "54d3414bff7d"}
 
 

@@ -144,7 +144,7 @@ class Batch:
         """Without a results file, the sidecars are what says that an item is done."""
         if self._results or self._overwrite or not self.sidecars:
             return False
-        return all(sidecars.is_written(entry.path, page, pages) for sidecars in self.sidecars)
+        return all(sidecars.is_done(entry.path, page, pages) for sidecars in self.sidecars)
 
     def _why_unwritable(self, entry: Entry, page: int | None = None, pages: int = 0) -> InputError | None:
         for sidecars in self.sidecars:

@@ -12,8 +12,7 @@ from typing import Any
 from vlmcli.batch.inputs.names import suffix_of
 from vlmcli.batch.results.columns import HEADINGS, cells_of, is_header
 from vlmcli.batch.results.edits import as_edited, changed_cells, column_names
-from vlmcli.batch.results.stored import ItemKey, StoredRecord
-from vlmcli.batch.results.stored import NotResultsError as NotResultsError
+from vlmcli.batch.results.stored import NotResultsError, StoredRecord
 from vlmcli.errors import InputError
 
 _FORMULA_SIGNS = tuple("=+-@＝＋－＠")
@@ -193,10 +192,3 @@ def _is_json(text: str | bytes) -> bool:
     except (ValueError, RecursionError):
         return False
     return True
-
-
-Fields = Any
-
-
-def key_of(fields: Fields) -> ItemKey:
-    return StoredRecord(fields).key

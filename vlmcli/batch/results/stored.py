@@ -6,6 +6,7 @@ import json
 import os
 from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from vlmcli.errors import UsageError
@@ -24,12 +25,11 @@ class NotResultsError(UsageError):
     """The file holds something that a batch did not write."""
 
 
-class StoredRecord(dict[str, Any]):
+@dataclass(frozen=True, slots=True)
+class StoredRecord:
     """A typed view of `json`, which is what gets written back, so that keys of other releases survive."""
 
-    @property
-    def json(self) -> Json:
-        return self
+    json: Json
 
     @classmethod
     def parsed(cls, text: str | bytes, place: str) -> StoredRecord:

@@ -107,8 +107,9 @@ def batch(
     from vlmcli.batch.sidecars.writer import TextSidecars
     from vlmcli.cli.terminal.batch_progress import watched
     from vlmcli.procedures.choosing import WithKeywords, answer
-    from vlmcli.procedures.keywords import KEYWORDS_TASK, CaptionAndKeywords, read_vocabulary
+    from vlmcli.procedures.keywords import KEYWORDS_TASK, CaptionAndKeywords
     from vlmcli.settings.tasks import task_prompt
+    from vlmcli.settings.vocabulary import read_vocabulary
 
     sidecar, xmp, out = sidecar or one_line, xmp or lightroom, None if out == "-" else out
     if (prefix or suffix) and not sidecar:
@@ -148,7 +149,7 @@ def batch(
         if xmp:
             from vlmcli.batch.sidecars.xmp import XmpSidecars
 
-            sidecars.append(XmpSidecars(entries, lightroom))
+            sidecars.append(XmpSidecars(entries, lightroom, output.notice))
         noted = {name: value for name, value in (("recipe", recipe.to_dict()), ("columns", types)) if value}
         work = Batch(
             entries,
@@ -169,5 +170,7 @@ def batch(
                 if prints:
                     stdout.write(json.dumps(record.json) + "\n")
                     stdout.flush()
+    for notice in (notice for kind in sidecars for notice in kind.notices()):
+        output.notice(notice)
     if work.tally.failed:
         raise typer.Exit(1)
