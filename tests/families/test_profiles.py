@@ -37,8 +37,9 @@ def test_a_profile_serves_any_file_with_that_header_until_it_is_damaged(tmp_path
     with monkeypatch.context() as patch:
         patch.setattr(Link, "child", lambda _: pytest.fail("the engine was started"))
         assert plan(whole, ["640x480"]).memory.parts == first.memory.parts
-    (entry,) = store.iterdir()
-    entry.write_bytes(entry.read_bytes()[:-9])
+    profile, rates = store.iterdir()
+    for entry in (profile, rates):
+        entry.write_bytes(entry.read_bytes()[:-9])
     assert plan(whole, ["640x480"]).memory.parts == first.memory.parts
 
 

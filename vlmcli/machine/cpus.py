@@ -4,10 +4,14 @@ from __future__ import annotations
 
 import os
 import sys
+import time
+from dataclasses import dataclass
 from pathlib import Path
 
 from vlmcli.machine.cgroups import cpu_quotas
 from vlmcli.machine.kernel_files import ROOT, read
+
+_SPARE_CORES = 0.4  # What a desktop's idle programs take without getting in the way.
 
 
 def usable_cpus(root: Path = ROOT) -> int:
@@ -50,6 +54,41 @@ def cpu_seconds(pid: int) -> float:
         return float(sum(sum(member.cpu_times()[:2]) for member in members))
     except psutil.Error:
         return 0
+
+
+@dataclass(frozen=True)
+class CpuUse:
+    """In cores, on average."""
+
+    own: float
+    others: float
+
+    @property
+    def own_share(self) -> float:
+        """Of the time that one thread would have had on an idle machine."""
+        return min(1.0, self.own)
+
+    def is_crowded(self, threads: int) -> bool:
+        return threads + self.others > (os.cpu_count() or 1) + _SPARE_CORES
+
+
+class CpuMeter:
+    """How much a child has computed since now, and how much the machine's other programs have."""
+
+    def __init__(self, pid: int) -> None:
+        self._pid = pid
+        self._before = self._seconds()
+
+    def read(self) -> CpuUse:
+        wall, own, parent, busy = (now - before for now, before in zip(self._seconds(), self._before, strict=True))
+        return CpuUse(own / max(wall, 1e-3), (busy - own - parent) / max(wall, 1e-3))
+
+    def _seconds(self) -> tuple[float, ...]:
+        import psutil
+
+        times = psutil.cpu_times()
+        busy = sum(getattr(times, name, 0) for name in ("user", "nice", "system", "steal"))
+        return time.monotonic(), cpu_seconds(self._pid), time.process_time(), busy
 
 
 def cpu_flags() -> frozenset[str]:

@@ -1,4 +1,4 @@
-"""The search for the most detail that fits the context and the memory."""
+"""The search for the most detail that fits the context, the memory and `--time`."""
 
 from __future__ import annotations
 
@@ -50,16 +50,27 @@ class Plan:
     context_limit: int
     wanted_context: int  # Used if it fits, though the job needs less.
     notices: tuple[str, ...]
+    is_late: bool = False  # Even the least detail takes longer than `--time`.
 
     @property
     def constrained(self) -> bool:
         return any(image.limited_by in ("memory", "context") for image in self.images)
 
 
+InTime = Callable[[Sequence[View], EngineConfig], bool]
+
+
 def plan_job(
-    pair: Pair, budget: Budget, settings: Settings, pictures: Sequence[Picture], text_tokens: int, drafts: bool = False
+    pair: Pair,
+    budget: Budget,
+    settings: Settings,
+    pictures: Sequence[Picture],
+    text_tokens: int,
+    drafts: bool = False,
+    in_time: InTime | None = None,
 ) -> Plan:
-    return _Search(pair, budget, settings, pictures, text_tokens, drafts).plan()
+    """Without `in_time`, the plan does not depend on the machine's speed."""
+    return _Search(pair, budget, settings, pictures, text_tokens, drafts).plan(in_time)
 
 
 class _Search:
@@ -85,19 +96,19 @@ class _Search:
         choices = (_CHOICE_BYTES + _CHOICE_CHARACTER_BYTES * len(choice) for choice in settings.choices or ())
         self.request_bytes = _TOKENIZING_BYTES * text_tokens + sum(choices)
 
-    def plan(self) -> Plan:
+    def plan(self, in_time: InTime | None) -> Plan:
         wanted = max((detail.wanted.tokens for detail in self.ranges), default=0)
         by_context = _largest(wanted, lambda cap: self._prompt_cells(cap) + self.answer_tokens <= self.limit)
         assert by_context is not None  # `_reserve_answer` has made room for the least views.
-        cap, placement = self._fit_memory(by_context)
+        by_memory, placement = self._fit_memory(by_context)
+        by_time = self._fit_time(by_memory, placement, in_time) if in_time else by_memory
+        cap = by_time or 0
+        limits = (("time", by_memory), ("memory", by_context), ("context", wanted))  # Each with the cap before it.
         images = []
         for picture, detail in zip(self.pictures, self.ranges, strict=True):
             view = detail.within(cap)
-            reason = "memory" if view.tokens < detail.within(by_context).tokens else "context"
-            shrunk = view.shrinks(picture.size)
-            images.append(
-                PlannedImage(view, shrunk, reason if view.tokens < detail.wanted.tokens else detail.limited_by)
-            )
+            reasons = (name for name, before in limits if view.tokens < detail.within(before).tokens)
+            images.append(PlannedImage(view, view.shrinks(picture.size), next(reasons, detail.limited_by)))
         demand = self._demand(cap)
         config = self.configs.leanest(demand, placement)
         assert config is not None
@@ -105,7 +116,8 @@ class _Search:
         open_ended = (self.settings.max_tokens or 0) < 0
         roomy = self.limit if self.settings.ctx_size is not None else _OPEN_ENDED_CONTEXT if open_ended else 0
         context = pad_cells(min(roomy, self.limit))
-        return Plan(tuple(images), demand, config, self.answer_tokens, self.limit, context, tuple(self.notices))
+        notices, is_late = tuple(self.notices), by_time is None
+        return Plan(tuple(images), demand, config, self.answer_tokens, self.limit, context, notices, is_late)
 
     def _prompt_cells(self, cap: int) -> int:
         views = (detail.within(cap) for detail in self.ranges)
@@ -186,6 +198,13 @@ class _Search:
         if not found:
             raise self._does_not_fit()
         return max(found, key=lambda option: self._prompt_cells(option[0]))
+
+    def _fit_time(self, most: int, placement: Placement, in_time: InTime) -> int | None:
+        lean = self.configs.leanest(self._demand(most), placement)
+        assert lean is not None
+        # Admission gives it full batches, unless memory is short.
+        config = replace(lean, micro_batch=self.configs.micro_batches(self._demand(most), lean.context)[0])
+        return _largest(most, lambda cap: in_time([detail.within(cap) for detail in self.ranges], config))
 
     def _does_not_fit(self) -> DoesNotFitError:
         needed, settings = self._least_ram() + _JITTER, self.settings

@@ -16,9 +16,11 @@ from vlmcli.models.locate import locate
 from vlmcli.planning.admission import Admission, Workload
 from vlmcli.planning.detail import detail_range
 from vlmcli.planning.terms import Device
+from vlmcli.planning.timing import startup_seconds, weight_types
 from vlmcli.record import Record
 from vlmcli.session.health import Health
 from vlmcli.session.prepare.counting import TokenCounter
+from vlmcli.session.prepare.forecast import Forecast
 from vlmcli.session.prepare.plan_record import plan_record
 from vlmcli.session.prepare.planned import Planned
 from vlmcli.session.prepare.planner import Planner
@@ -28,10 +30,12 @@ from vlmcli.session.scheduling.job_loop import JobLoop, OnProgress
 from vlmcli.session.scheduling.job_queue import capacity
 from vlmcli.session.scheduling.job_state import JobState, OnNotice
 from vlmcli.session.scheduling.recovery import final_error
+from vlmcli.session.scheduling.timekeeper import Timekeeper
 from vlmcli.session.startup.budget import compute_budget, wants_devices, watch_for
 from vlmcli.session.startup.link import EngineDiedError, Link
-from vlmcli.session.startup.loading import open_command
+from vlmcli.session.startup.loading import open_command, thread_count
 from vlmcli.session.startup.profiles import profiled
+from vlmcli.session.startup.rates import RateBook
 from vlmcli.settings import Settings
 from vlmcli.system.units import GIB
 from vlmcli.system.watch import process_watch
@@ -99,13 +103,24 @@ class Runner:
             # A refusal needs the profile too, to name a budget that works. It takes less than any run of the pair.
             self._watch.limit_bytes = max(self.budget.ram, GIB)
             self.pair = profiled(located, settings, self._link, devices)
-            self._watch.limit_bytes = self.budget.ram
+            self._book = RateBook(settings, self.pair)
             self._planner = Planner(self.pair, settings)
+            self._planner.forecast = self._new_forecast()
+            self._watch.limit_bytes = self.budget.ram
             self._count = TokenCounter(self._link, self.context_tokens)
             self._admission = Admission(self.pair, self.budget, settings, workload)
             self._link.open(open_command(self.pair, settings))
+            is_one_liner = owns_process and not (workload.keep_encoder_loaded or workload.conversation)
             self._loop = share and JobLoop(
-                self._link, self._planner, self._count, self._admission, self._watch, share, self._notices, on_progress
+                self._link,
+                self._planner,
+                self._count,
+                self._admission,
+                self._watch,
+                share,
+                Timekeeper(self._book, thread_count(settings), times_start=is_one_liner),
+                self._notices,
+                on_progress,
             )
             if self._loop:
                 cleanup.callback(self._loop.close)
@@ -121,6 +136,10 @@ class Runner:
     def close(self) -> None:
         """Cancels what is unfinished, and returns when the child is gone."""
         self._cleanup.close()
+
+    @property
+    def forecast(self) -> Forecast:
+        return self._planner.forecast
 
     @property
     def context_tokens(self) -> int:
@@ -142,9 +161,25 @@ class Runner:
         """Files that this thread probes meanwhile are held to this runner's budget and timeout."""
         return self._watch.applied()
 
-    def plan(self, request: Request, *, count: bool = True) -> Record:
-        """What `submit` would do, from headers alone. Without `count`, each byte of text stands for a token."""
-        return self._record(self._plan(request, count))
+    def plan(self, request: Request, *, count: bool = True, seen: bool = False) -> Record:
+        """What `submit` would do, from headers alone. Without `count`, each byte of text stands for a token.
+
+        Its `estimated_seconds` are for a loaded engine, which with `seen` has just been asked about the same images.
+        """
+        planned = self._plan(request, count)
+        if seen:
+            work = replace(planned.work, cached_tokens=planned.work.image_tokens, encoded_share=0, original_pixels=0)
+            planned = replace(planned, work=work)
+        return self._record(planned)
+
+    def time_allowed(self, request: Request) -> float | None:
+        """The `estimated_seconds` that `--time` leaves for all the requests of this item, if it applies."""
+        return self.forecast.allowance(request)
+
+    def with_startup(self, record: Record) -> Record:
+        """An item's record, whose `estimated_seconds` are those of the whole command unless many items share it."""
+        seconds = self.forecast.startup_seconds + (record.estimated_seconds or 0)
+        return record if record.estimated_seconds is None else replace(record, estimated_seconds=round(seconds, 2))
 
     def wanted(self, info: ImageInfo) -> Wanted:
         """Far cheaper than a plan."""
@@ -160,7 +195,7 @@ class Runner:
         admitted = self._admission.open(None, planned.plan)
         for others in range(min(self.workload.jobs, capacity(admitted, self.settings.timeout))):
             admitted = self._admission.join(admitted, [planned.plan.demand] * others, planned.plan) or admitted
-        return plan_record(self.pair, planned, admitted)
+        return plan_record(self.forecast, planned, admitted)
 
     def submit(
         self,
@@ -184,6 +219,11 @@ class Runner:
         assert self._loop, "this runner only plans"
         self._loop.check_open()
 
+    def _new_forecast(self) -> Forecast:
+        rates = self._book.rates(weight_types(self.pair), self._link)
+        self.startup_seconds = rates.corrected(startup_seconds(self.pair))
+        return Forecast(self.pair, rates, 0.0 if self.workload.keep_encoder_loaded else self.startup_seconds)
+
     def _plan(self, request: Request, count: bool = True) -> Planned:
         if count:
             with suppress(EngineDiedError):  # The bound will do for a plan.
@@ -191,7 +231,7 @@ class Runner:
         return self._planner.plan(request, self.budget)
 
     def _record(self, planned: Planned) -> Record:
-        record = plan_record(self.pair, planned, self._admission.open(None, planned.plan))
+        record = plan_record(self.forecast, planned, self._admission.open(None, planned.plan))
         return replace(record, notices=[*self._notices, *record.notices])
 
     def _find_devices(self) -> tuple[Sequence[Device], list[str]]:

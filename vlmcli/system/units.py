@@ -51,6 +51,14 @@ def format_bytes(size: int) -> str:
     return f"{size / MIB:.0f} MiB" if size >= 10 * MIB else f"{size / MIB:.1f} MiB"
 
 
+def format_duration(seconds: float) -> str:
+    """As exact as a prediction deserves."""
+    if seconds < 99.5:
+        return f"{seconds:.1f} s" if seconds < 9.95 else f"{seconds:.0f} s"
+    value, unit = (seconds / 60, "min") if seconds < 99.5 * 60 else (seconds / 3600, "h")
+    return f"{value:.1f} {unit}" if value < 9.95 else f"{value:.0f} {unit}"
+
+
 def as_flag_value(size: int) -> str:
     """Rounded up, so that the value works when it is given back as `--ram`."""
     return f"{math.ceil(size / MIB)}M"

@@ -8,7 +8,7 @@ from __future__ import annotations
 from vlmcli.cli.terminal import output
 from vlmcli.record import ImageRecord, Record
 from vlmcli.system.textfiles import printable
-from vlmcli.system.units import format_bytes
+from vlmcli.system.units import format_bytes, format_duration
 
 _BAR_CELLS = 36
 _LABELS = {"kv_cache": "KV cache", "processes": "Python and engine", "decoding": "image decoding"}
@@ -22,6 +22,7 @@ def show_plan(record: Record) -> None:
         *(f"image    {_image_line(image)}" for image in record.images),
         *([f"pieces   {len(record.tiles)}"] if record.tiles else []),
         f"context  {_context_line(record)}",
+        *([f"time     about {format_duration(record.estimated_seconds)}"] if record.estimated_seconds else []),
         "",
         *bar_with_parts("RAM", memory.estimated_ram_bytes, memory.budget_ram_bytes, memory.parts),
         "",

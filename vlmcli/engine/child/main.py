@@ -16,7 +16,7 @@ from typing import BinaryIO
 from vlmcli.engine.child.faults import FatalError
 from vlmcli.engine.install import rebuild_command
 from vlmcli.engine.job_protocol import Cancel, Count, Counted, Job
-from vlmcli.engine.protocol import Command, Event, Fatal, Measure, Open, Probe
+from vlmcli.engine.protocol import Command, Event, Fatal, Measure, MeasureRates, Open, Probe
 from vlmcli.planning.terms import EngineConfig
 
 
@@ -94,6 +94,10 @@ def _serve(commands: queue.SimpleQueue[Command], send: Callable[[Event], None]) 
             from vlmcli.engine.child.profiling.measure import measure
 
             send(measure(command))
+        elif isinstance(command, MeasureRates):
+            from vlmcli.engine.child.rates import measure_rates
+
+            send(measure_rates(command))
         elif isinstance(command, Open):
             runtime = Runtime(command, send)
             scheduler = Scheduler(runtime, send)

@@ -257,6 +257,7 @@ class Sequence:
             image_tokens=dict(image_tokens),
             timings=Timings(load_s=round(load_seconds, 4), **seconds),
             peak_bytes=peak_resident_bytes(),
+            encoded_bitmaps=self._done,
         )
 
     def free(self) -> None:

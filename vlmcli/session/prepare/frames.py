@@ -11,7 +11,7 @@ from vlmcli.images.records import clock_time
 from vlmcli.session.prepare.planned import Planned
 from vlmcli.session.request import Message, Request
 
-_LIMITS = {"context": "context", "memory": "memory budget"}
+_LIMITS = {"context": "context", "memory": "memory budget", "time": "time allowed"}
 _USEFUL_TOKENS = 64  # For one frame. Rather than go below, a clip gets fewer frames.
 
 
@@ -46,6 +46,8 @@ def _planned_or_limit(request: Request, plan: Callable[[Request], Planned]) -> P
         planned = plan(request)
     except DoesNotFitError as error:
         return _LIMITS[error.kind]
+    if planned.plan.is_late:
+        return _LIMITS["time"]
     for picture, image in zip(request.pictures, planned.plan.images, strict=True):
         if picture.info.time_s is not None and image.limited_by in _LIMITS and image.view.tokens < _USEFUL_TOKENS:
             return _LIMITS[image.limited_by]

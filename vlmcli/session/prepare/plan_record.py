@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from vlmcli.families.pair import Pair
 from vlmcli.images import ImageInfo, image_record, notices_of
 from vlmcli.images.picture import Picture
 from vlmcli.images.records import name_with_size
@@ -12,12 +11,13 @@ from vlmcli.notices import Notice, NoticeKind
 from vlmcli.planning.admission import Admitted
 from vlmcli.planning.search import PlannedImage
 from vlmcli.record import ImageRecord, MemoryRecord, ModelRecord, Record, Usage
+from vlmcli.session.prepare.forecast import Forecast
 from vlmcli.session.prepare.planned import Planned
-from vlmcli.system.units import format_bytes
+from vlmcli.system.units import format_bytes, format_duration
 
 
-def plan_record(pair: Pair, planned: Planned, admitted: Admitted) -> Record:
-    request, plan, budget = planned.request, planned.plan, planned.budget
+def plan_record(forecast: Forecast, planned: Planned, admitted: Admitted) -> Record:
+    pair, request, plan, budget = forecast.pair, planned.request, planned.plan, planned.budget
     config, estimate = admitted.config, admitted.estimate
     images = list(zip(request.pictures, plan.images, strict=True))
     used = [device for device, count in zip(budget.devices, config.layers, strict=True) if count]
@@ -31,6 +31,10 @@ def plan_record(pair: Pair, planned: Planned, admitted: Admitted) -> Record:
             f"A context of {plan.context_limit} tokens does not fit the memory, so it is {config.context}, "
             "which holds this job."
         )
+    seconds = forecast.seconds(planned.work, budget, config)
+    if plan.is_late:
+        least = format_duration(seconds + forecast.startup_seconds)
+        notices.append(f"Even at the lowest detail this takes about {least}, which is more than --time allows.")
     vram_parts: dict[str, int] = {}
     for terms in estimate.devices:
         vram_parts |= {name: vram_parts.get(name, 0) + size for name, size in terms.items()}
@@ -57,6 +61,7 @@ def plan_record(pair: Pair, planned: Planned, admitted: Admitted) -> Record:
         ),
         usage=Usage(prompt_tokens=plan.demand.prompt_cells, context=min(config.context, plan.context_limit)),
         notices=[*notices_of([picture.info for picture in request.pictures]), *planned.notices, *notices],
+        estimated_seconds=round(seconds, 2),
     )
 
 
@@ -79,6 +84,7 @@ def _size_notice(planned: Planned, picture: Picture, image: PlannedImage) -> str
     why = {
         "memory": f"to fit the memory budget of {format_bytes(planned.budget.ram)}{vram}",
         "context": f"to fit the context of {planned.plan.context_limit} tokens",
+        "time": "to fit the time allowed",
         "model": "because that is the model's limit",
     }[image.limited_by]
     name, size, used = name_with_size(picture.info), picture.size, image.view.used

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from vlmcli.planning.search import Plan
 from vlmcli.planning.terms import Budget
+from vlmcli.planning.timing import Work
 from vlmcli.session.prepare.prompt import Prompt
 from vlmcli.session.request import Request
 
@@ -18,3 +19,4 @@ class Planned:
     plan: Plan
     budget: Budget
     notices: list[str]
+    work: Work

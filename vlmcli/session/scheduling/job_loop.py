@@ -18,6 +18,7 @@ from vlmcli.engine.protocol import LoadProgress
 from vlmcli.engine.supervisor import Supervisor
 from vlmcli.errors import ContextError, DoesNotFitError, UsageError
 from vlmcli.machine import resident_bytes, usable_cpus
+from vlmcli.machine.cpus import CpuMeter
 from vlmcli.machine.sharing import MachineShare, Need, Shortage, Wait
 from vlmcli.planning.admission import Admission, Admitted
 from vlmcli.record import Record
@@ -32,6 +33,7 @@ from vlmcli.session.scheduling.job_events import Abandoned, Decoded, JobEvent, P
 from vlmcli.session.scheduling.job_queue import JobQueue
 from vlmcli.session.scheduling.job_state import JobState
 from vlmcli.session.scheduling.recovery import Attempt
+from vlmcli.session.scheduling.timekeeper import Timekeeper, work_done
 from vlmcli.session.startup.budget import device_key
 from vlmcli.session.startup.link import EngineDiedError, Link
 from vlmcli.system.clock import Stopwatch
@@ -57,12 +59,14 @@ class JobLoop:
         admission: Admission,
         watch: Watch,
         share: MachineShare,
+        timekeeper: Timekeeper,
         notices: Sequence[str],
         on_progress: OnProgress | None,
     ) -> None:
         self._link, self._planner, self._count, self._admission = link, planner, count, admission
         self._watch, self._notices, self._on_progress = watch, notices, on_progress
         self._share, self._threads = share, max(0, admission.settings.threads or 0) or usable_cpus()
+        self._timekeeper = timekeeper
         self.jobs = JobQueue(admission, self)
         self._images = ImageCache(admission.workload)
         self._events: queue.SimpleQueue[JobEvent | LoadProgress | tuple[Supervisor, Death] | None] = queue.SimpleQueue()
@@ -195,6 +199,7 @@ class JobLoop:
         command = job_command(job.id, planned, admitted.config, images, self._admission.workload, job.answer)
         child = self._child = self._child or self._link.child()
         child.watched.share_bytes = admitted.estimate.ram - planned.budget.host_bytes
+        job.meter = CpuMeter(child.watched.process.pid)
         if configure:
             child.send(admitted.config)
         child.send(command)
@@ -212,7 +217,7 @@ class JobLoop:
     def plan_record(self, job: JobState) -> Record:
         assert job.planned
         assert job.admitted
-        record = plan_record(self._planner.pair, job.planned, job.admitted)
+        record = plan_record(self._planner.forecast, job.planned, job.admitted)
         return replace(
             record,
             notices=[*self._notices, *job.attempt.notices, *record.notices],
@@ -223,7 +228,11 @@ class JobLoop:
     def answer_record(self, job: JobState, finished: Finished) -> Record:
         assert job.record
         assert job.planned
-        record = job.answer.finish(finished, job.record, job.planned)
+        assert job.admitted
+        forecast, planned = self._planner.forecast, job.planned
+        self._timekeeper.note(job, finished, forecast)
+        seconds = forecast.seconds(work_done(planned.work, finished), planned.budget, job.admitted.config)
+        record = replace(job.answer.finish(finished, job.record, planned), estimated_seconds=round(seconds, 2))
         peak = self._watch.peak_bytes(child_peak_bytes=finished.peak_bytes)
         return replace(record, memory=replace(record.memory, peak_ram_bytes=peak))
 

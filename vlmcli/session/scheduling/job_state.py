@@ -9,6 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 
 from vlmcli.errors import VlmError
+from vlmcli.machine.cpus import CpuMeter
 from vlmcli.planning.admission import Admitted
 from vlmcli.record import Record
 from vlmcli.session.prepare.planned import Planned
@@ -54,6 +55,7 @@ class JobState:
     planned: Planned | None = None
     admitted: Admitted | None = None
     record: Record | None = None  # Of the plan, for the caller.
+    meter: CpuMeter | None = None  # Since it was sent to the engine.
     told: set[str] = field(default_factory=set)
     seconds_in_status: float = 0.0
     seconds_worked: float = 0.0
