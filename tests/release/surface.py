@@ -6,6 +6,7 @@
 import dataclasses
 import inspect
 import json
+import os
 import sys
 import tempfile
 from pathlib import Path
@@ -117,6 +118,7 @@ def _shape(value):
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as name:
+        os.environ["VLMCLI_HOME"] = os.path.join(name, "home")
         pair = make_pair(Path(name, "pair"), language=scripted_model("Hi"))
         surface = {"declared": declared(), "observed": observed(Path(name), pair)}
     json.dump(surface, sys.stdout, indent=1)

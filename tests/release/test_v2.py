@@ -68,6 +68,12 @@ def test_one_file_of_read_is_written_again(cli, scripted):
     assert texts("*.md") == {"book.md": "Old\n\nOld\n", "book.old.md": "Old\n\nOld, corrected\n"}
 
 
+def test_a_report_is_written_again(cli):
+    before = Path("captions.html").read_bytes()
+    cli(*COMMANDS["report"])
+    assert Path("captions.old.html").read_bytes() == before != Path("captions.html").read_bytes()
+
+
 def test_a_cache_is_counted_and_cleared(cli, home):
     shutil.copytree("cache", home / "cache")
     assert cli("cache", "--json").record["entries"] == 2

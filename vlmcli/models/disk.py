@@ -26,7 +26,7 @@ def require_space(folder: Path, needed_bytes: int) -> None:
 
 
 @contextmanager
-def explain_write_errors(folder: Path) -> Iterator[None]:
+def explain_disk_errors(folder: Path) -> Iterator[None]:
     try:
         yield
     except BrokenPipeError:  # From a progress callback whose reader has gone, not from the disk.

@@ -14,7 +14,7 @@ from pathlib import Path
 
 from vlmcli.errors import ModelError, UsageError
 from vlmcli.models import catalogue
-from vlmcli.models.disk import exclusive, explain_write_errors
+from vlmcli.models.disk import exclusive, explain_disk_errors
 from vlmcli.models.files import ModelFiles, Progress
 from vlmcli.models.manifest import MANIFEST_NAME, Manifest, listed_files, read_manifest, write_manifest
 from vlmcli.system.outputs import free_name
@@ -98,7 +98,7 @@ def pull(name: str, *, offline: bool = False, on_progress: Progress | None = Non
     if stored := find_stored(name):
         return stored
     _require_download(slot, offline)
-    with explain_write_errors(models_dir()), slot.locked(on_progress):
+    with explain_disk_errors(models_dir()), slot.locked(on_progress):
         return find_stored(name) or _download(slot, on_progress)
 
 
@@ -116,7 +116,7 @@ def preview(
     from vlmcli.models.hub import HubRepo
 
     with tempfile.TemporaryDirectory(prefix="vlmcli-headers-") as folder:
-        with explain_write_errors(Path(folder)):
+        with explain_disk_errors(Path(folder)):
             fetched = fetch_headers(HubRepo(str(slot.repo), on_progress), slot.quant, Path(folder))
         yield fetched
 
@@ -128,7 +128,7 @@ def add(name: str, origin: str, write: Callable[[Path], ModelFiles], *, overwrit
     if not _SHORT_NAME.fullmatch(name):
         raise UsageError(f"--name must be a word of letters, digits, dots and hyphens such as my-model, not {name!r}.")
     slot = _Slot(name)
-    with explain_write_errors(models_dir()), slot.locked():
+    with explain_disk_errors(models_dir()), slot.locked():
         if not listed_files(slot.folder) and any(slot.folder.glob("*")):
             raise UsageError(f"{slot.folder} holds files that vlmcli did not store. Choose another --name.")
         if listed_files(slot.folder) and not overwrite:
@@ -179,7 +179,7 @@ def list_models(budget_bytes: int | None = None) -> list[ModelListing]:
 def remove(name: str) -> None:
     """Delete a stored model, and what an interrupted pull of it left. Other files in its folder stay."""
     slot = _require_slot(name)
-    with explain_write_errors(models_dir()), slot.locked():
+    with explain_disk_errors(models_dir()), slot.locked():
         stored = None if slot.folder.exists() else slot.stored()
         folder = stored[0] if stored else slot.folder
         if not (folder.exists() or slot.staging.exists()):

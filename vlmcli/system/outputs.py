@@ -224,25 +224,27 @@ class Output:
 
     @contextmanager
     def drafting(self, **notes: str) -> Iterator[Path]:
-        """Yields the draft. What cannot be proved ours by then is kept beside it. `notes` go into the stamp."""
-        with explain_write_errors(self.path):
-            for path in (self._target, self._stamp):
-                path.parent.mkdir(parents=True, exist_ok=True)
-            with drafting(self.path) as draft:
-                yield draft
-                with draft.open("r+b") as file:
-                    os.fsync(file.fileno())
-                state, digests = self.state(), [_digest(draft)]
-                if state == "unchanged":  # Whenever the run is killed, the stamp must hold for what is there.
-                    digests.append(_digest(self._target))
-                elif state != "absent" and not self.overwrite and _digest(self._target) != digests[0]:
-                    copy = keep_copy(self.path, "edited" if state == "edited" else "old")
-                    self.on_notice(f"{self.path} is written anew. What it held is kept in {copy}.")
-                self._set_stamp(digests=digests)
-            self._set_stamp(digests=digests[:1], **notes)
+        """As the function `drafting`. A file that is not provably ours by then is kept beside the new one.
+
+        `notes` go into the stamp.
+        """
+        for path in (self._target, self._stamp):
+            path.parent.mkdir(parents=True, exist_ok=True)
+        with drafting(self.path) as draft:
+            yield draft
+            with draft.open("r+b") as file:
+                os.fsync(file.fileno())
+            state, digests = self.state(), [_digest(draft)]
+            if state == "unchanged":  # Whenever the run is killed, the stamp must hold for what is there.
+                digests.append(_digest(self._target))
+            elif state != "absent" and not self.overwrite and _digest(self._target) != digests[0]:
+                copy = keep_copy(self.path, "edited" if state == "edited" else "old")
+                self.on_notice(f"{self.path} is written anew. What it held is kept in {copy}.")
+            self._set_stamp(digests=digests)
+        self._set_stamp(digests=digests[:1], **notes)
 
     def write(self, pieces: Iterable[str], **notes: str) -> None:
-        with self.drafting(**notes) as draft, draft.open("wb") as file:
+        with explain_write_errors(self.path), self.drafting(**notes) as draft, draft.open("wb") as file:
             file.writelines(piece.encode(errors="backslashreplace") for piece in pieces)
 
     def _set_stamp(self, **fields: object) -> None:

@@ -7,7 +7,7 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 
 from vlmcli.errors import UsageError
-from vlmcli.models.disk import explain_write_errors, require_space
+from vlmcli.models.disk import explain_disk_errors, require_space
 from vlmcli.models.files import ModelFiles, Progress
 from vlmcli.system.outputs import drafting
 
@@ -51,7 +51,7 @@ def convert_checkpoint(
         if on_progress:
             on_progress("Converting", done_bytes, total_bytes)
 
-    with explain_write_errors(destination):
+    with explain_disk_errors(destination):
         destination.mkdir(parents=True, exist_ok=True)
         require_space(destination, 0 if hollow else total_bytes)
         with draft_of(model_path) as model_draft, draft_of(mmproj_path) as mmproj_draft:
