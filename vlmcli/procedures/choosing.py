@@ -9,6 +9,7 @@ from vlmcli.procedures import tiles
 from vlmcli.procedures.asker import Asker
 from vlmcli.procedures.fields.questions import answer_fields, longest_question
 from vlmcli.procedures.keywords import KeywordList, asks_for_keywords
+from vlmcli.procedures.zoom.look import look, plan_look
 from vlmcli.record import Record
 from vlmcli.session.request import Request
 from vlmcli.session.runner import Runner, Workload
@@ -22,7 +23,7 @@ def answer(asker: Asker, request: Request) -> Record:
         return tiles.answer_tiles(asker, request)
     if asks_for_keywords(request):
         return KeywordList()(asker, request)
-    return asker.answer(request)
+    return look(asker, request)
 
 
 @dataclass(frozen=True)
@@ -39,7 +40,7 @@ class WithKeywords:
 def plan(runner: Runner, request: Request) -> Record:
     """What `answer` would do, from headers alone."""
     request = longest_question(request) if request.settings.fields else request
-    return tiles.plan_tiles(runner, request) if request.settings.fit == "tile" else runner.plan(request)
+    return tiles.plan_tiles(runner, request) if request.settings.fit == "tile" else plan_look(runner, request)
 
 
 def workload_of(requests: Sequence[Request], items: int = 1) -> Workload:

@@ -7,8 +7,9 @@ from dataclasses import replace
 
 from vlmcli.errors import UsageError
 from vlmcli.families.geometry import Size
-from vlmcli.images import image_record, original_box
+from vlmcli.images import ImageInfo, image_record, original_box
 from vlmcli.images.info import Box
+from vlmcli.images.records import name_with_size
 from vlmcli.planning.tiling import first_piece, tile_boxes
 from vlmcli.procedures.asker import Asker
 from vlmcli.procedures.merge import Totals, notices_in, reasoning_in
@@ -68,21 +69,19 @@ def joined(request: Request, boxes: Sequence[Box], records: Sequence[Record]) ->
         downscaled=any(image.downscaled for image in seen),
         limited_by=next((image.limited_by for image in seen if image.downscaled), None),
     )
-    summary = (
-        f"{original.source.name} ({original.width}x{original.height}) is read in {len(boxes)} overlapping pieces of "
-        f"{right - left}x{bottom - top}."
-    )
-    ran = records[0].text is not None
-    reasons = [record.finish_reason for record in records]
+    summary = f"{name_with_size(original)} is read in {len(boxes)} overlapping pieces of {right - left}x{bottom - top}."
+    record = joined_answers(original, boxes, records)
+    return replace(record, images=[image], notices=[summary, *record.notices])
+
+
+def joined_answers(info: ImageInfo, boxes: Sequence[Box], records: Sequence[Record]) -> Record:
+    first, reasons = records[0], [record.finish_reason for record in records]
     return replace(
-        records[0],
-        text="\n\n".join(record.text for record in records if record.text) if ran else None,
+        first,
+        text=None if first.text is None else "\n\n".join(record.text for record in records if record.text),
         reasoning=reasoning_in(records),
         finish_reason=next((reason for reason in reasons if reason != "stop"), reasons[0]),
-        images=[image],
-        notices=[summary, *notices_in(records)],
-        logprobs=None if records[0].logprobs is None else [entry for one in records for entry in one.logprobs or ()],
-        tiles=[
-            Tile(box=original_box(original, box), text=record.text) for box, record in zip(boxes, records, strict=True)
-        ],
+        notices=notices_in(records),
+        logprobs=None if first.logprobs is None else [entry for one in records for entry in one.logprobs or ()],
+        tiles=[Tile(box=original_box(info, box), text=one.text) for box, one in zip(boxes, records, strict=True)],
     )

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from vlmcli.errors import UsageError
@@ -64,14 +64,16 @@ class Request:
     def prompt(self) -> str | None:
         return next((message.text for message in reversed(self.messages) if message.role == "user"), None)
 
+    def with_pictures(self, change: Callable[[Picture], Picture]) -> Request:
+        def parts(message: Message) -> tuple[str | Picture, ...]:
+            return tuple(part if isinstance(part, str) else change(part) for part in message.parts)
+
+        return replace(self, messages=tuple(Message(message.role, parts(message)) for message in self.messages))
+
     def of_box(self, box: tuple[int, int, int, int]) -> Request:
-        """The same question about a part of its one image."""
-
-        def part_of(part: str | Picture) -> str | Picture:
-            return part if isinstance(part, str) else replace(part, info=cropped(part.info, box))
-
-        messages = tuple(Message(message.role, tuple(map(part_of, message.parts))) for message in self.messages)
-        return replace(self, messages=messages, settings=replace(self.settings, fit="shrink"))
+        """The same question about a part of its one image, at one look."""
+        part = self.with_pictures(lambda picture: Picture(cropped(picture.info, box), picture.detail))
+        return replace(part, settings=replace(self.settings, fit="shrink"))
 
 
 def user_message(images: Sequence[ImageInfo], prompt: str | None, settings: Settings) -> Message:

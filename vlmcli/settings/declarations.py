@@ -355,6 +355,18 @@ class Settings:
     def keeps_detail(self) -> bool:
         return self.strict or self.fit == "error"
 
+    @property
+    def is_shaped(self) -> bool:
+        """Whether something other than the model decides the answer's form, or where it ends."""
+        return bool(self.stop or self.ignore_eos) or any(getattr(self, name) is not None for name in SHAPING)
+
+    def unshaped(self) -> Settings:
+        return replace(self, schema=None, choices=None, fields=None, grammar=None, stop=(), ignore_eos=False)
+
+    def yes_or_no(self) -> Settings:
+        """For a procedure's own question, of which only the probability of yes counts."""
+        return replace(self.unshaped(), choices=("yes", "no"), max_tokens=None, logprobs=False, top_logprobs=0)
+
     def updated(self, values: Mapping[str, object], spell: Callable[[str], str] = lambda name: name) -> Settings:
         """A copy with `values` checked and applied; `None` changes nothing. `spell` names a setting in an error."""
         changes: dict[str, Any] = {}

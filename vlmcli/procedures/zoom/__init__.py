@@ -1,0 +1,1 @@
+"""`--fit auto` and `--fit zoom`: going back for what shrinking has hidden."""

@@ -1,0 +1,130 @@
+"""Finding the part of a large picture that a question is about, by asking yes or no of ever smaller squares."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property
+from statistics import median
+from typing import TYPE_CHECKING, NamedTuple
+
+from vlmcli.errors import DoesNotFitError
+from vlmcli.families.geometry import Size
+from vlmcli.images import ImageInfo, cropped
+from vlmcli.images.analysis.layout import preview
+from vlmcli.images.info import Box
+from vlmcli.procedures.asker import Asker
+from vlmcli.procedures.zoom import squares
+from vlmcli.procedures.zoom.intent import Intent
+from vlmcli.record import ImageRecord
+from vlmcli.session.items import placeholder_image
+from vlmcli.session.request import Request, question
+from vlmcli.session.runner import Runner
+from vlmcli.settings import Settings
+
+if TYPE_CHECKING:
+    from vlmcli.images.analysis.sharpness import DetailMap
+
+CLOSER_LOOKS = 12  # After the first squares: three times four quarters.
+_MAP_PIXELS = 3_200_000
+_CONTEXT = 1.15  # The answer's view is this much larger than the square, whose edge may cut what it found.
+# Scores are the log odds of yes.
+_LEAST_ODDS = 1e-6
+_SURE, _LIKELY, _HOPELESS = 1.0, -1.5, -3.0
+_CLEARLY = 1.5
+
+
+class Sighting(NamedTuple):
+    score: float
+    box: Box
+
+
+def probe_request(info: ImageInfo, prompt: str, settings: Settings) -> Request:
+    """One cheap look, and a yes or a no."""
+    cheap = replace(settings.yes_or_no(), fit="shrink", detail="low", resize=None, image_min_tokens=None, time=None)
+    return question([info], prompt, replace(cheap, system_prompt=None, markers=False, reasoning="off"))
+
+
+def probe_side(runner: Runner, settings: Settings) -> int:
+    """The side at which this model sees a square in one cheap look."""
+    (seen,) = runner.plan(probe_request(placeholder_image("1024x1024"), "?", settings), count=False).images
+    return seen.used_width or 1
+
+
+@dataclass
+class Search:
+    """In one picture, which a look at the whole would see as `seen`."""
+
+    asker: Asker
+    info: ImageInfo
+    seen: ImageRecord
+    settings: Settings
+    looks: int = 0
+
+    @cached_property
+    def side(self) -> int:
+        return probe_side(self.asker.runner, self.settings)
+
+    @property
+    def whole(self) -> Box:
+        return 0, 0, *self.info.size
+
+    @cached_property
+    def detail(self) -> DetailMap:
+        from vlmcli.images.analysis.sharpness import DetailMap
+
+        pixels = min(_MAP_PIXELS, 4 * (self.seen.used_width or 1) * (self.seen.used_height or 1))
+        try:
+            with self.asker.decoding():
+                return DetailMap.of(preview(self.info, pixels), self.info.size)
+        except DoesNotFitError:
+            if self.settings.keeps_detail:
+                raise
+            return DetailMap.everywhere(self.info.size)
+
+    def locate(self, intent: Intent, *, thorough: bool = False) -> Box | None:
+        """The view to answer from, or `None` if the whole picture is better.
+
+        With `thorough`, every part is looked at closely, so that finding nothing means that it is not there.
+        """
+        insists = self.settings.fit == "zoom"
+        cover = squares.closest_squares if thorough else squares.first_squares
+        boxes = cover(Size(*self.info.size), self.side)
+        boxes = squares.around_detail(boxes, self.detail.within, self.side) or boxes * insists
+        if not boxes:
+            return None
+        overview = -math.inf if insists else self.scored([self.whole], intent.probe)[0].score
+        if overview > _SURE and not (intent.is_read or thorough):  # It is large enough to be seen from afar.
+            return None
+        best = self._closest(self.scored(boxes, intent.probe), intent)
+        # "What colour is the star?" says that there is one, so less proof is needed than for "Is there a star?".
+        least = _LIKELY if intent.is_presumed else _SURE
+        gain = 0 if intent.is_read else _CLEARLY
+        if not insists and (best.score < least or (best.score < overview + gain and not thorough)):
+            return None
+        left, top, right, bottom = best.box
+        return squares.grown(best.box, round(_CONTEXT * max(right - left, bottom - top)), self.whole)
+
+    def scored(self, boxes: list[Box], prompt: str) -> list[Sighting]:
+        self.looks += len(boxes)
+        answers = self.asker.ask_all(probe_request(cropped(self.info, box), prompt, self.settings) for box in boxes)
+        shares = [min(max((one.probabilities or {})["yes"], _LEAST_ODDS), 1 - _LEAST_ODDS) for one in answers]
+        return [Sighting(math.log(share / (1 - share)), box) for share, box in zip(shares, boxes, strict=True)]
+
+    def _closest(self, frontier: list[Sighting], intent: Intent) -> Sighting:
+        """Always goes on with the likeliest square, so a wrong first guess gives way to the next."""
+        most, usual = self.looks + CLOSER_LOOKS, median(one.score for one in frontier)
+        while True:
+            best = max(frontier)
+            boxes = squares.around_detail(squares.quarters(best.box, self.side), self.detail.within, self.side)
+            if not boxes or self.looks + len(boxes) > most or best.score < min(_HOPELESS, usual + _CLEARLY):
+                return best
+            try:
+                closer = self.scored(boxes, intent.probe)
+            except DoesNotFitError:  # A closer look takes more memory to decode.
+                if self.settings.keeps_detail:
+                    raise
+                return best
+            if best.score > _SURE and 0 < max(closer).score < best.score - _CLEARLY:  # No quarter holds all of it.
+                return best
+            frontier = [one for one in frontier if one is not best] + closer
