@@ -28,12 +28,15 @@ class Intent:
         return self.subject is not None and not _EXISTS.match(self.question)
 
     @property
-    def probe(self) -> str:
-        """A yes/no question that tells whether a view holds what is asked about."""
+    def probes(self) -> tuple[str, ...]:
+        """Yes/no questions that tell whether a view holds what is asked about. Each finds some that the other misses."""
+        general = f"Does this image hold the answer to this question: {self.question}\nAnswer yes or no."
         if self.subject is None:
-            return f"Does this image hold the answer to this question: {self.question}\nAnswer yes or no."
+            return (general,)
         article = "an" if self.subject[0].lower() in "aeio" else "a"
-        return f"Is there {article} {self.subject} in this image? Answer yes or no."
+        as_label = f'Does the text "{re.split(" (?:of|on|in|for) ", self.subject)[0]}" appear in this image?'
+        there = f"Is there {article} {self.subject} in this image? Answer yes or no."
+        return there, f"{as_label} Answer yes or no." if self.is_read else general
 
 
 def _pattern(text: str) -> re.Pattern[str]:
@@ -52,7 +55,8 @@ _ALL_TEXT = _pattern(
 )
 _SCENE = _pattern(
     r"\b(?:describe|description|caption|summar\w+|alt text|explain|compare|differen\w+|how many|where|why"
-    r"|happening|going on|overall|whole|entire|main (?:subject|object|colou?r)s?|mostly|most|majority|dominant|largest|biggest|all|every|scene"
+    r"|happening|going on|overall|whole|entire|main (?:subject|object|colou?r)s?|mostly|most"
+    r"|majority|dominant|largest|biggest|all|every|scene"
     r"|weather|season|time of day|indoors?|outdoors?|mood|style|layout|background|blurry|taken|left or right)\b"
     r"|^(?:list|count)\b|\bdoing$"
     rf"|^what(?: is|'s)(?: this| that| it)?(?: about)?$|^(?:is|was) (?:this|it|{_THE}{_PICTURE})(?: {_PICTURE})? an?\b"

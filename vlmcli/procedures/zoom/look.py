@@ -76,7 +76,7 @@ def plan_look(runner: Runner, request: Request) -> Record:
         else:
             boxes = squares.first_squares(picture.size, side)
             looks = len(boxes) + CLOSER_LOOKS + 1
-            one = runner.plan(probe_request(cropped(picture.info, boxes[0]), intent.probe, request.settings))
+            one = runner.plan(probe_request(cropped(picture.info, boxes[0]), intent.probes[0], request.settings))
             cost = f"up to {looks} more looks of {one.images[0].tokens} tokens"
             notice = (
                 f"{name} {'will' if request.settings.fit == 'zoom' else 'may'} be searched for what is asked: {cost}."

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from statistics import median
+from itertools import islice
+from statistics import mean, median
 from typing import TYPE_CHECKING, NamedTuple
 
 from vlmcli.errors import DoesNotFitError
@@ -16,7 +18,7 @@ from vlmcli.images.info import Box
 from vlmcli.procedures.asker import Asker
 from vlmcli.procedures.zoom import squares
 from vlmcli.procedures.zoom.intent import Intent
-from vlmcli.record import ImageRecord
+from vlmcli.record import ImageRecord, Record
 from vlmcli.session.items import placeholder_image
 from vlmcli.session.request import Request, question
 from vlmcli.session.runner import Runner
@@ -42,13 +44,19 @@ class Sighting(NamedTuple):
 def probe_request(info: ImageInfo, prompt: str, settings: Settings) -> Request:
     """One cheap look, and a yes or a no."""
     cheap = replace(settings.yes_or_no(), fit="shrink", detail="low", resize=None, image_min_tokens=None, time=None)
-    return question([info], prompt, replace(cheap, system_prompt=None, markers=False, reasoning="off"))
+    plain = replace(cheap, system_prompt=None, markers=False, reasoning="off")
+    return replace(question([info], prompt, plain), revisited=True)
 
 
 def probe_side(runner: Runner, settings: Settings) -> int:
     """The side at which this model sees a square in one cheap look."""
     (seen,) = runner.plan(probe_request(placeholder_image("1024x1024"), "?", settings), count=False).images
     return seen.used_width or 1
+
+
+def _log_odds(answer: Record) -> float:
+    share = min(max((answer.probabilities or {})["yes"], _LEAST_ODDS), 1 - _LEAST_ODDS)
+    return math.log(share / (1 - share))
 
 
 @dataclass
@@ -93,10 +101,10 @@ class Search:
         boxes = squares.around_detail(boxes, self.detail.within, self.side) or boxes * insists
         if not boxes:
             return None
-        overview = -math.inf if insists else self.scored([self.whole], intent.probe)[0].score
+        overview = -math.inf if insists else self.scored([self.whole], intent.probes)[0].score
         if overview > _SURE and not (intent.is_read or thorough):  # It is large enough to be seen from afar.
             return None
-        best = self._closest(self.scored(boxes, intent.probe), intent)
+        best = self._closest(self.scored(boxes, intent.probes), intent)
         # "What colour is the star?" says that there is one, so less proof is needed than for "Is there a star?".
         least = _LIKELY if intent.is_presumed else _SURE
         gain = 0 if intent.is_read else _CLEARLY
@@ -105,11 +113,13 @@ class Search:
         left, top, right, bottom = best.box
         return squares.grown(best.box, round(_CONTEXT * max(right - left, bottom - top)), self.whole)
 
-    def scored(self, boxes: list[Box], prompt: str) -> list[Sighting]:
+    def scored(self, boxes: list[Box], prompts: Sequence[str]) -> list[Sighting]:
+        """A square is encoded once for all the prompts, and their scores are averaged."""
         self.looks += len(boxes)
-        answers = self.asker.ask_all(probe_request(cropped(self.info, box), prompt, self.settings) for box in boxes)
-        shares = [min(max((one.probabilities or {})["yes"], _LEAST_ODDS), 1 - _LEAST_ODDS) for one in answers]
-        return [Sighting(math.log(share / (1 - share)), box) for share, box in zip(shares, boxes, strict=True)]
+        parts = (cropped(self.info, box) for box in boxes)
+        answers = self.asker.ask_all(probe_request(part, prompt, self.settings) for part in parts for prompt in prompts)
+        odds = map(_log_odds, answers)
+        return [Sighting(mean(islice(odds, len(prompts))), box) for box in boxes]
 
     def _closest(self, frontier: list[Sighting], intent: Intent) -> Sighting:
         """Always goes on with the likeliest square, so a wrong first guess gives way to the next."""
@@ -120,7 +130,7 @@ class Search:
             if not boxes or self.looks + len(boxes) > most or best.score < min(_HOPELESS, usual + _CLEARLY):
                 return best
             try:
-                closer = self.scored(boxes, intent.probe)
+                closer = self.scored(boxes, intent.probes)
             except DoesNotFitError:  # A closer look takes more memory to decode.
                 if self.settings.keeps_detail:
                     raise

@@ -30,7 +30,7 @@ _SEAM_WORDS = range(3, 80)
 def transcribe(asker: Asker, request: Request, search: Search) -> Record:
     info, side = search.info, search.side
     boxes = list(Cutter(search.detail, _WIDTH * side, _HEIGHT * side).pieces(search.whole))
-    boxes = [one.box for one in search.scored(boxes, _HAS_TEXT) if one.score > _NO_TEXT]
+    boxes = [one.box for one in search.scored(boxes, [_HAS_TEXT]) if one.score > _NO_TEXT]
     if not boxes:
         return asker.answer(request)
     notice = f"{name_with_size(info)} is too large to read at one look, so it is read in {len(boxes)} pieces."
