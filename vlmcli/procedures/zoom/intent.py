@@ -29,7 +29,7 @@ class Intent:
 
     @property
     def probes(self) -> tuple[str, ...]:
-        """Yes/no questions that tell whether a view holds what is asked about. Each finds some that the other misses."""
+        """Yes/no questions that tell whether a view holds what is asked about. Each finds what the other misses."""
         general = f"Does this image hold the answer to this question: {self.question}\nAnswer yes or no."
         if self.subject is None:
             return (general,)
