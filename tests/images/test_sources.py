@@ -105,12 +105,15 @@ def test_a_tiff_thumbnail_is_not_a_page(encode):
 def test_a_cut_tiff_never_loses_pages_silently(compression, encode):
     first, options = pages()
     data = encode(first, "TIFF", compression=compression, **options)
+    counts = set()
     for length in range(0, len(data), len(data) // 150):
         try:
             infos = images.probe(images.as_source(data[:length]))
         except InputError:
             continue
+        counts.add(len(infos))
         assert len(infos) == 3 or "later pages are lost" in images.notices_of(infos)[-1], length
+    assert counts >= {1, 2}  # The pages before the cut are still read.
 
 
 @pytest.mark.parametrize("bad", [0, 1, 2])

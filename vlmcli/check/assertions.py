@@ -13,6 +13,7 @@ from typing import Any
 from vlmcli.record import Record
 
 _ABSENT = object()
+_NOTHING = re.compile(r"\W*(no|none|false|nothing|absent)\W*", re.IGNORECASE)
 _NO_BREAK_SPACE = re.compile("[\u00a0\u2007\u202f]")
 
 
@@ -41,6 +42,13 @@ class Expectations:
     @property
     def is_empty(self) -> bool:
         return self == Expectations(case_sensitive=self.case_sensitive)
+
+    @property
+    def is_absence(self) -> bool:
+        """Whether a model that sees nothing would meet them."""
+        wanted = [self.choice, self.equals, *self.contains]
+        wanted += self.data.values() if isinstance(self.data, dict) else [self.data]
+        return any(one is False or (isinstance(one, str) and _NOTHING.fullmatch(one)) for one in wanted)
 
     def mismatches(self, record: Record) -> list[Mismatch]:
         if record.error:
@@ -84,7 +92,12 @@ class Expectations:
             yield Mismatch("min_probability", wanted, actual)
 
     def _in_data(self, record: Record) -> Iterator[Mismatch]:
-        if self.data is not None and not self._holds(self.data, record.data):
+        if isinstance(self.data, dict) and isinstance(record.data, dict):
+            for name, value in self.data.items():
+                if not self._holds(value, record.data.get(name, _ABSENT)):
+                    actual = f"{name} = {_shown(record.data[name])}" if name in record.data else f"no {name}"
+                    yield Mismatch("expect", f"{name} = {_shown(value)}", actual)
+        elif self.data is not None and not self._holds(self.data, record.data):
             yield Mismatch("expect", _shown(self.data), _shown(record.data))
 
     def _holds(self, expected: object, actual: object) -> bool:

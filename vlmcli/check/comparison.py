@@ -42,10 +42,17 @@ class Comparison:
         if settings.ram:
             held = resident_bytes(os.getpid()) if held_bytes is None else held_bytes
             free = min(free, max(0, settings.ram.of(free) - held))
-        return cls(before, after, changed_regions(before, after, case.tolerance, free))
+        regions = changed_regions(before, after, case.tolerance, free)
+        moving = next((info for info in pictures if info.is_animated or info.time_s is not None), None)
+        if moving and not regions and before.source.sha256() != after.source.sha256():
+            raise InputError(f"{moving.name} has several frames, and compare takes still pictures. Save one frame.")
+        return cls(before, after, regions)
 
     @property
     def summary(self) -> str:
+        if self.before.size != self.after.size:
+            before, after = ("x".join(map(str, info.size)) for info in (self.before, self.after))
+            return f"The pictures differ in size: {before} before, {after} after."
         places = (",".join(map(str, original_box(self.after, box))) for box in self.regions)
         return f"The pictures differ within {' and '.join(places)}." if self.regions else "The pictures are the same."
 
@@ -64,6 +71,6 @@ class Comparison:
                         label,
                         Picture(cropped(info, (left, top, min(right, info.width), min(bottom, info.height)))),
                     )
-        asked = question([], prompt or _DESCRIBE, replace(settings, markers=False))
+        asked = question([], prompt or _DESCRIBE, replace(settings, markers=False, fit="shrink"))
         *system, last = asked.messages
         return replace(asked, messages=(*system, Message("user", (*parts, *last.parts))))

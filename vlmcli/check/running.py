@@ -7,9 +7,11 @@ from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import cache
+from tempfile import TemporaryDirectory
 
 from vlmcli.check.assertions import Mismatch
 from vlmcli.check.comparison import Comparison
+from vlmcli.check.looking import ThoroughLook
 from vlmcli.check.suite import Case, Suite
 from vlmcli.check.verdict import Verdict
 from vlmcli.errors import DoesNotFitError, ModelError, VlmError
@@ -66,12 +68,14 @@ def run_suite(
         @cache
         def runner() -> Runner:
             workload = Workload(keep_encoder_loaded=len(suite.cases) > 1)
-            return stack.enter_context(Runner(settings, workload, owns_process=owns_process, on_progress=on_progress))
+            # Cases share their pictures' embeddings, but nothing from an earlier run can reach a verdict.
+            own = replace(settings, private_cache=stack.enter_context(TemporaryDirectory(prefix="vlmcli-check-")))
+            return stack.enter_context(Runner(own, workload, owns_process=owns_process, on_progress=on_progress))
 
         for case, listed in zip(suite.cases, steps, strict=True):
             for step in listed:
                 started = time.monotonic()
-                record = step.asked if isinstance(step.asked, Record) else _answer(runner(), step.asked)
+                record = step.asked if isinstance(step.asked, Record) else _answer(runner(), step.asked, case)
                 record = replace(record, notices=[*step.notices, *record.notices])
                 pages = ", ".join(str(image.page) for image in record.images if image.page)
                 name = f"{case.name} (page {pages})" if len(listed) > 1 else case.name
@@ -112,9 +116,9 @@ def _compared(case: Case, comparison: Comparison, prompt: str | None, settings: 
     return _Step(comparison.record(prompt), failures, (f"{summary} No model was asked.",))
 
 
-def _answer(runner: Runner, request: Request) -> Record:
+def _answer(runner: Runner, request: Request, case: Case) -> Record:
     try:
-        return run(runner, request)
+        return run(runner, request, procedure=ThoroughLook(case.expectations))
     except ModelError:
         raise
     except VlmError as error:

@@ -19,8 +19,8 @@ SUITE_VERSION = 1
 
 _MODEL_SETTINGS = ("model", "mmproj", "chat_template", "ctx_size", "flash_attn", "lora", "cache_type_k", "cache_type_v")
 _SHARED_SETTINGS = (
-    *("system_prompt", "markers", "detail", "image_max_tokens", "image_min_tokens", "resize"),
-    *("crop", "trim", "rotate", "frames", "together"),
+    *("system_prompt", "markers", "detail", "image_max_tokens", "image_min_tokens", "resize", "fit"),
+    *("crop", "trim", "rotate", "frames", "together", "text_layer"),
     *("max_tokens", "repeat_penalty", "presence_penalty", "frequency_penalty", "stop"),
     *("reasoning", "reasoning_budget", "special", "chat_template_kwargs"),
 )
@@ -32,8 +32,8 @@ _CASE_KEYS = (
     *dict.fromkeys((*_ASSERTIONS, "min_probability", "case_sensitive", *_CASE_SETTINGS)),
 )
 _ASSERTS_NOTHING = "it asserts nothing. Add contains, not_contains, equals, matches, schema or expect."
-# With `fit="error"` no plan has less detail than was asked for, not even that of a retry.
-_ALWAYS = Settings(temp=0.0, parallel=1, no_cache=True, fit="error")
+# With `strict` no plan has less detail than was asked for, not even that of a retry.
+_ALWAYS = Settings(temp=0.0, parallel=1, no_cache=True, strict=True)
 
 
 @dataclass(frozen=True)
@@ -110,6 +110,8 @@ def _settings(table: SuiteTable, below: Settings, names: tuple[str, ...]) -> Set
         values["choices"] = table.texts("choices")
     with table.blamed():
         settings = below.updated(values).checked()
+    if settings.fit not in ("auto", "zoom", "shrink"):
+        raise table.error(f"fit must be auto, zoom or shrink, not {settings.fit!r}.")
     if (settings.max_tokens or 0) < 0:
         raise table.error("max_tokens must not be negative, or free memory would decide where the answer ends.")
     return settings

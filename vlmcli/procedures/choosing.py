@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from vlmcli.procedures import tiles
-from vlmcli.procedures.asker import Asker
+from vlmcli.procedures.asker import Asker, Procedure
 from vlmcli.procedures.fields.questions import answer_fields, longest_question
 from vlmcli.procedures.keywords import KeywordList, asks_for_keywords
 from vlmcli.procedures.zoom.look import look, plan_look
@@ -15,8 +15,11 @@ from vlmcli.session.request import Request
 from vlmcli.session.runner import Runner, Workload
 
 
-def answer(asker: Asker, request: Request) -> Record:
-    """The procedure for any request: its settings and its prompt choose among the others."""
+def answer(asker: Asker, request: Request, look: Procedure = look) -> Record:
+    """The procedure for any request: its settings and its prompt choose among the others.
+
+    `look` gives whatever is answered from pixels.
+    """
     if request.settings.fields:
         return answer_fields(asker, request)
     if request.settings.fit == "tile":

@@ -350,6 +350,7 @@ class Settings:
 
     given: frozenset[str] = field(default=frozenset(), compare=False)
     strict: bool = False  # For checks: whatever `fit` is, a job fails where memory or context would lower its detail.
+    private_cache: str | None = None  # For checks: a folder that takes the place of the user's cache.
 
     @property
     def keeps_detail(self) -> bool:
