@@ -80,16 +80,16 @@ def test_each_change_is_seen_before_and_after_at_its_own_size(shots, scripted):
         assert not any(image.downscaled for image in pair)
 
 
-def test_the_real_model_reads_the_change_and_a_region(shots, smolvlm):
-    cases = [  # This model is too small to tell before from after.
-        'compare = "before.png"\nprompt = "What does the text say?"\n'
-        'matches = "sold out|in stock"\nnot_contains = "garden"',
+def test_the_real_model_reads_the_change_and_a_region(shots, real_model):
+    cases = [
+        'compare = "before.png"\nprompt = "What does the text say now, after the change?"\n'
+        'contains = "sold out"\nnot_contains = ["in stock", "garden"]',
         'crop = [400, 380, 800, 540]\nprompt = "What does it say?"\ncontains = "sold out"\nnot_contains = "garden"',
     ]
     (shots[0] / "real.toml").write_text(
         "max_tokens = 16\n" + "".join(f'[[case]]\nimage = "sold.png"\n{case}\n' for case in cases)
     )
-    verdicts = library.run_suite(shots[0] / "real.toml", **smolvlm.options)
+    verdicts = library.run_suite(shots[0] / "real.toml", **real_model("smolvlm-500m").options)
     assert [verdict.passed for verdict in verdicts] == [True, True], verdicts
 
 
