@@ -104,6 +104,9 @@ def test_a_bad_suite_or_model_is_not_a_failed_check(suite, tmp_path):
     junit.write_text("an earlier run's")
     assert vlmcli("check", path, "--junit", junit, "--json", expect=4).record["error"]["kind"] == "model"
     assert ElementTree.parse(junit).find(".//error").get("type") == "not_run"
+    assert (tmp_path / "junit.old.xml").read_text() == "an earlier run's"
+    (tmp_path / "notes.md").write_text("Mine")
+    assert "no JUnit report" in vlmcli("check", path, "--junit", tmp_path / "notes.md", expect=2).err
     assert "would overwrite the suite" in vlmcli("check", path, "--junit", path, expect=2).err
 
 

@@ -11,6 +11,7 @@ from xml.etree.ElementTree import Element
 from vlmcli.check.suite import Suite
 from vlmcli.check.verdict import Verdict
 from vlmcli.errors import UsageError
+from vlmcli.system.outputs import drafting, explain_write_errors, keep_copy
 from vlmcli.system.textfiles import printable
 
 _NONCHARACTERS = re.compile("[\ufffe\uffff]")  # XML forbids these too.
@@ -33,11 +34,28 @@ def write_junit(path: Path, suite: Suite, model: str, verdicts: Sequence[Verdict
             element.set(attribute, str(sum(1 for _ in root.iter(tag))))
         element.set("time", f"{sum(verdict.seconds for verdict in verdicts):.3f}")
     ElementTree.indent(root)
+    data = ElementTree.tostring(root, "utf-8", xml_declaration=True) + b"\n"
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(ElementTree.tostring(root, "utf-8", xml_declaration=True) + b"\n")
+        if path.exists() and not path.is_file():  # Such as /dev/stdout.
+            path.write_bytes(data)
+            return
+        with drafting(path) as draft:
+            draft.write_bytes(data)
     except OSError as error:
         raise UsageError(f"Cannot write {path}: {error.strerror}. Give --junit another file.") from None
+
+
+def clear_for_junit(path: Path) -> str | None:
+    """A report may be replaced. Other XML is copied first, and the copy's name returned; the rest is refused."""
+    if not (path.is_file() and path.stat().st_size):
+        return None
+    with explain_write_errors(path), path.open("rb") as file:
+        if b"<testsuite" in file.read(200):
+            return None
+    if path.suffix.lower() != ".xml":
+        raise UsageError(f"{path} exists, and is no JUnit report. Give --junit another file.")
+    return keep_copy(path, "old")
 
 
 def _add_verdict(parent: Element, suite: Suite, verdict: Verdict) -> None:

@@ -54,7 +54,7 @@ def check(
       vlmcli check screenshots.toml
       vlmcli check screenshots.toml -m smolvlm-500m --junit results.xml
     """
-    from vlmcli.check.junit import write_junit
+    from vlmcli.check.junit import clear_for_junit, write_junit
     from vlmcli.check.running import run_suite, settings_for
     from vlmcli.check.suite import read_suite
 
@@ -62,6 +62,8 @@ def check(
     settings, notices = settings_for(suite, settings, model, mmproj)
     if junit and os.path.exists(junit) and junit.samefile(suite_file):
         raise UsageError(f"--junit would overwrite the suite {suite_file}. Give another file.")
+    if junit and (copy := clear_for_junit(junit)):
+        output.notice(f"{junit} was no JUnit report. What it held is kept in {copy}.")
     for notice in notices:
         output.notice(notice)
     verdicts: list[Verdict] = []
