@@ -33,7 +33,7 @@ _CONTEXT = 1.15  # The answer's view is this much larger than the square, whose 
 # Scores are the log odds of yes.
 _LEAST_ODDS = 1e-6
 _SURE, _LIKELY, _HOPELESS = 1.0, -1.5, -3.0
-_CLEARLY = 1.5
+_CLEARLY, _NEARLY = 1.5, 2.5
 
 
 class Sighting(NamedTuple):
@@ -107,8 +107,7 @@ class Search:
         best = self._closest(self.scored(boxes, intent.probes), intent)
         # "What colour is the star?" says that there is one, so less proof is needed than for "Is there a star?".
         least = _LIKELY if intent.is_presumed else _SURE
-        gain = 0 if intent.is_read else _CLEARLY
-        if not insists and (best.score < least or (best.score < overview + gain and not thorough)):
+        if not insists and (best.score < least or (best.score < overview + _CLEARLY and not thorough)):
             return None
         left, top, right, bottom = best.box
         return squares.grown(best.box, round(_CONTEXT * max(right - left, bottom - top)), self.whole)
@@ -125,7 +124,8 @@ class Search:
         """Always goes on with the likeliest square, so a wrong first guess gives way to the next."""
         most, usual = self.looks + CLOSER_LOOKS, median(one.score for one in frontier)
         while True:
-            best = max(frontier)
+            likeliest = max(frontier)
+            best = self._centred(likeliest, frontier)
             boxes = squares.around_detail(squares.quarters(best.box, self.side), self.detail.within, self.side)
             if not boxes or self.looks + len(boxes) > most or best.score < min(_HOPELESS, usual + _CLEARLY):
                 return best
@@ -137,4 +137,12 @@ class Search:
                 return best
             if best.score > _SURE and 0 < max(closer).score < best.score - _CLEARLY:  # No quarter holds all of it.
                 return best
-            frontier = [one for one in frontier if one is not best] + closer
+            frontier = [one for one in frontier if one is not likeliest] + closer
+
+    def _centred(self, best: Sighting, others: list[Sighting]) -> Sighting:
+        """What two squares both show lies where they overlap, and may be cut by the edge of either."""
+        box = best.box
+        for other in sorted(others, reverse=True):
+            if other.score > max(0, best.score - _NEARLY):
+                box = squares.intersection(box, other.box) or box
+        return best._replace(box=squares.grown(box, self.side, self.whole))

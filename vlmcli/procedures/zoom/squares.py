@@ -45,7 +45,7 @@ def around_detail(boxes: Iterable[Box], detail_in: Callable[[Box], Box | None], 
     found = [(box, part) for box in boxes if (part := detail_in(box))]
     kept: list[tuple[Box, Box]] = []
     for box, part in sorted(found, key=lambda one: -_area(one[1])):
-        if not any(_holds(other, part) for _, other in kept):
+        if not any(intersection(other, part) == part for _, other in kept):
             kept.append((grown(part, max(seen_side, part[2] - part[0], part[3] - part[1]), box), part))
     return sorted((box for box, _ in kept), key=lambda box: (box[1], box[0]))
 
@@ -62,13 +62,14 @@ def grown(box: Box, side: int, limit: Box) -> Box:
     return left, top, right, bottom
 
 
+def intersection(one: Box, other: Box) -> Box | None:
+    left, top, right, bottom = *map(max, one[:2], other[:2]), *map(min, one[2:], other[2:])
+    return (left, top, right, bottom) if left < right and top < bottom else None
+
+
 def _cover(size: Size, side: int) -> list[Box]:
     return tile_boxes(size, Size(min(size.width, side), min(size.height, side)))
 
 
 def _area(box: Box) -> int:
     return (box[2] - box[0]) * (box[3] - box[1])
-
-
-def _holds(outer: Box, inner: Box) -> bool:
-    return outer[0] <= inner[0] and outer[1] <= inner[1] and outer[2] >= inner[2] and outer[3] >= inner[3]

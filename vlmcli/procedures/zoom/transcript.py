@@ -12,7 +12,7 @@ from vlmcli.images.records import name_with_size
 from vlmcli.procedures.asker import Asker
 from vlmcli.procedures.tiles import joined_answers
 from vlmcli.procedures.zoom.search import Search
-from vlmcli.procedures.zoom.squares import grown
+from vlmcli.procedures.zoom.squares import grown, intersection
 from vlmcli.record import Evidence, Record
 from vlmcli.session.request import Request
 
@@ -83,7 +83,7 @@ def without_doubles(boxes: Sequence[Box], texts: Sequence[str]) -> list[str]:
     """Each text without what an earlier piece that it overlaps has given already."""
     kept = []
     for index, (box, text) in enumerate(zip(boxes, texts, strict=True)):
-        for earlier in (texts[other] for other in range(index) if _overlap(box, boxes[other])):
+        for earlier in (texts[other] for other in range(index) if intersection(box, boxes[other])):
             before, words = earlier.split(), text.split()
             if seam := max((count for count in _SEAM_WORDS if before[-count:] == words[:count]), default=0):
                 text = "".join(text.split(None, seam)[seam:])
@@ -91,7 +91,3 @@ def without_doubles(boxes: Sequence[Box], texts: Sequence[str]) -> list[str]:
             text = "\n".join(line for line in text.splitlines() if " ".join(line.split()) not in lines)
         kept.append(text.strip())
     return kept
-
-
-def _overlap(one: Box, other: Box) -> bool:
-    return one[0] < other[2] and other[0] < one[2] and one[1] < other[3] and other[1] < one[3]
