@@ -39,6 +39,7 @@ _CLEARLY, _NEARLY = 1.5, 2.5
 class Sighting(NamedTuple):
     score: float
     box: Box
+    around: float = -math.inf  # The best score of the larger squares that led here.
 
 
 def probe_request(info: ImageInfo, prompt: str, settings: Settings) -> Request:
@@ -106,8 +107,8 @@ class Search:
             return None
         best = self._closest(self.scored(boxes, intent.probes), intent)
         # "What colour is the star?" says that there is one, so less proof is needed than for "Is there a star?".
-        least = _LIKELY if intent.is_presumed else _SURE
-        if not insists and (best.score < least or (best.score < overview + _CLEARLY and not thorough)):
+        score, least = (max(best.score, best.around), _LIKELY) if intent.is_presumed else (best.score, _SURE)
+        if not insists and (score < least or (score < overview + _CLEARLY and not thorough)):
             return None
         left, top, right, bottom = best.box
         return squares.grown(best.box, round(_CONTEXT * max(right - left, bottom - top)), self.whole)
@@ -137,7 +138,8 @@ class Search:
                 return best
             if best.score > _SURE and 0 < max(closer).score < best.score - _CLEARLY:  # No quarter holds all of it.
                 return best
-            frontier = [one for one in frontier if one is not likeliest] + closer
+            frontier.remove(likeliest)
+            frontier += [one._replace(around=max(best.score, best.around)) for one in closer]
 
     def _centred(self, best: Sighting, others: list[Sighting]) -> Sighting:
         """What two squares both show lies where they overlap, and may be cut by the edge of either."""
