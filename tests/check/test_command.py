@@ -10,7 +10,7 @@ from PIL import Image
 
 import vlmcli as library
 from tests.program import engines, vlmcli
-from vlmcli.check.assertions import Mismatch
+from vlmcli.check.assertions import Expectations, Mismatch
 from vlmcli.check.junit import write_junit
 from vlmcli.check.running import run_suite, settings_for
 from vlmcli.check.suite import read_suite
@@ -165,3 +165,16 @@ def test_junit_is_valid_whatever_the_text(tmp_path_factory, text):
     write_junit(path, suite, text, verdicts)
     root = ElementTree.parse(path).getroot()
     assert (len(root.findall("testsuite/testcase/failure")), root.get("time")) == (2, "1.000")
+
+
+def test_cases_share_the_encoding_of_a_picture_and_leave_nothing_in_the_cache(suite, says_open, home):
+    cases = [f'image = "a.png"\nprompt = "Question {number}?"\ncontains = "open"' for number in range(3)]
+    verdicts = verdicts_of(suite(says_open.model, *cases))
+    assert [(one.passed, one.record.timings.encode_s > 0) for one in verdicts] == [(True, True), *[(True, False)] * 2]
+    assert not (home / "cache").exists()
+
+
+def test_a_wrong_field_is_named():
+    record = Record(text="{}", data={"shop": "Oak", "total": 9.5})
+    failures = Expectations(data={"shop": "oak", "total": 7}).mismatches(record)
+    assert failures == [Mismatch("expect", "total = 7", "total = 9.5")]

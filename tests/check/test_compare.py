@@ -132,3 +132,19 @@ def test_a_wrong_case_is_named(shots, case, message):
 def test_the_library_refuses_what_could_change_a_verdict(shots):
     with pytest.raises(library.UsageError, match="temp could change a verdict"):
         run(shots, 'prompt = "Hi"\ncontains = "a"', temp=1)
+
+
+def test_sizes_that_differ_are_named(tmp_path, picture):
+    picture("a.png", (400, 300)), picture("b.png", (400, 301))
+    (failure,) = run((tmp_path,), 'image = "b.png"\ncompare = "a.png"').failures
+    assert failure.actual == "The pictures differ in size: 400x300 before, 400x301 after."
+
+
+def test_animations_that_differ_after_their_first_frame_do_not_pass(tmp_path):
+    for name, colour in (("a", "blue"), ("same", "blue"), ("b", "green")):
+        first, second = (Image.new("RGB", (40, 30), one) for one in ("red", colour))
+        first.save(tmp_path / f"{name}.gif", save_all=True, append_images=[second])
+    verdict = run((tmp_path,), 'image = "b.gif"\ncompare = "a.gif"')
+    assert not verdict.passed
+    assert "several frames" in verdict.record.error.message
+    assert run((tmp_path,), 'image = "same.gif"\ncompare = "a.gif"').passed

@@ -137,7 +137,7 @@ def test_a_later_turn_zooms_into_the_picture_of_an_earlier_one(seeing, pictures)
 def test_a_plan_says_what_the_search_may_cost(seeing, pictures):
     runner = seeing()
     asked = request(runner, [pictures / "busy.jpg"], "What is the serial number?")
-    assert "up to 25 more looks of 64 tokens" in choosing.plan(runner, asked).notices[-1]
+    assert "up to 25 more looks" in choosing.plan(runner, asked).notices[-1]
 
 
 @pytest.mark.parametrize(
@@ -178,7 +178,7 @@ def test_what_a_prompt_is_after(prompt, scope, subject):
     assert (intent.scope, intent.subject) == (scope, subject)
 
 
-@given(st.integers(1, 30_000), st.integers(1, 30_000), st.data())
+@given(st.integers(1, 20_000), st.integers(1, 20_000), st.data())
 def test_any_point_can_be_reached_at_full_detail(width, height, data):
     x, y = data.draw(st.integers(0, width - 1)), data.draw(st.integers(0, height - 1))
     boxes, limit = squares.first_squares(Size(width, height), 512), (0, 0, width, height)

@@ -74,7 +74,8 @@ class Asker:
         """The item's record, with the cost of all its requests."""
         if self._listener.on_text and record.text and not self._ledger.has_streamed:
             self._listener.on_text(record.text, record.logprobs or ())
-        return self._ledger.totals.applied_to(record)
+        record = self._ledger.totals.applied_to(record)
+        return self.runner.with_startup(record) if record.estimated_seconds else record
 
     def cancel(self) -> None:
         self._ledger.is_cancelled = True

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from vlmcli.procedures import tiles
 from vlmcli.procedures.asker import Asker, Procedure
@@ -42,8 +42,13 @@ class WithKeywords:
 
 def plan(runner: Runner, request: Request) -> Record:
     """What `answer` would do, from headers alone."""
-    request = longest_question(request) if request.settings.fields else request
-    return tiles.plan_tiles(runner, request) if request.settings.fit == "tile" else plan_look(runner, request)
+    fields = request.settings.fields or ()
+    request = longest_question(request) if fields else request
+    record = tiles.plan_tiles(runner, request) if request.settings.fit == "tile" else plan_look(runner, request)
+    if fields[1:] and record.estimated_seconds:
+        further = (len(fields) - 1) * (runner.plan(request, seen=True).estimated_seconds or 0)
+        record = replace(record, estimated_seconds=record.estimated_seconds + further)
+    return runner.with_startup(record)
 
 
 def workload_of(requests: Sequence[Request], items: int = 1) -> Workload:

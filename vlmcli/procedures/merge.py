@@ -24,7 +24,9 @@ class Totals:
         before = self._sum or Record()
         largest = max(record, before, key=lambda one: one.memory.estimated_ram_bytes)
         peak = max(before.memory.peak_ram_bytes, record.memory.peak_ram_bytes)
+        seconds = [one.estimated_seconds for one in (before, record) if one.estimated_seconds is not None]
         self._sum = Record(
+            estimated_seconds=round(sum(seconds), 2) if seconds else None,
             model=largest.model,
             memory=replace(largest.memory, peak_ram_bytes=peak),
             usage=replace(_added(before.usage, record.usage), context=max(before.usage.context, record.usage.context)),
@@ -37,6 +39,7 @@ class Totals:
             return record
         return replace(
             record,
+            estimated_seconds=total.estimated_seconds,
             model=total.model,
             memory=total.memory,
             usage=total.usage,

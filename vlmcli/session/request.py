@@ -73,7 +73,7 @@ class Request:
     def of_box(self, box: tuple[int, int, int, int]) -> Request:
         """The same question about a part of its one image, at one look."""
         part = self.with_pictures(lambda picture: Picture(cropped(picture.info, box), picture.detail))
-        return replace(part, settings=replace(self.settings, fit="shrink"))
+        return replace(part, settings=replace(self.settings, fit="shrink", time=None))
 
 
 def user_message(images: Sequence[ImageInfo], prompt: str | None, settings: Settings) -> Message:

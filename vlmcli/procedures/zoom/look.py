@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
@@ -22,6 +23,7 @@ from vlmcli.session.runner import Runner
 from vlmcli.settings.tasks import task_of
 
 _LEAST_SCALE = 0.7  # Shrinking by less hides nothing that a search would find.
+_LEAST_SECONDS = 0.1
 _SCOPE_OF_TASK = {"ocr": Scope.ALL_TEXT}  # Any other task that ships is about the whole picture.
 _WHOLE_TASKS = ("caption", "tags", "alt-text", "read", "table", "formula")
 
@@ -29,16 +31,24 @@ _WHOLE_TASKS = ("caption", "tags", "alt-text", "read", "table", "formula")
 def look(asker: Asker, request: Request, *, thorough: bool = False) -> Record:
     intent = intent_for(request)
     searches = searches_for(asker, request) if _may_zoom(request, intent) else {}
+    if searches and (allowed := asker.runner.time_allowed(request)) is not None:
+        searching = sum(_search_cost(asker.runner, request, picture, intent)[1] for picture in searches)
+        if request.settings.fit == "auto" and 2 * searching > allowed:  # The answer itself keeps half the time.
+            searches = {}
+        else:
+            left = max(_LEAST_SECONDS, (request.settings.time or 0) - searching)
+            request = replace(request, settings=replace(request.settings, time=left))
     if intent.scope is Scope.ALL_TEXT and len(request.pictures) == len(searches) == 1:
         return transcribe(asker, request, *searches.values())
-    found = {picture: search.locate(intent, thorough=thorough) for picture, search in searches.items()}
-    if boxes := {picture: box for picture, box in found.items() if box}:
-        try:
+    outcome = "no part of it stands out"
+    try:
+        found = {picture: search.locate(intent, thorough=thorough) for picture, search in searches.items()}
+        if boxes := {picture: box for picture, box in found.items() if box}:
             return answer_from(asker, request, boxes)
-        except DoesNotFitError:
-            if request.settings.keeps_detail:
-                raise
-    outcome = "no closer view fits the memory" if boxes else "no part of it stands out"
+    except DoesNotFitError:
+        if request.settings.keeps_detail:
+            raise
+        outcome = "no closer view fits the memory"
     searched = [search.info for search in searches.values() if search.looks > 1]
     notices = [f"{info.name} was searched, but {outcome}, so the answer is about all of it." for info in searched]
     return _noting(asker, request, notices)
@@ -70,19 +80,29 @@ def plan_look(runner: Runner, request: Request) -> Record:
     """The plan of one look, and what looking closer may add."""
     record, intent = runner.plan(request), intent_for(request)
     for picture in _shrunk(request, record) if _may_zoom(request, intent) else ():
-        name, side = picture.info.name, probe_side(runner, request.settings)
+        name, insists = picture.info.name, request.settings.fit == "zoom"
         if intent.scope is Scope.ALL_TEXT:
             notice = f"{name} will be read in pieces, at a size that keeps its text legible."
         else:
-            boxes = squares.first_squares(picture.size, side)
-            looks = len(boxes) + CLOSER_LOOKS + 1
-            one = runner.plan(probe_request(cropped(picture.info, boxes[0]), intent.probes[0], request.settings))
-            cost = f"up to {looks} more looks of {one.images[0].tokens} tokens"
-            notice = (
-                f"{name} {'will' if request.settings.fit == 'zoom' else 'may'} be searched for what is asked: {cost}."
-            )
+            looks, seconds = _search_cost(runner, request, picture, intent)
+            cost = f"up to {looks} more looks at the lowest detail, in about {math.ceil(seconds)} s"
+            notice = f"{name} {'will' if insists else 'may'} be searched for what is asked: {cost}."
+            if insists:
+                record = replace(record, estimated_seconds=(record.estimated_seconds or 0) + seconds)
         record = replace(record, notices=[*record.notices, notice])
     return record
+
+
+def _search_cost(runner: Runner, request: Request, picture: Picture, intent: Intent) -> tuple[int, float]:
+    """The most looks that a search takes, and their seconds."""
+    boxes = squares.first_squares(picture.size, probe_side(runner, request.settings))
+    looks = 1 + len(boxes) + CLOSER_LOOKS
+    probes = [probe_request(cropped(picture.info, boxes[0]), one, request.settings) for one in intent.probes]
+    try:
+        plans = [runner.plan(probe, count=False, seen=index > 0) for index, probe in enumerate(probes)]
+    except DoesNotFitError:  # Then none is made.
+        return 0, 0
+    return looks, looks * sum(plan.estimated_seconds or 0 for plan in plans)
 
 
 def intent_for(request: Request) -> Intent:
