@@ -7,9 +7,9 @@ import pytest
 from PIL import Image
 
 from tests.program import COMMAND, vlmcli
+from vlmcli.cli.app import COMMANDS, guarded
 from vlmcli.cli.arguments.expectation import expecting
 from vlmcli.cli.arguments.options import gather_prompts
-from vlmcli.cli.main import COMMANDS, _guarded
 from vlmcli.errors import UsageError
 from vlmcli.settings import Settings
 from vlmcli.settings.config import layered, load_settings, with_recipe
@@ -92,7 +92,7 @@ def test_pages_are_labelled_on_a_terminal_and_not_in_a_pipe(says_no, tmp_path):
 
 @pytest.mark.parametrize("command", COMMANDS)
 def test_help_starts_with_a_short_list(command, capsys):
-    assert _guarded([command, "--help"], completing=False) == 0
+    assert guarded([command, "--help"], completing=False) == 0
     first = capsys.readouterr().out.partition("\nOptions:\n")[2].split("\n\n")[0]
     assert 0 < sum(line.startswith("  -") for line in first.splitlines()) <= 22
 

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from vlmcli.engine.deaths import Cause
 from vlmcli.families.geometry import Size
 from vlmcli.images import ImageInfo, render_peak_bytes
+from vlmcli.machine.memory import private_bytes
 from vlmcli.machine.sharing import MachineShare
 from vlmcli.models.locate import locate
 from vlmcli.planning.admission import Admission, Workload
@@ -46,6 +47,7 @@ if TYPE_CHECKING:
 __all__ = ["OnNotice", "OnProgress", "OnReasoning", "OnText", "Runner", "Workload"]
 
 _ONE_QUESTION = Workload()
+_KEPT_START_SECONDS = 0.15
 
 
 class Wanted(NamedTuple):
@@ -62,7 +64,7 @@ class Runner:
 
     With `plan_only` nothing is downloaded, and the budget may describe another machine. With `owns_process`, this
     process is vlmcli's own and all its memory counts against the budget. `reserved_bytes` is what the caller
-    will come to hold on top of that.
+    will come to hold on top of that. A `kept` runner serves one command after another, with `renew` between them.
     """
 
     def __init__(
@@ -75,8 +77,9 @@ class Runner:
         reserved_bytes: int = 0,
         on_progress: OnProgress | None = None,
         link: Link | None = None,
+        kept: bool = False,
     ) -> None:
-        self.settings, self.workload = settings, workload
+        self.settings, self.workload, self._is_kept = settings, workload, kept
         self._link = link or Link(settings)
         with ExitStack() as cleanup:
             self._watch = process_watch()
@@ -96,6 +99,7 @@ class Runner:
 
             located = locate(settings, download=not plan_only, on_progress=on_progress)
             devices, faults = self._find_devices()
+            self._share, self._devices, self._faults = share, devices, faults
             self.budget, notices = compute_budget(
                 settings, devices, share, owns_process=owns_process, reserved_bytes=reserved_bytes
             )
@@ -105,12 +109,12 @@ class Runner:
             self.pair = profiled(located, settings, self._link, devices)
             self._book = RateBook(settings, self.pair)
             self._planner = Planner(self.pair, settings)
-            self._planner.forecast = self._new_forecast()
+            self._planner.forecast = self._new_forecast(is_loaded=False)
             self._watch.limit_bytes = self.budget.ram
             self._count = TokenCounter(self._link, self.context_tokens)
-            self._admission = Admission(self.pair, self.budget, settings, workload)
+            self._admission = self._new_admission()
             self._link.open(open_command(self.pair, settings))
-            is_one_liner = owns_process and not (workload.keep_encoder_loaded or workload.conversation)
+            is_one_liner = owns_process and not (kept or workload.keep_encoder_loaded or workload.conversation)
             self._loop = share and JobLoop(
                 self._link,
                 self._planner,
@@ -136,6 +140,21 @@ class Runner:
     def close(self) -> None:
         """Cancels what is unfinished, and returns when the child is gone."""
         self._cleanup.close()
+
+    def renew(self, workload: Workload) -> None:
+        """Takes up the free memory and the rates of this moment, as a new runner would. It must be idle."""
+        assert self._loop
+        held = sum(map(private_bytes, self._watch.pids()))
+        budget, notices = compute_budget(self.settings, self._devices, self._share, owns_process=True, held_bytes=held)
+        self.budget, self.workload = replace(budget, host_bytes=self.budget.host_bytes), workload
+        self._watch.limit_bytes, self._notices = budget.ram, self._faults + notices
+        self._planner.forecast = self._new_forecast(self._loop.jobs.engine_is_loaded)
+        self._admission = self._new_admission()
+        self._loop.renew(self._admission, self._notices)
+
+    @property
+    def is_idle(self) -> bool:
+        return not self._loop or self._loop.jobs.is_idle
 
     @property
     def forecast(self) -> Forecast:
@@ -219,10 +238,14 @@ class Runner:
         assert self._loop, "this runner only plans"
         self._loop.check_open()
 
-    def _new_forecast(self) -> Forecast:
+    def _new_forecast(self, is_loaded: bool) -> Forecast:
         rates = self._book.rates(weight_types(self.pair), self._link)
-        self.startup_seconds = rates.corrected(startup_seconds(self.pair))
+        self.startup_seconds = _KEPT_START_SECONDS if is_loaded else rates.corrected(startup_seconds(self.pair))
         return Forecast(self.pair, rates, 0.0 if self.workload.keep_encoder_loaded else self.startup_seconds)
+
+    def _new_admission(self) -> Admission:
+        workload = replace(self.workload, keep_encoder_loaded=True) if self._is_kept else self.workload
+        return Admission(self.pair, self.budget, self.settings, workload)
 
     def _plan(self, request: Request, count: bool = True) -> Planned:
         if count:

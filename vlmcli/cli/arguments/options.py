@@ -50,6 +50,7 @@ MODEL, INPUT, SAMPLING, STRUCTURE, ENGINE = map(_group, ("Model", "Input", "Answ
 DETAIL = _group("Detail") | INPUT
 _QUIET = replace(DECLARATIONS["verbose"], usage="-q --quiet", help="No notices and no progress.")
 OUTPUT = {"quiet": _QUIET} | _group("Output")
+KEPT = _group("Later runs")
 EVERYTHING = (MODEL, STRUCTURE, DETAIL, SAMPLING, ENGINE)
 
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Sequence
-from contextlib import closing
+from contextlib import suppress
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -13,6 +13,7 @@ from vlmcli.cli.arguments.expectation import ExpectOpt, MinProbabilityOpt, expec
 from vlmcli.cli.arguments.images import ImageOpt, image_names, sources_of, unread_pipe_notice
 from vlmcli.cli.arguments.options import (
     EVERYTHING,
+    KEPT,
     JsonOpt,
     PagesOpt,
     PromptFilesOpt,
@@ -21,21 +22,24 @@ from vlmcli.cli.arguments.options import (
     gather_prompts,
     with_settings,
 )
+from vlmcli.cli.kept.model import runners_for
 from vlmcli.cli.terminal import output
 from vlmcli.errors import ERRORS, UsageError, VlmError
 from vlmcli.images import parse_pages
 from vlmcli.record import Record, failure_record
-from vlmcli.session.startup.link import early_link
 from vlmcli.settings import Settings
+from vlmcli.system.units import format_duration
 
 if TYPE_CHECKING:
     from vlmcli.session.request import Request
     from vlmcli.session.runner import Runner
 
 _ALWAYS_ON = "Accepted for llama-mtmd-cli's sake; vlmcli always does this."
+_LONG_SECONDS, _SUGGESTED_TIME = 30, "20s"
+_SAMPLED_ITEMS = 3
 
 
-@with_settings(*EVERYTHING)
+@with_settings(*EVERYTHING, KEPT)
 def run(
     settings: Settings,
     images: Annotated[
@@ -60,8 +64,11 @@ def run(
       cat page.png | vlmcli run - --task ocr --ram 1G
       vlmcli run door.jpg -p "Is the door open?" --choices yes,no --json
       if vlmcli run door.jpg -p "Is the door open?" --expect yes; then ...
+      vlmcli run photo.jpg -p "What is this?" --time 20s --keep-alive 5m
     """
-    names = image_names(images, image)
+    runners, names = runners_for(settings), image_names(images, image)
+    if settings.keep_alive == 0 and not (names or prompts or prompt_files or tasks):
+        return
     if "-" in names and "-" in (prompt_files or ()):
         raise UsageError("Only one thing can come from stdin, the image or the text. Give the other as a file.")
     expectations, settings = expecting(expect, min_probability, settings)
@@ -72,27 +79,54 @@ def run(
     if "-" not in (prompt_files or ()) and (unread := unread_pipe_notice(names)):
         output.notice(unread)
     sources = sources_of(names, settings)
-    with closing(early_link(settings)) as link, output.progress() as progress:
+    with output.progress() as progress, runners(settings, progress) as open_runner:
         # The child starts up while these are imported.
         from vlmcli.procedures.choosing import workload_of
         from vlmcli.session.items import items_of
         from vlmcli.session.request import question
-        from vlmcli.session.runner import Runner
 
         try:
             items = items_of(sources, selection, settings)
             requests = [question(item, prompt, settings) for item in items for prompt in questions]
-            workload = workload_of(requests, len(items))
-            with Runner(settings, workload, owns_process=True, on_progress=progress, link=link) as runner:
-                if len(requests) == 1 and not as_json:
-                    records = [_stream(runner, requests[0], progress)]
-                else:
-                    records = _answer_all(runner, requests, progress, as_json)
+            runner = open_runner(workload_of(requests, len(items)))
+            _announce_if_long(runner, requests, len(questions), progress)
+            if len(requests) == 1 and not as_json:
+                records = [_stream(runner, requests[0], progress)]
+            else:
+                records = _answer_all(runner, requests, progress, as_json)
         except VlmError as error:
             error.record = failure_record(error, [source.name for source in sources], questions[0])
             raise
     if expectations and any(map(expectations.mismatches, records)):
         raise typer.Exit(1)
+
+
+def _announce_if_long(runner: Runner, requests: Sequence[Request], each: int, progress: output.ProgressLine) -> None:
+    """`requests` hold `each` questions about every item."""
+    from vlmcli.procedures.choosing import plan
+
+    settings, firsts = requests[0].settings, requests[::each]
+    if settings.timeout and settings.timeout * len(requests) <= _LONG_SECONDS:
+        return
+    sample, seconds = firsts[:: -(-len(firsts) // _SAMPLED_ITEMS)], 0.0
+    for request in sample:
+        with suppress(VlmError):  # The run reports it.
+            seconds += (plan(runner, request).estimated_seconds or 0) - runner.forecast.startup_seconds
+            seconds += sum(runner.plan(later, seen=True).estimated_seconds or 0 for later in requests[1:each])
+    seconds = runner.startup_seconds + max(0, seconds) * len(firsts) / len(sample)
+    if seconds <= _LONG_SECONDS:
+        return
+    if not requests[0].pictures:
+        advice = ""
+    elif runner.time_allowed(requests[0]) is not None:
+        advice = " A shorter --time is faster."
+    elif settings.keeps_detail or settings.fit == "tile":
+        advice = f" Without --fit {settings.fit}, --time trades detail for speed."
+    else:
+        advice = f" With --time {_SUGGESTED_TIME}, each item gets the most detail that fits that time."
+    progress.clear()
+    output.notice(f"This takes about {format_duration(seconds)}, or less if the cache holds a part of it.{advice}")
+    progress.expect(seconds)
 
 
 def _stream(runner: Runner, request: Request, progress: output.ProgressLine) -> Record:

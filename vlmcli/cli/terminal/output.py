@@ -7,7 +7,8 @@ import json
 import logging
 import sys
 import threading
-from collections.abc import Iterator, Sequence
+import time
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING
 
@@ -95,6 +96,11 @@ class ProgressLine:
         self._bar: Progress | None = None
         self._label = ""
         self._lock = threading.Lock()
+        self._expected: tuple[float, float] | None = None
+
+    def expect(self, seconds: float) -> None:
+        """From now on the bar shows the whole run by the clock: a step of the engine may be silent for minutes."""
+        self._expected = time.monotonic(), seconds
 
     def __call__(self, label: str, done: int, total: int | None) -> None:
         with self._lock:
@@ -104,7 +110,7 @@ class ProgressLine:
                 self._label = label
                 return
             if self._bar is None:
-                self._bar = _new_bar()
+                self._bar = _new_bar(self._expected)
             (task,) = self._bar.task_ids
             if label != self._label:
                 self._label = label
@@ -120,11 +126,20 @@ class ProgressLine:
                 self._bar, self._label = None, ""
 
 
-def _new_bar() -> Progress:
+def _new_bar(expected: tuple[float, float] | None) -> Progress:
     from rich import progress
     from rich.console import Console
 
-    bar = progress.Progress(
+    class Bar(progress.Progress):
+        def get_renderables(self) -> Iterable[RenderableType]:
+            for task in self.tasks if expected else ():
+                assert expected
+                task.start_time, task.total = expected
+                task.completed = min(time.monotonic() - expected[0], 0.99 * expected[1])
+                task.finished_time = None
+            return super().get_renderables()
+
+    bar = Bar(
         progress.TextColumn("{task.description}", markup=False),
         progress.BarColumn(),
         progress.TaskProgressColumn(),

@@ -89,6 +89,11 @@ class JobLoop:
         if self._closed:
             job.future.cancel()
 
+    def renew(self, admission: Admission, notices: Sequence[str]) -> None:
+        """While no job is in it."""
+        self._admission, self._notices, self._images = admission, notices, ImageCache(admission.workload)
+        self.jobs.renew(admission)
+
     def check_open(self) -> None:
         if self._closed:
             raise UsageError("The session is closed. Open a new one.")

@@ -56,6 +56,7 @@ class JobQueue:
         self._last_admitted: Admitted | None = None  # In the present engine.
         self._offers: dict[JobState, tuple[object, Admitted | None]] = {}
         self.engine_is_loaded = self._fault_needs_image = False
+        self._starts_afresh = False
         self._ids = itertools.count(1)
 
     @property
@@ -86,6 +87,10 @@ class JobQueue:
                 self._on_tick(seconds)
         while not isinstance(event, Delta) and (self._admit_next() or self._plan_next()):
             pass
+
+    def renew(self, admission: Admission) -> None:
+        """While idle. The next job gets the config that a new engine would have, on which an answer may depend."""
+        self._admission, self._starts_afresh = admission, True
 
     def end_all(self, error: Exception | None = None) -> None:
         """Without an error they are cancelled."""
@@ -237,6 +242,7 @@ class JobQueue:
             self._effects.stop_engine()
             self.engine_is_loaded = False
         self._last_admitted = job.admitted = admitted
+        self._starts_afresh = False
         self._offers.clear()
         try:
             job.record = self._effects.plan_record(job)
@@ -269,6 +275,8 @@ class JobQueue:
         if not in_flight:
             if last and (job.attempt.needs_empty_engine or len(last.config.layers) != len(admission.budget.devices)):
                 return replace(admission.open(None, plan), needs_new_engine=True)
+            if last and self._starts_afresh:
+                last = replace(last, config=admission.open(None, plan).config)
             return admission.open(last, plan)
         if last is None or not all(one.attempt.shares_engine for one in (job, *in_flight)):
             return None

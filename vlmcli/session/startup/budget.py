@@ -47,14 +47,16 @@ def compute_budget(
     *,
     owns_process: bool,
     reserved_bytes: int = 0,
+    held_bytes: int = 0,
 ) -> tuple[Budget, list[str]]:
     """As if no other vlmcli were running: a job waits for them, and does not shrink.
 
-    Without a `share` nothing will run, and the budget may describe another machine.
+    Without a `share` nothing will run, and the budget may describe another machine. `held_bytes` is what this
+    session's own engine has already.
     """
     notices, hypothetical = [], share is None
     own = resident_bytes(os.getpid())
-    free = free_ram_bytes() + min(own, HOST_BYTES) + (share.ram_of_others() if share else 0)
+    free = free_ram_bytes() + min(own, HOST_BYTES) + held_bytes + (share.ram_of_others() if share else 0)
     ram = settings.ram.of(free) if settings.ram else _less_margin(free)
     if ram > free and not hypothetical:
         asked = f"--ram allows {format_bytes(ram)}, but only {format_bytes(free)} is free"
