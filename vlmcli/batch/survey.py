@@ -22,20 +22,23 @@ from vlmcli.session.records import failed
 from vlmcli.session.runner import Runner
 from vlmcli.settings import MAX_PARALLEL, Settings
 
-# What an item's memory and context grow with.
+# What an item's memory and context grow with, from its image's tokens to its prompt's bytes.
 _Load = tuple[int, ...]
+_SIMILAR_PROMPT_BYTES = 64
 
 
 @dataclass
 class Survey:
     items: int = 0
     image_tokens: int = 0
+    seconds: float = 0.0
     shrunk: Counter[str] = field(default_factory=Counter)  # By what limits them.
     unreadable: dict[str, str] = field(default_factory=dict)  # For each file, why.
     refused: list[str] = field(default_factory=list)
     peak: Record | None = None  # The costliest item, in an engine that is full of its like.
 
-    def count(self, tokens: int, downscaled: bool, limited_by: str | None) -> None:
+    def count(self, tokens: int, downscaled: bool, limited_by: str | None, seconds: float) -> None:
+        self.seconds += seconds
         self.image_tokens += tokens
         if downscaled:
             self.shrunk[limited_by or "model"] += 1
@@ -48,14 +51,20 @@ def plan_items(settings: Settings, entries: Entries, selection: PageSelection | 
 
 
 def survey(settings: Settings, entries: Entries, selection: PageSelection | None) -> Survey:
-    """The totals of `plan_items`, faster: an item that asks for less than one that fitted whole needs no search."""
+    """The totals of `plan_items`, faster.
+
+    An item needs no search if it asks for less than one that fitted whole, and for the same work as one that is timed.
+    """
+    timed: dict[object, float] = {}
     result, heaviest, fitted = Survey(), None, list[_Load]()
     with _planning_runner(settings, entries) as runner:
+        result.seconds = runner.startup_seconds
         for item in _items(entries, selection, settings):
             result.items += 1
             load, whole = _unconstrained(runner, item) or (None, None)
-            if load and whole and any(_covers(other, load) for other in fitted):
-                result.count(*whole)
+            work = load and (load[0], load[-1] // _SIMILAR_PROMPT_BYTES)
+            if load and whole and work in timed and any(_covers(other, load) for other in fitted):
+                result.count(*whole, timed[work])
                 continue
             record = _plan(runner, item)
             image = record.images[0]
@@ -65,8 +74,10 @@ def survey(settings: Settings, entries: Entries, selection: PageSelection | None
                 result.refused.append(f"{image.source}: {record.error.message}")
             else:
                 shrunk = next((one for one in record.images if one.downscaled), image)
-                result.count(sum(one.tokens for one in record.images), shrunk.downscaled, shrunk.limited_by)
+                seconds = record.estimated_seconds or 0
+                result.count(sum(one.tokens for one in record.images), shrunk.downscaled, shrunk.limited_by, seconds)
                 if load and whole == (image.tokens, image.downscaled, image.limited_by):
+                    timed[work] = seconds
                     fitted = [load, *(other for other in fitted if not _covers(load, other))]
                 if result.peak is None or _size(record) > _size(result.peak):
                     result.peak, heaviest = record, request_for(item, settings)

@@ -9,6 +9,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 
+from vlmcli.families.engine_types import TENSOR_TYPES
 from vlmcli.families.geometry import View
 from vlmcli.families.header import Header, Tensor
 from vlmcli.families.pair import Pair
@@ -30,6 +31,7 @@ _SAMPLING_SECONDS, _VOCABULARY_SECONDS = 4e-9, 2.5e-6  # For each token of the v
 _READ_BANDWIDTH, _MAPPED_BANDWIDTH = 1.2e9, 12e9  # From the system's file cache.
 _START_SECONDS = 0.6  # Python, in two processes.
 _ORIGINAL_PIXEL_SECONDS, _RENDERED_PIXEL_SECONDS = 8e-9, 3e-8
+_WITH_OUTPUT_LAYER, _WITH_ATTENTION = 1.3, 1.2  # Usual for a small model, where only its layers' weights are known.
 _LABEL_TOKENS = 3  # Around one piece of an image. A view's `marker_tokens` are only a bound.
 
 Phase = tuple[str, str]  # Start, load, encode, prefill or decode, and the backend that does it.
@@ -87,6 +89,35 @@ class _TokenWork:
     output: Counter[str]
     weight_bytes: float  # Of experts, only those that one token uses.
     attention: tuple[tuple[int, int], ...]  # For each layer that has it: its width, and its window or 0.
+
+
+@dataclass(frozen=True)
+class Outline:
+    """A model's work for one image, where its files are not at hand. `weights` are those of its layers."""
+
+    encoder_operations: float
+    image_tokens: int
+    weights: float
+    weight_type: str
+
+    @property
+    def weight_types(self) -> tuple[str, ...]:
+        return "F16", self.weight_type
+
+
+def outline_seconds(outline: Outline, rates: Rates, answer_tokens: int) -> float:
+    """The whole command, on the CPU."""
+    layout = next(kind for kind in TENSOR_TYPES.values() if kind.name == outline.weight_type)
+    size = _WITH_OUTPUT_LAYER * outline.weights * layout.block_bytes / layout.block_elements
+    token = rates.computing({outline.weight_type: 2 * outline.weights})
+    phases = {
+        "start": _START_SECONDS,
+        "load": size / _READ_BANDWIDTH,
+        "encode": rates.computing({"F16": outline.encoder_operations}),
+        "prefill": _WITH_ATTENTION * outline.image_tokens * token,
+        "decode": answer_tokens * (token + rates.reading(size)),
+    }
+    return rates.corrected({(name, CPU): seconds for name, seconds in phases.items()})
 
 
 def weight_types(pair: Pair) -> set[str]:

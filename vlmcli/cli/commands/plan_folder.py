@@ -12,9 +12,16 @@ from vlmcli.cli.terminal.plan_view import bar_with_parts
 from vlmcli.images import PageSelection
 from vlmcli.settings import Settings
 from vlmcli.system.textfiles import printable
+from vlmcli.system.units import format_duration
 
 _LISTED = 10
-_LIMITS = {"memory": "memory", "context": "the context", "model": "the model's limit", "user": "your options"}
+_LIMITS = {
+    "memory": "memory",
+    "context": "the context",
+    "model": "the model's limit",
+    "time": "--time",
+    "user": "your options",
+}
 
 
 def plan_folder(
@@ -37,6 +44,7 @@ def _lines(totals: Survey, files: int) -> list[str]:
     lines = [
         f"items    {totals.items:,} from {files:,} file{'s' * (files != 1)}, with {totals.image_tokens:,} image tokens",
         f"shrink   {sum(totals.shrunk.values()):,} would be downscaled{f': {reasons}' if reasons else ''}",
+        f"time     about {format_duration(totals.seconds)}",
         *_problems(f"files    {len(totals.unreadable):,} unreadable", list(totals.unreadable.values())),
         *(_problems(f"refused  {len(totals.refused):,} would fail", totals.refused) if totals.refused else ()),
     ]
