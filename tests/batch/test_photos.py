@@ -209,6 +209,27 @@ def test_keywords_that_the_user_deleted_stay_deleted(tag, edit, shown_in):
         save_with_exiv2()
 
 
+@pytest.mark.parametrize("edit", [None, "Mine"])
+def test_without_results_a_changed_image_has_what_is_ours_renewed(tag, picture, edit):
+    tag("door", text="Two\nlines")
+    save_with_exiv2(*[f"set Xmp.dc.description {edit}"] * bool(edit))
+    make_newer("p/a.jpg")
+    assert tag("other").skipped == 1
+    make_newer(picture("p/a.jpg", (50, 50)))
+    assert tag("cat", text="New").done == 1
+    assert (exiftool(SIDECAR)["Description"], exiv2("dc.subject")) == (edit or "New", "cat")
+
+
+@pytest.mark.parametrize(("flag", "name"), [("--sidecar", "a.txt"), ("--xmp", "a.jpg.xmp")])
+def test_an_outdated_sidecar_that_may_be_the_users_is_named(cli, tmp_path, picture, tiny, flag, name):
+    image, sidecar = picture("p/a.jpg"), tmp_path / "p" / name
+    sidecar.write_text(RELEASED)
+    assert "older" not in cli("batch", "p", flag, *tiny.flags).err
+    make_newer(image)
+    assert f"{name} is older than its image" in cli("batch", "p", flag, *tiny.flags).err
+    assert sidecar.read_text() == RELEASED
+
+
 @pytest.mark.skipif(not hasattr(os, "setxattr") or os.geteuid() != 0, reason="needs root on Linux")
 @pytest.mark.parametrize("is_linked", [False, True])
 def test_root_leaves_a_sidecar_its_owner_links_and_attributes(tag, is_linked):

@@ -14,7 +14,6 @@ from vlmcli.record import Record
 from vlmcli.session.request import Request, question
 from vlmcli.settings import SHAPING
 from vlmcli.settings.tasks import task_of
-from vlmcli.settings.vocabulary import read_vocabulary as read_vocabulary
 
 KEYWORDS_TASK = "tags"
 MOST_KEYWORDS = 10
