@@ -12,7 +12,7 @@ from typing import Any
 
 import typer
 
-from vlmcli.cli.main import COMMANDS, build_app
+from vlmcli.cli.app import COMMANDS, build_app
 from vlmcli.settings import DECLARATIONS, Declaration
 
 _HEAD = """# Command reference

@@ -170,7 +170,9 @@ class Session:
     ) -> Generator[Record, None, None]:
         """As `vlmcli.read`, with this session's model."""
         question = self._question(None, None, pages, settings)
-        reading = reading_settings(replace(question.settings, model=question.settings.model or DEFAULT_MODEL))
+        reading = reading_settings(
+            replace(question.settings, model=question.settings.model or DEFAULT_MODEL, read_model=None)
+        )
         with self._runner.decoding():
             return self._records(read_pages(self._runner, question.pages_of(document), reading))
 

@@ -72,6 +72,8 @@ def load_settings(given: Mapping[str, object], spell: Callable[[str], str] = lam
         if name.startswith(_PREFIX) and value and setting_name(name[len(_PREFIX) :]) in SETTING_NAMES
     }
     settings = layered(settings, variables, lambda key: _PREFIX + key)
+    if given.get("model") is not None:  # A model that is named for this run is meant for `read` too.
+        settings = replace(settings, read_model=None)
     return with_recipe(layered(settings, given, spell)).checked()
 
 
