@@ -151,6 +151,21 @@ def test_corrections_win_in_merge_and_report(cli, name):
     assert all(f">{value}<" in Path("o.html").read_text(encoding="utf-8") for value in ("99.5", "Baker", "tea; jam"))
 
 
+@pytest.mark.parametrize(
+    ("cells", "edits"),
+    [
+        ({"date": "25.03.2024", "paid": "TRUE", "total": "10.00", "total_confidence": "0.333333333333333"}, {}),
+        ({"date": "3/25/24", "note": "1.10"}, {"note": "1.10"}),
+        ({"date": "3/26/2024", "total": "-5.50"}, {"date": "3/26/2024", "total": -5.5}),
+    ],
+)
+def test_what_a_spreadsheet_only_spells_differently_is_no_correction(cells, edits):
+    answer = {"data": DATA | {"total": 10, "date": "2024-03-25"}, "confidence": {"total": 1 / 3}}
+    run_batch(["p"], "o.csv", settings=FIELDS, answer=lambda _: answer)
+    type_in("o.csv", 2, **cells)
+    assert stored("o.csv")[0]["batch"].get("edits", {}) == edits
+
+
 def test_a_csv_in_another_encoding_is_refused_and_left():
     run("o.csv")
     type_in("o.csv", 2, shop="Müller")

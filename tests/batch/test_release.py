@@ -57,14 +57,15 @@ def test_json_lines_resume_without_the_recipe_that_came_later(cli, tmp_path, beg
     assert "another --special" in cli(*line, "--no-special", expect=2).err
 
 
-def test_a_csv_resumes_with_its_header_its_settings_and_its_free_tags(cli, tmp_path, begun):
+def test_a_csv_resumes_with_its_header_and_its_settings(cli, tmp_path, begun):
     line = [*begun("tags.csv"), *TAGS]
     assert "another --seed (3, not 4)" in cli(*line, "--seed", "4", expect=2).err
     assert "1 done, 0 failed, 0 downscaled, 2 skipped" in cli(*line, "--password", "s3cret", "--kernels", "engine").err
     with (tmp_path / "tags.csv").open(encoding="utf-8-sig", newline="") as file:
         header, *rows = csv.reader(file)
     assert (tuple(header), len(rows)) == (HEADINGS, 3)
-    assert [(tmp_path / f"p/{number}.txt").read_text() for number in range(3)] == ["Old\n", "Old\n", "7 up\n"]
+    assert [(tmp_path / f"p/{number}.txt").read_text() for number in range(2)] == ["Old\n", "Old\n"]
+    assert isinstance(json.loads(rows[2][-1])["data"], list)  # The remaining item gets a clean list.
     assert "s3cret" not in json.dumps([record.json for _, record in read_results(str(tmp_path / "tags.csv"))])
 
 

@@ -223,10 +223,12 @@ def test_evidence_is_marked_where_it_is_on_the_whole_page(browser, show, results
     record = with_fields(name, total=(3, 0.9)) if has_fields else answer(name)
     views = [ImageRecord(source=name, page=2, box=part, rotation=rotation) for part in (box, (0, 0, 90, 90))]
     evidence = [Evidence(page=2, box=box, quote=MARKUP, field="total")]
-    browser.set_window_size(1440, 1200)
+    browser.set_window_size(1440, 600)
     show(results(replace(record, images=[ImageRecord(source=name, page=1), *views], evidence=evidence)))
 
     within = "#viewer" if has_fields else "article"
+    if has_fields:  # The mark is below the window until its value is clicked.
+        browser.find_element("css selector", ".answer").click()
     pictures = browser.find_elements("css selector", f"{within} img")
     (mark,) = browser.find_elements("css selector", f"{within} mark")
     browser.execute_script("return arguments[0].decode()", pictures[0])

@@ -153,7 +153,9 @@ def _unguarded(cell: str) -> str:
 
 def _value_of(cell: str, written: Any, kind: str) -> Any:
     """Numbers and booleans are typed where the column is not one of text."""
-    if cell == _as_cell(written).encode(errors="backslashreplace").decode():
+    if cell == _as_cell(written).encode(errors="backslashreplace").decode() or (
+        kind == "date" and _is_respelt(cell, written)
+    ):
         return written
     is_text = kind not in ("number", "integer", "boolean") and (isinstance(written, str) or kind != "any")
     plain = cell.strip().lower()
@@ -162,6 +164,19 @@ def _value_of(cell: str, written: Any, kind: str) -> Any:
         if kind != "any" or written is not None or json.dumps(value) == plain:  # A note such as 1.10 is text.
             return value
     return _unguarded(cell) or None
+
+
+def _is_respelt(cell: str, date: Any) -> bool:
+    """A spreadsheet saves dates in its own order. Where day and month could be swapped, the user may have done so."""
+    iso = re.fullmatch(r"(\d{4})-(\d\d)-(\d\d)", str(date))
+    if not iso or not re.fullmatch(r"\d{1,4}[-./]\d\d?[-./]\d{1,4}", cell):
+        return False
+    (year, month, day), found = map(int, iso.groups()), tuple(map(int, re.findall(r"\d+", cell)))
+    orders = [
+        (year, month, day),
+        *((*pair, end) for pair in ((day, month), (month, day)) for end in (year, year % 100)),
+    ]
+    return found in orders and (day > 12 or day == month)
 
 
 def read_rows(file: io.BufferedReader, name: str, layout: JsonLines) -> Iterator[tuple[bytes, StoredRecord | None]]:
@@ -179,7 +194,9 @@ def read_rows(file: io.BufferedReader, name: str, layout: JsonLines) -> Iterator
                 yield row, None
                 continue
             hint = (
-                " A table must have its header first, and be UTF-8 with commas." if layout.header and not begun else ""
+                " It must start with vlmcli's whole header, in UTF-8 with commas."
+                if layout.header and not begun
+                else ""
             )
             raise NotResultsError(f"{error}{hint}") from None
         begun = True
