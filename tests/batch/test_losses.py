@@ -136,8 +136,12 @@ def test_a_caption_keeps_its_owner_when_a_namesake_arrives(tmp_path, picture, ou
     assert captions() == captions() == {"a.txt": f"Seen {first}\n", f"{later}.txt": f"Seen {later}\n"}
 
 
-@pytest.mark.parametrize("name", ["x.md", "x.xlsx"])
-def test_a_misleading_name_gets_json_lines_and_a_notice(names, name):
+def test_a_workbook_needs_no_columns(names):
+    assert (run_batch(["p"], "x.xlsx")[1], sources_in("x.xlsx"), Path("x.xlsx").read_bytes()[:2]) == ([], names, b"PK")
+
+
+def test_a_misleading_name_gets_json_lines_and_a_notice(names):
+    name = "x.md"
     (notice,) = run_batch(["p"], name)[1]
     assert notice.startswith(f"{name} gets JSON Lines")
     assert len(list(map(json.loads, Path(name).read_text().splitlines()))) == 6

@@ -289,7 +289,7 @@ def journal_of(name: str) -> str:
 
 
 def is_workbook(name: str) -> bool:
-    """The name alone does not tell: without columns, such a file holds JSON Lines."""
+    """The name alone does not tell: stored results of that name may be JSON Lines."""
     if suffix_of(name) != ".xlsx":
         return False
     try:
@@ -339,11 +339,8 @@ def open_results(
 
 
 def _of_its_kind(name: str, headings: Sequence[str], overwrite: bool, on_notice: OnNotice) -> Results:
-    is_new = overwrite or not _has_content(name)
-    suffix, has_columns = suffix_of(name), tuple(headings) != HEADINGS
-    if is_workbook(name) or (suffix == ".xlsx" and is_new and has_columns):
+    if is_workbook(name) or (suffix_of(name) == ".xlsx" and (overwrite or not _has_content(name))):
         return WorkbookResults(name, headings, on_notice)
-    if suffix in _OTHER_FORMATS:
-        way = "A workbook needs a new file, and --fields or --columns" if suffix == ".xlsx" else "A .csv gets a table"
-        on_notice(f"{name} gets JSON Lines, one record a line, despite its name. {way}.")
+    if suffix_of(name) in _OTHER_FORMATS:
+        on_notice(f"{name} gets JSON Lines, one record a line, despite its name. A .csv or a new .xlsx gets a table.")
     return Results(name, headings, on_notice)

@@ -53,7 +53,7 @@ def batch(
     task: TaskOpt = None,
     out: Annotated[
         str | None,
-        option("-o", "--output", value="FILE", help="Results: .jsonl, .csv, or with columns .xlsx. Default: stdout."),
+        option("-o", "--output", value="FILE", help="Results: .jsonl, .csv or .xlsx. Default: stdout."),
     ] = None,
     columns: Annotated[
         bool, option("--columns", help="Give each property of --schema a column, as --fields has.")
