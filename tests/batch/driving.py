@@ -13,7 +13,7 @@ from vlmcli.batch.job import Batch
 from vlmcli.batch.results.columns import columns_of, headings_for
 from vlmcli.batch.results.file import open_results, read_results
 from vlmcli.batch.resume.fingerprint import fingerprint
-from vlmcli.cli.main import _guarded
+from vlmcli.cli.app import guarded
 from vlmcli.images import image_record
 from vlmcli.record import Record
 from vlmcli.settings import Settings
@@ -23,7 +23,7 @@ COLOURS = ("red", "green", "blue", "yellow")
 
 def command(capsys, *arguments, expect=0):
     capsys.readouterr()
-    code = _guarded(list(map(str, arguments)), completing=False)
+    code = guarded(list(map(str, arguments)), completing=False)
     outcome = Outcome(code, *capsys.readouterr())
     assert code == expect, outcome.err
     return outcome
