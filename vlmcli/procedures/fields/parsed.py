@@ -1,8 +1,10 @@
-"""A typed value as it was found in a text."""
+"""Typed values, as they are found."""
 
 from __future__ import annotations
 
 from typing import NamedTuple
+
+from vlmcli.record import Evidence
 
 
 class ParsedValue(NamedTuple):
@@ -19,3 +21,15 @@ class Conventions(NamedTuple):
 
     decimal_mark: str | None = None
     is_day_first: bool | None = None
+
+
+class Reading(NamedTuple):
+    """What has been found for a field."""
+
+    value: object
+    confidence: float
+    doubt: str | None = None
+    evidence: Evidence | None = None
+
+    def at_most(self, confidence: float) -> Reading:
+        return self._replace(confidence=min(self.confidence, confidence))

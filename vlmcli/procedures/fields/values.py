@@ -8,7 +8,7 @@ from difflib import SequenceMatcher
 from vlmcli.procedures.fields.currencies import currencies_in, main_currency
 from vlmcli.procedures.fields.dates import dates_in, day_comes_first
 from vlmcli.procedures.fields.numbers import decimal_mark_of, numbers_in
-from vlmcli.procedures.fields.parsed import Conventions, ParsedValue
+from vlmcli.procedures.fields.parsed import Conventions, ParsedValue, Reading
 
 _NOTHING = re.compile(
     r"(no|none|null|n/?a|nil|nothing|unknown|unanswerable|not (\w+ ){0,2}(given|shown|present|available|provided|"
@@ -57,6 +57,17 @@ def read_value(kind: str, answer: str, conventions: Conventions = Conventions())
     return ParsedValue(text)
 
 
+def signed_as_in(line: str, reading: Reading) -> Reading:
+    """A model that is asked for a number drops a sign that it keeps when it copies the line."""
+    same = [
+        one
+        for one in numbers_in(line)
+        if isinstance(one.value, int | float) and reading.value in (one.value, -one.value)
+    ]
+    is_negative = same and all(one.value != reading.value and str(one.value).startswith("-") for one in same)
+    return reading._replace(value=same[0].value, doubt=same[0].doubt) if is_negative else reading
+
+
 def as_copied(answer: str, line: str, name: str) -> tuple[str, float]:
     """The answer as it stands in a line that the model has copied, and how alike the two are.
 
@@ -92,3 +103,8 @@ def _without_full_stop(answer: str) -> str:
         if re.search(r"(\.\w|\b(Inc|Ltd|Co|Corp|Jr|Sr))\.$", text) and not text[-2].isdigit()
         else text.removesuffix(".")
     )
+
+
+def letters_of(text: object) -> str:
+    """What is left to compare without case, spaces and punctuation."""
+    return re.sub(r"[\W_]", "", str(text).casefold())

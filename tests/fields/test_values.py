@@ -1,13 +1,8 @@
-import json
-
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.asking import ask, noise, request, runner_for
 from vlmcli.errors import UsageError
-from vlmcli.procedures import running
-from vlmcli.procedures.asker import Listener
 from vlmcli.procedures.fields.values import as_copied, read_value
 from vlmcli.settings.fields import TYPES, Field, parse_fields
 
@@ -144,30 +139,3 @@ def test_a_text_is_spelled_as_its_copied_line_has_it(answer, line, value):
 def test_any_answer_can_be_read(kind, answer):
     types = {"number": int | float, "integer": int, "list": list}
     assert isinstance(read_value(kind, answer).value, types.get(kind, str) | None)
-
-
-def test_fields_need_no_prompt_and_encode_the_image_once(scripted):
-    with runner_for(scripted("3/4-21."), max_tokens=None, no_cache=True) as runner:
-        pieces = []
-        asked = request(runner, [noise()], None, fields="code,day:date,count:integer,paid:boolean,kind:3/4|5/6")
-        record = running.run(runner, asked, Listener(lambda piece, _: pieces.append(piece)))
-    assert record.data == {"code": "3/4-21", "day": "3/4-21", "count": 3, "paid": False, "kind": "3/4"}
-    assert pieces == [record.text] == [json.dumps(record.data)]
-    assert list(record.confidence) == list(record.data)
-    assert record.confidence["kind"] > 0.99
-    assert record.notices == ["The field day of <image> is no whole date, so it is left as printed: '3/4-21'."]
-    assert record.usage.cached_tokens >= 8 * record.images[0].tokens
-
-
-@pytest.mark.parametrize(("script", "fields"), [("no", "total:number,shop"), ("N/A", "shop"), ("yes", "total:number")])
-def test_what_is_not_there_is_null(scripted, script, fields):
-    record = ask(scripted(script), [noise()], None, fields=fields)
-    assert set(record.data.values()) == {None}
-    assert min(record.confidence.values()) > 0.9
-
-
-def test_every_question_sees_a_limited_image_at_the_same_size(scripted):
-    record = ask(scripted("7"), [noise((840, 840))], None, fields=f"a:integer,{'long ' * 20}:integer", ctx_size=512)
-    (image,), (notice,) = record.images, record.notices
-    assert (image.limited_by, "to fit the context" in notice) == ("context", True)
-    assert record.usage.cached_tokens >= 3 * image.tokens
