@@ -59,7 +59,7 @@ def ask_about(
     sized, planned = request, None
     with suppress(VlmError):  # The questions themselves will say why.
         planned = asker.runner.plan(longest_question(request), count=False)
-    if planned and any(image.limited_by in ("memory", "context") for image in planned.images):
+    if planned and any(image.limited_by in ("memory", "context", "time") for image in planned.images):
         *earlier, last = request.messages
         sized = replace(request, messages=(*earlier, last.seen_as(planned.images)))
     groups = [_questions(sized, field) for field in fields]
