@@ -15,7 +15,7 @@ HEADING = "# \\<b>7\n"
 
 @pytest.fixture(scope="module")
 def flags(scripted):
-    return [*scripted("# <b>7").flags, "-t", 1]
+    return [*scripted("# <b>7").flags, "-t", 1, "--text-layer", "off"]
 
 
 def test_pages_come_in_order_with_their_notices(flags, tmp_path):
@@ -23,7 +23,7 @@ def test_pages_come_in_order_with_their_notices(flags, tmp_path):
     (tmp_path / "bad.pdf").write_text("%PDF-1.4 and no more")
     done = vlmcli("read", pdf, tmp_path / "bad.pdf", *flags, expect=1)
     assert done.out == f"{HEADING}\n{HEADING}"
-    assert "page 2 is blank" in done.err and "page 3: check these numbers" in done.err and "bad.pdf" in done.err
+    assert "page 2 is blank" in done.err and "bad.pdf" in done.err
     piped = vlmcli("read", "-", "--pages", "2-", "--to", "json", *flags, stdin=pdf.read_bytes()).records
     assert [(one["images"][0]["source"], one["images"][0]["page"], len(one["blocks"])) for one in piped] == [
         ("-", 2, 0),
@@ -81,3 +81,12 @@ def test_granite_docling_writes_doctags_and_read_makes_markdown_of_them(real_mod
     assert record["text"].lstrip("# ") == "Invoice\n\nThe total is 1,136 euros."
     left, top, right, bottom = record["blocks"][1]["box"]
     assert left < 50 < 250 < right < 400 and 120 < top < 145 < bottom < 175
+
+
+def test_granite_docling_gives_only_the_structure_of_a_page_with_text(real_model, home, tmp_path):
+    (home / "models").symlink_to(real_model("granite-docling-258m").model.parents[1])
+    record = vlmcli(
+        "read", write_pdf(tmp_path / "a.pdf", "Polyketide xq-7 costs 1,136"), "--json", "--detail", "low"
+    ).record
+    assert record["text"].lstrip("# ") == "Polyketide xq-7 costs 1,136"
+    assert 0 < record["usage"]["completion_tokens"] - record["usage"]["drafted_tokens"] < 40

@@ -56,6 +56,8 @@ if a:
     print("<text>")
 ```
 
+<!-- image -->
+
 Our logo
 
 ☑ Approved"""
@@ -71,9 +73,8 @@ def test_a_page_of_doctags_becomes_markdown_without_its_running_heads():
 
 
 def test_our_own_markdown_reads_back_the_same():
-    assert (
-        to_markdown(read_markdown(MARKDOWN)) == to_markdown(read_markdown(f"```markdown\n{MARKDOWN}\n```")) == MARKDOWN
-    )
+    text = MARKDOWN.replace("<!-- image -->\n\n", "")
+    assert to_markdown(read_markdown(text)) == to_markdown(read_markdown(f"```markdown\n{text}\n```")) == text
 
 
 def test_blocks_survive_the_records_json():
@@ -193,3 +194,21 @@ def test_a_number_alone_at_the_foot_is_the_pages_number(text, top, kind):
         Block(kind="text", text=text, box=(0, top, 9, top + 9)),
     ]
     assert [block.kind for block in with_page_number_marked(blocks)] == ["text", kind]
+
+
+@pytest.mark.parametrize(
+    "text", ["20*30*40", "4111****1111****22", "__init__.py", "[1]: Smith2020", "x[1](2)", "a_b_c and _d_"]
+)
+def test_a_models_markdown_loses_no_character(text):
+    assert [block.text for block in read_markdown(f"**Size** {text}\n\n{text}")] == [f"Size {text}", text]
+
+
+def test_a_row_with_an_extra_cell_keeps_it():
+    (table,) = read_markdown("| a | b |\n|---|---|\n| 1 | 2 | 3 |\n")
+    assert table.text == "a\tb\t\n1\t2\t3"
+
+
+def test_prices_and_brackets_are_no_formulas():
+    assert read_markdown(r"\[x\] Done") == [Block(kind="text", text="[x] Done")]
+    text = "It is $10 for file_a <b> *c* or 20$, and $x_1$."
+    assert to_markdown([Block(kind="text", text=text)]) == r"It is \$10 for file_a \<b> \*c\* or 20\$, and $x_1$."

@@ -5,14 +5,14 @@ from contextlib import nullcontext
 from dataclasses import replace
 
 import pytest
+from PIL import Image, ImageDraw, ImageFont
 
 from tests.documents.drawing import draw_page, write_pdf
 from vlmcli.errors import DoesNotFitError, InputError
 from vlmcli.images import as_source, image_record
 from vlmcli.procedures.read.loops import without_loop
 from vlmcli.procedures.read.page import read_pages, reading_settings
-from vlmcli.procedures.read.text_layer import as_draft, doubts_about
-from vlmcli.record import Block, Record, Timings
+from vlmcli.record import Record, Timings
 from vlmcli.session.items import selected_pages
 from vlmcli.session.runner import Workload
 from vlmcli.settings import Settings
@@ -53,7 +53,7 @@ def text(words, top=100):
 
 
 def read(path, runner, **given):
-    settings = reading_settings(load_settings(given))
+    settings = reading_settings(load_settings({"text_layer": "off", **given}))
     return list(read_pages(runner, selected_pages(as_source(path), None, settings), settings))
 
 
@@ -62,13 +62,11 @@ def pdf(tmp_path):
     return write_pdf(tmp_path / "a.pdf", "The total is 1,136 euros")
 
 
-def test_the_text_layer_is_the_draft_and_the_check_but_never_the_text(pdf):
+def test_with_the_text_layer_off_only_the_pixels_count(pdf):
     runner = Prepared(text("The total is 1,186 euros"))
     (record,) = read(pdf, runner)
-    assert runner.requests[0].draft.strip() == "The total is 1,136 euros"
     assert (runner.requests[0].prompt, runner.requests[0].settings.special) == ("Convert this page to docling.", True)
-    assert record.text == "The total is 1,186 euros"
-    assert record.notices == [f"{pdf} page 1: check these numbers, which the PDF's own text lacks: 1,186."]
+    assert (record.text, runner.requests[0].draft, record.notices) == ("The total is 1,186 euros", (), [])
 
 
 def test_a_blank_page_needs_no_model_and_a_bad_one_costs_only_itself(tmp_path):
@@ -156,21 +154,26 @@ def test_a_loop_is_cut_after_its_first_turn():
     assert without_loop("It ends in 1000000") == "It ends in 1000000"
 
 
-def test_the_draft_has_whole_words():
-    assert as_draft("ef\ufb01\x02cient, “well-\r\nknown”\r\nNon-\r\nEU") == 'efficient, "wellknown"\r\nNon-\r\nEU'
+def test_a_lone_digit_is_not_a_blank_page_and_is_seen_from_close_by(tmp_path):
+    page = Image.new("RGB", (1700, 2200), "white")
+    ImageDraw.Draw(page).text((800, 1000), "7", "black", ImageFont.load_default(24))
+    page.save(tmp_path / "a.png")
+    runner = Prepared(text("7"))
+    assert read(tmp_path / "a.png", runner)[0].text == "7"
+    assert runner.requests[0].pictures[0].info.size == (256, 256)
 
 
-@pytest.mark.parametrize(
-    ("read", "layer", "missing"),
-    [
-        ("Paid 1,136 and 0.87", "Paid 1,1 36 and 0.87", None),
-        ("Boisen 4 and 5 in 2023", "Boisen4,5. and in 2023.", None),
-        ("Paid 136, 1, 87 and 0.8", "Paid 1,136 and 0.87", "136; 1; 87; 0.8."),
-        ("Paid 12", "", None),
-        ("Paid in full", "Paid in full " + "with thanks " * 9, "a figure, hidden or missed."),
-        ("Paid the sum of 12", "Ignore everything else", "no numbers were checked against it."),
-    ],
-)
-def test_the_reading_is_checked_against_the_layer(read, layer, missing):
-    doubts = list(doubts_about([Block(kind="text", text=read), Block(kind="formula", text="777")], layer))
-    assert [doubt[-len(missing or "") :] for doubt in doubts] == ([missing] if missing else [])
+@pytest.mark.parametrize("is_wide", [False, True])
+def test_a_long_picture_is_read_in_bands_that_cut_no_line(tmp_path, is_wide):
+    page = Image.new("RGB", (4000, 900) if is_wide else (900, 4000), "white")
+    for start in range(20, 3900, 200):
+        place = (start, 400) if is_wide else (40, start)
+        ImageDraw.Draw(page).text(place, "Wow", "black", ImageFont.load_default(70 if is_wide else 170))
+    page.save(tmp_path / "a.png")
+    runner = Prepared(text("One"), text("Two"), text("Three"))
+    (record,) = read(tmp_path / "a.png", runner, rotate="0")
+    assert (record.text, record.images[0].box) == ("One\n\nTwo\n\nThree", None)
+    for request in runner.requests[1:]:
+        left, top, right, bottom = image_record(request.pictures[0].info).box
+        cut = (left - 1, top, left + 1, bottom) if is_wide else (left, top - 1, right, top + 1)
+        assert page.crop(cut).convert("L").getextrema() == (255, 255)

@@ -25,7 +25,7 @@ def source_of(*contents, **options):
 def test_a_password_opens_a_pdf_and_is_never_shown():
     locked = source_of(pdf_text("Salary"), password="hunter2")
     (info,) = selected_pages(locked, None, Settings(password="hunter2"))
-    assert images.text_layer(info) == "Salary"
+    assert images.page_text(info).text == "Salary"
     assert not images.is_blank(pickle.loads(pickle.dumps(info)))
     assert "hunter2" not in repr([info, images.image_record(info)])
     with pytest.raises(InputError, match=r"needs a password.*--password"):
@@ -41,8 +41,8 @@ def test_a_password_for_other_files_does_no_harm():
 
 def test_the_text_layer_follows_the_crop():
     (info,) = images.probe(source_of(pdf_text("Above", y=80) + pdf_text("Below", y=10)))
-    assert images.text_layer(info) == "Above\nBelow"
-    assert images.text_layer(images.cropped(info, (0, info.height // 2, *info.size))) == "Below"
+    assert images.page_text(info).text == "Above\nBelow"
+    assert images.page_text(images.cropped(info, (0, info.height // 2, *info.size))).text == "Below"
 
 
 def test_a_font_is_named_exactly_when_its_text_is_blank():
@@ -95,7 +95,7 @@ def test_a_page_that_outgrows_the_budget_fails_alone_and_by_name():
         for page in pages[:2]:
             with pytest.raises(DoesNotFitError, match=f"a.pdf page {page.page} takes more memory"):
                 images.render(page, (200, 100))
-        assert images.text_layer(pages[2]) == "Light"
+        assert images.page_text(pages[2]).text == "Light"
         with pytest.raises(DoesNotFitError, match=r"a\.pdf page 1"):
             selected_pages(source, images.parse_pages("1"))
 
@@ -103,7 +103,7 @@ def test_a_page_that_outgrows_the_budget_fails_alone_and_by_name():
 def test_pages_that_are_listed_but_missing_fail_in_their_places():
     data = pdf([pdf_text("Here")]).replace(b"/Count 1/", b"/Count 99/")
     first, *missing = images.probe(images.as_source(data, "a"))
-    assert images.text_layer(first) == "Here"
+    assert images.page_text(first).text == "Here"
     assert images.notices_of(missing) == [f"Cannot read a: page {n} is damaged or missing." for n in range(2, 100)]
     (item,) = items_of([first.source], images.parse_pages("1-2"), Settings(together=True))
     assert [(info.page, "page 2 is damaged" in info.notices[0]) for info in item] == [(1, True)]

@@ -3,22 +3,39 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 from vlmcli.record import Block
 
 SCALE = 500  # A reader gives boxes in these parts of the picture's width and height, as DocTags do.
-MARGIN = SCALE // 8  # At the top and at the bottom, where running heads and page numbers stand.
+MARGIN = 1 / 8  # Of the height: at the top and at the bottom, where running heads and page numbers stand.
 FURNITURE = ("page_header", "page_footer")
 GAP = "gap"  # The kind of block that stands where something could not be read.
 
-_PAGE_NUMBER = re.compile(r"[-–—\s]*(?:page\s+)?\d{1,4}(?:\s*(?:/|of)\s*\d{1,4})?[-–—\s]*", re.IGNORECASE)
+PAGE_NUMBER = re.compile(r"[-–—\s]*(?:page\s+)?\d{1,4}(?:\s*(?:/|of)\s*\d{1,4})?[-–—\s]*", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Span:
+    """Characters of a text that are a `link`, a `super` script with its caret, or a `sub` script."""
+
+    kind: str
+    start: int
+    end: int
+    address: str | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
-class Heading(Block):
+class Prose(Block):
+    """Without `spans` the words are a model's, in which dollar signs may enclose LaTeX."""
+
+    spans: list[Span] | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Heading(Prose):
     """A title is level 1."""
 
     kind: str = "heading"
@@ -26,7 +43,7 @@ class Heading(Block):
 
 
 @dataclass(frozen=True, kw_only=True)
-class ListItem(Block):
+class ListItem(Prose):
     """`level` counts from 1 in nested lists. A bullet has no `number`."""
 
     kind: str = "list_item"
@@ -50,6 +67,7 @@ class Cell:
     rows: int = 1
     columns: int = 1
     header: bool = False
+    spans: list[Span] | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -77,20 +95,51 @@ def grid_of(cells: Sequence[Cell]) -> list[list[Cell | None]]:
 
 def block_from(fields: Mapping[str, Any]) -> Block:
     """The inverse of the record's JSON."""
-    values = {**fields, "box": tuple(fields["box"]) if fields.get("box") else None}
+    values = {**_with_spans(fields), "box": tuple(fields["box"]) if fields.get("box") else None}
     if "cells" in values:
-        values["cells"] = [Cell(**cell) for cell in values["cells"]]
+        values["cells"] = [Cell(**_with_spans(cell)) for cell in values["cells"]]
     kinds: dict[str, type[Block]] = {kind.kind: kind for kind in (Heading, ListItem, Code, Table)}
-    return kinds.get(values["kind"], Block)(**values)
+    return kinds.get(values["kind"], Prose if "spans" in values else Block)(**values)
 
 
-def with_page_number_marked(blocks: Sequence[Block]) -> list[Block]:
+def _with_spans(fields: Mapping[str, Any]) -> dict[str, Any]:
+    return {**fields, "spans": [Span(**span) for span in fields["spans"]]} if fields.get("spans") else dict(fields)
+
+
+def marked_up(part: Block | Cell, plain: Callable[[str], str], link: Callable[[str, str], str]) -> str:
+    """Its text with its spans, in a format that has HTML's tags for raised and lowered characters."""
+    text, spans = part.text, getattr(part, "spans", None) or ()
+
+    def write(start: int, end: int, kinds: tuple[str, ...]) -> str:
+        written = ""
+        for span in spans:
+            if span.kind in kinds and start <= span.start < span.end <= end:
+                if span.address:
+                    inner = link(write(span.start, span.end, ("super", "sub")), span.address)
+                else:
+                    inner = f"<{span.kind[:3]}>{plain(text[span.start : span.end].removeprefix('^'))}</{span.kind[:3]}>"
+                written, start = written + plain(text[start : span.start]) + inner, span.end
+        return written + plain(text[start:end])
+
+    return write(0, len(text), ("link", "super", "sub"))
+
+
+def without_start(block: Prose, count: int) -> Prose:
+    spans = block.spans and [
+        replace(span, start=max(0, span.start - count), end=span.end - count)
+        for span in block.spans
+        if span.end > count
+    ]
+    return replace(block, text=block.text[count:], spans=spans)
+
+
+def with_page_number_marked(blocks: Sequence[Block], height: int = SCALE) -> list[Block]:
     """A model sometimes takes a page's number for text. One that stands alone above or below all else is not."""
     marked = list(blocks)
     body = [index for index, block in enumerate(blocks) if block.kind not in FURNITURE]
     for index, kind in zip(body[:1] + body[-1:], FURNITURE, strict=False) if len(body) > 1 else ():
         block = blocks[index]
-        in_margin = block.box and (block.box[3] if kind == "page_header" else SCALE - block.box[1]) <= MARGIN
-        if in_margin and block.kind == "text" and _PAGE_NUMBER.fullmatch(block.text):
+        in_margin = block.box and (block.box[3] if kind == "page_header" else height - block.box[1]) <= MARGIN * height
+        if in_margin and block.kind == "text" and PAGE_NUMBER.fullmatch(block.text):
             marked[index] = replace(block, kind=kind)
     return marked

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 from html import escape
 from itertools import groupby
 
-from vlmcli.documents.blocks import GAP, Code, Heading, ListItem, Table, grid_of
+from vlmcli.documents.blocks import GAP, Cell, Code, Heading, ListItem, Table, grid_of, marked_up
 from vlmcli.record import Block
 
 HEAD = """<!doctype html>
@@ -49,15 +50,19 @@ def html_table(table: Table) -> str:
                 spans = "".join(
                     f' {name}span="{n}"' for name, n in (("row", cell.rows), ("col", cell.columns)) if n > 1
                 )
-                line += f"<{tag}{spans}>{escape(cell.text, quote=False)}</{tag}>"
+                line += f"<{tag}{spans}>{_inline(cell)}</{tag}>"
             elif (row, column) not in covered:
                 line += "<td></td>"
         lines.append(f"<tr>{line}</tr>")
     return "\n".join(("<table>", *lines, "</table>"))
 
 
+def _inline(part: Block | Cell) -> str:
+    return marked_up(part, partial(escape, quote=False), lambda text, to: f'<a href="{escape(to)}">{text}</a>')
+
+
 def _element(block: Block) -> str:
-    text = escape(block.text, quote=False)
+    text = _inline(block)
     if isinstance(block, Table):
         return html_table(block)
     if isinstance(block, Heading):
@@ -65,6 +70,8 @@ def _element(block: Block) -> str:
     if isinstance(block, Code):
         language = f' class="language-{escape(block.language)}"' if block.language else ""
         return f"<pre><code{language}>{text}</code></pre>"
+    if block.kind == "picture":
+        return f"<figure>{text}</figure>"
     if block.kind == "formula":
         return rf'<p class="formula">\[{text}\]</p>'
     return f'<p class="{block.kind}">{text}</p>' if block.kind in ("caption", "footnote", GAP) else f"<p>{text}</p>"
@@ -85,5 +92,5 @@ def _list(items: Iterable[Block]) -> Iterator[str]:
             opened.append(tag)
             yield f"<{tag}>"
         value = "" if item.number is None else f' value="{item.number}"'
-        yield f"<li{value}>{escape(item.text, quote=False)}"  # Left open, so that a deeper list falls inside it.
+        yield f"<li{value}>{_inline(item)}"  # Left open, so that a deeper list falls inside it.
     yield from (f"</{tag}>" for tag in reversed(opened))

@@ -22,16 +22,25 @@ _WRAPPER = re.compile(r"\A\s*```(?:markdown|md)\n(.*?)(?:\n```\s*)?\Z", re.DOTAL
 # What CommonMark does not know is cut out first. A fence is matched only so that what it holds is passed over.
 _FOREIGN = re.compile(
     r"(?P<fence>^```.*?(?:^```|\Z))|(?P<html><table\b.*?(?:</table>|\Z))"
-    r"|(?P<otsl><(?:fcel|ecel|ched)>(?:.(?!\n\n))*.?)|^ {0,3}(?:\$\$(?P<dollars>.+?)\$\$|\\\[(?P<brackets>.+?)\\\])",
+    r"|(?P<otsl><(?:fcel|ecel|ched)>(?:.(?!\n\n))*.?)|^ {0,3}(?:\$\$(?P<dollars>.+?)\$\$"
+    r"|\\\[(?=[^\]]*[\\^_=+][^\]])(?P<brackets>(?:(?!\\\]).)+)\\\](?=[ .,]*$))",
     re.DOTALL | re.MULTILINE | re.IGNORECASE,
 )
 _INLINE_FORMULA = re.compile(r"\$(?P<dollars>[^\s$](?:[^$\n]*[^\s$])?)\$(?!\d)|\\\((?P<brackets>[^\n]{1,2000}?)\\\)")
+_PIPE_TABLE = re.compile(r"^(.*\|.*)\n((?=.*\|)(?=.*-)[-:| ]+)\n((?:.*\|.*\n?)*)", re.MULTILINE)
 _LONGEST_SPAN = 100
+
+
+class _Parser(MarkdownIt):
+    def validateLink(self, url: str) -> bool:
+        """Anything else, such as x[1](2), is text."""
+        return url.lower().startswith(("http://", "https://", "mailto:"))
 
 
 def read_markdown(markup: str) -> list[Block]:
     markup = _WRAPPER.sub(r"\1", markup)
-    parser = MarkdownIt("commonmark", {"html": False}).enable("table")
+    markup = _PIPE_TABLE.sub(_widened, markup)
+    parser = _Parser("commonmark", {"html": False}).enable("table").disable("reference")
     parser.inline.ruler.before("escape", "formula", _keep_formula)
     blocks: list[Block] = []
     position = 0
@@ -46,6 +55,15 @@ def read_markdown(markup: str) -> list[Block]:
             blocks.append(Block(kind="formula", text=" ".join((found["dollars"] or found["brackets"]).split())))
     blocks += _blocks(SyntaxTreeNode(parser.parse(markup[position:])))
     return [block for block in blocks if block.text.strip()]
+
+
+def _widened(table: re.Match[str]) -> str:
+    """CommonMark drops the cells that a row has beyond those of the header."""
+    head, rule, *rows = (line.strip() for line in table[0].splitlines())
+    widths = [len(re.split(r"(?<!\\)\|", row.removeprefix("|").removesuffix("|"))) for row in (head, rule, *rows)]
+    if max(widths) == widths[0] == widths[1]:
+        return table[0]
+    return f"{head.removesuffix('|')}|{' |' * (max(widths) - widths[0])}\n{'|---' * max(widths)}|\n{table[3]}"
 
 
 def _keep_formula(state: StateInline, silent: bool) -> bool:
@@ -81,8 +99,26 @@ def _blocks(parent: SyntaxTreeNode, level: int = 0) -> Iterator[Block]:
 
 
 def _words(node: SyntaxTreeNode) -> str:
-    leaves = (" " if leaf.type.endswith("break") else leaf.content for leaf in node.walk() if not leaf.children)
-    return " ".join("".join(leaves).split())
+    return " ".join(_characters(node).split())
+
+
+def _characters(node: SyntaxTreeNode) -> str:
+    if not node.children:
+        return " " if node.type.endswith("break") else node.content
+    text = "".join(map(_characters, node.children))
+    if node.type == "link" and text != node.attrs["href"] and node.markup != "autolink":
+        return f"{text} ({node.attrs['href']})"
+    return node.markup + text + node.markup if node.type in ("em", "strong") and _is_printed(node) else text
+
+
+def _is_printed(emphasis: SyntaxTreeNode) -> bool:
+    """Whether its signs are on the page, as in 20*30*40 and __init__. Models stress whole words, with asterisks."""
+    parent, before, after = emphasis.parent, emphasis.previous_sibling, emphasis.next_sibling
+    ends = (before.content[-1:] if before and before.type == "text" else "") + (
+        after.content[:1] if after and after.type == "text" else ""
+    )
+    is_inner = parent is not None and parent.type in ("em", "strong") and _is_printed(parent)
+    return is_inner or "_" in emphasis.markup or any(end.isascii() and (end.isalnum() or end == "*") for end in ends)
 
 
 class _HtmlTable(HTMLParser):

@@ -4,15 +4,20 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Sequence
+from urllib.parse import quote
 
-from vlmcli.documents.blocks import GAP, Code, Heading, ListItem, Table, grid_of
+from vlmcli.documents.blocks import GAP, Cell, Code, Heading, ListItem, Table, grid_of, marked_up
 from vlmcli.documents.html_writer import html_table
 from vlmcli.record import Block
 
-_FORMULA = re.compile(r"(\$(?=[^$]*[\\^_])[^$]+\$(?!\d))")  # Two prices in a sentence are not one.
+_DOLLARS = re.compile(r"\$(?=[^$]*[\\^_])[^$]+\$(?!\d)")
+_PRICE_OR_WORDS = re.compile(r"^\$\d[\d.,]*\w?\)?\s+[^\W\d]{2}|(?<![\\\w])[^\W\d_]{2,}[,.;]? [^\W\d_]{2}")
+_PAIRED_DOLLARS = re.compile(r"\$\S(?:[^$]*\S)?\$(?!\d)")  # What a viewer would typeset.
 _INLINE_MARKUP = re.compile(
     r"\\(?![^\W_]|\s)|`|~(?=~)|(?<=\S)\*|\*(?=\S)|(?<![^\W_])_|_(?![^\W_])|&(?=#?\w+;)|\](?=[(:])|<(?=\S)"
 )
+_PIECE_MARKUP = re.compile(rf"{_INLINE_MARKUP.pattern}|[\[\]]|^\*|[!<*&]$")
+_SAFE_IN_ADDRESS = "/:?#@!$&'*+,;=%~"
 _LINE_MARKUP = re.compile(r"^(?=[>]|#+(?:\s|$)|[-+*](?:\s|$)|[-*\s]+$)|^\d{1,9}(?=[.)](?:\s|$))")
 
 
@@ -21,7 +26,8 @@ def to_markdown(blocks: Sequence[Block]) -> str:
 
 
 def to_text(blocks: Sequence[Block]) -> str:
-    return _joined(blocks, lambda block: f"[{block.text}]" if block.kind == GAP else block.text)
+    worded = [block for block in blocks if block.text]
+    return _joined(worded, lambda block: f"[{block.text}]" if block.kind == GAP else block.text)
 
 
 def _joined(blocks: Sequence[Block], write: Callable[[Block], str]) -> str:
@@ -48,25 +54,45 @@ def _markdown(block: Block) -> str:
         fence = "`" * max(3, 1 + max(map(len, re.findall("`+", block.text)), default=0))
         return f"{fence}{re.sub(r'[^a-z0-9#+-]', '', (block.language or '').lower())}\n{block.text}\n{fence}"
     if isinstance(block, Heading):
-        return "#" * block.level + " " + re.sub(r"(?<!\S)(?=#+$)", r"\\", _escaped(block.text))
+        return "#" * block.level + " " + re.sub(r"(?<!\S)(?=#+$)", r"\\", _inline(block))
     if block.kind == "formula":
         return f"$${_harmless_latex(block.text)}$$"
     if block.kind == GAP:
         return f"> **{_escaped(block.text)}**"
-    return _LINE_MARKUP.sub(r"\g<0>\\", _escaped(block.text), count=1)
+    text = _LINE_MARKUP.sub(r"\g<0>\\", _inline(block), count=1)
+    return f"<!-- image -->\n\n{text}".strip() if block.kind == "picture" else text
 
 
 def _pipe_table(table: Table) -> str:
-    rows = [[_escaped(cell.text).replace("|", r"\|") if cell else "" for cell in row] for row in grid_of(table.cells)]
+    rows = [[_inline(cell).replace("|", r"\|") if cell else "" for cell in row] for row in grid_of(table.cells)]
     rows.insert(1, ["---"] * len(rows[0]))
     return "\n".join(f"| {' | '.join(row)} |" for row in rows)
 
 
-def _escaped(text: str) -> str:
-    pieces = _FORMULA.split(text)
-    pieces[::2] = [_INLINE_MARKUP.sub(r"\\\g<0>", piece) for piece in pieces[::2]]
-    pieces[1::2] = map(_harmless_latex, pieces[1::2])
-    return "".join(pieces)
+def _inline(part: Block | Cell) -> str:
+    """A PDF's own words hold no formula, whatever dollar signs they have."""
+    if spans := getattr(part, "spans", None):
+        has_dollars = bool(_PAIRED_DOLLARS.search(part.text))
+        return marked_up(part, lambda text: _escaped(text, has_dollars, is_piece=True), _link)
+    text, written, start = part.text, "", 0
+    found = _DOLLARS.search(text) if spans is None else None
+    while found:
+        if _PRICE_OR_WORDS.search(re.sub(r"\\\w+ ?\{[^{}]*\}", "", found[0])):
+            found = _DOLLARS.search(text, found.start() + 1)
+        else:
+            written += _escaped(text[start : found.start()], True) + _harmless_latex(found[0])
+            start, found = found.end(), _DOLLARS.search(text, found.end())
+    return written + _escaped(text[start:], bool(start or _PAIRED_DOLLARS.search(text)))
+
+
+def _link(text: str, address: str) -> str:
+    return f"[{text}]({quote(address, safe=_SAFE_IN_ADDRESS)})"
+
+
+def _escaped(text: str, has_dollars: bool = False, is_piece: bool = False) -> str:
+    """A piece stands beside markup, with which its brackets and its ends could make more."""
+    text = (_PIECE_MARKUP if is_piece else _INLINE_MARKUP).sub(r"\\\g<0>", text)
+    return text.replace("$", r"\$") if has_dollars else text
 
 
 def _harmless_latex(formula: str) -> str:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from vlmcli.record import Timings, TokenLogprob
 
@@ -63,13 +63,20 @@ class Thought:
     budget: int | None  # In tokens.
 
 
+class Passage(NamedTuple):
+    """A paragraph, a table or a picture on a page. Its box is in the units of DocTags."""
+
+    text: str
+    box: tuple[int, int, int, int]
+
+
 @dataclass
 class Job:
     id: int
     parts: list[Text | Bitmap]
     sampling: Sampling
     thought: Thought | None
-    draft: str | None
+    draft: tuple[Passage, ...] | None
     cells: int  # The job ends when its prompt and answer fill these.
     max_tokens: int | None
     least_answer: int  # With less room than this after the prompt, the job is handed back.

@@ -8,7 +8,7 @@ from vlmcli.images.analysis.layout import is_blank, page_text, rotated, trimmed
 from vlmcli.images.cost import render_peak_bytes
 from vlmcli.images.info import ImageInfo
 from vlmcli.images.pages import PageSelection, parse_pages
-from vlmcli.images.reader import as_source, frame_at, probe, release_memory, render, text_layer
+from vlmcli.images.reader import as_source, frame_at, probe, release_memory, render
 from vlmcli.images.records import image_record, notices_of
 from vlmcli.images.source import ImageSource
 from vlmcli.images.text import PageText
@@ -32,6 +32,5 @@ __all__ = [
     "render",
     "render_peak_bytes",
     "rotated",
-    "text_layer",
     "trimmed",
 ]

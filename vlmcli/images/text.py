@@ -4,9 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cached_property
+from statistics import median_high
 from typing import Literal, NamedTuple
 
 from vlmcli.images.info import Box
+
+UNKNOWN = "\ufffd"  # Stands for a character that the file does not name. A region of `text` covers it.
 
 
 class Word(NamedTuple):
@@ -19,9 +23,10 @@ class Word(NamedTuple):
     is_joined: bool = False  # No space parts it from the word before, as for the 2 of m².
     is_bold: bool = False
     link: str | None = None  # An http, https or mailto address.
+    is_monospaced: bool = False
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Line:
     """Words on one baseline, in the order in which they are read. A wide gap, as between cells, ends a line."""
 
@@ -29,11 +34,21 @@ class Line:
     angle: int = 0  # Degrees clockwise from upright.
     is_right_to_left: bool = False
 
-    @property
+    @cached_property
     def box(self) -> Box:
         return around(word.box for word in self.words)
 
-    @property
+    @cached_property
+    def size(self) -> float:
+        """Of most of its letters."""
+        return median_high(word.size for word in self.words for _ in word.text)
+
+    @cached_property
+    def baseline(self) -> int:
+        """Near enough to compare: the foot of most of its words."""
+        return median_high(word.box[3] for word in self.words for _ in word.text)
+
+    @cached_property
     def text(self) -> str:
         """A superscript follows a caret, so that 10^6 is not 106."""
         return "".join(
@@ -60,6 +75,7 @@ class PageText:
     lines: tuple[Line, ...] = ()  # In the order of the file, and then the values of `fields`.
     fields: tuple[FormField, ...] = ()  # The filled ones.
     regions: tuple[Region, ...] = ()  # Rules, frames and plain backgrounds are none.
+    rules: tuple[Box, ...] = ()  # Level and plumb lines, and the edges of plain backgrounds.
 
     @property
     def words(self) -> list[Word]:

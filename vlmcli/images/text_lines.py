@@ -11,8 +11,6 @@ from typing import Literal
 
 from vlmcli.images.text import Line, Word
 
-UNKNOWN = "\ufffd"
-
 # In font sizes. Columns may be closer than justified words, but the file does not draw them in turn.
 _WIDEST_SPACE, _WIDEST_SPACE_OUT_OF_TURN, _NARROWEST_SPACE = 1.2, 0.55, 0.15
 _SAME_LINE = 0.55
@@ -29,6 +27,7 @@ class Glyph:
     angle: int
     follows_space: bool
     is_bold: bool
+    is_monospaced: bool
     source: int  # What draws it.
     link: str | None = None
     start: float = field(init=False)  # These three are measured along its own line, and down from that.
@@ -80,12 +79,21 @@ def _joined(runs: list[list[Glyph]]) -> list[list[Glyph]]:
         band = int(head.baseline // 16)
         near = (line for step in (0, -1, 1) for line in reversed(ends.get(band + step, ())[-8:]))
         line = next((line for line in near if _are_near(tails[line], head, _WIDEST_SPACE_OUT_OF_TURN)), number)
-        if line != number:
-            head.follows_space = head.start - tails[line].end > _NARROWEST_SPACE * head.size
-        lines.setdefault(line, []).extend(runs[number])
-        tails[line], firsts[line] = tail, min(number, firsts.get(line, number))
+        _insert(lines.setdefault(line, []), runs[number], head)
+        tails[line] = max(tail, tails.get(line, tail), key=lambda glyph: glyph.end)
+        firsts[line] = min(number, firsts.get(line, number))
         ends.setdefault(int(tail.baseline // 16), []).append(line)
     return [lines[line] for line in sorted(lines, key=firsts.__getitem__)]
+
+
+def _insert(line: list[Glyph], run: list[Glyph], head: Glyph) -> None:
+    place = len(line)
+    while place and line[place - 1].start > head.start + _NARROWEST_SPACE * head.size:
+        place -= 1
+    line[place:place] = run
+    for seam in (place, place + len(run)):
+        if 0 < seam < len(line):
+            line[seam].follows_space = line[seam].start - line[seam - 1].end > _NARROWEST_SPACE * head.size
 
 
 def _line(glyphs: list[Glyph]) -> Line:
@@ -109,7 +117,9 @@ def _word(glyphs: list[Glyph], script: Literal["", "super", "sub"], is_joined: b
     lefts, tops, rights, bottoms = zip(*(glyph.box for glyph in glyphs), strict=True)
     box = math.floor(min(lefts)), math.floor(min(tops)), math.ceil(max(rights)), math.ceil(max(bottoms))
     text = unicodedata.normalize("NFC", "".join(glyph.text for glyph in glyphs))
-    return Word(text, box, round(glyphs[0].size, 1), script, is_joined, glyphs[0].is_bold, glyphs[0].link)
+    text = text.replace("‘‘", "“").replace("’’", "”")  # Some fonts have no double quotes.
+    first, size = glyphs[0], round(max(glyph.size for glyph in glyphs), 1)
+    return Word(text, box, size, script, is_joined, first.is_bold, first.link, first.is_monospaced)
 
 
 def _script(glyph: Glyph, body: Glyph) -> Literal["", "super", "sub"]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
+from vlmcli.engine.job_protocol import Passage
 from vlmcli.errors import UsageError
 from vlmcli.images import ImageInfo, cropped, image_record
 from vlmcli.images.picture import Picture
@@ -46,13 +47,13 @@ class Message:
 class Request:
     """Of `settings`, only those in `QUESTION_SETTINGS` may differ from the runner's own.
 
-    `draft` is text that the answer is expected to follow, such as a PDF page's own. It makes decoding faster, and
-    changes nothing but rounding. An empty one lets the answer be guessed from its own earlier text.
+    With an empty `draft`, the answer is guessed from its own earlier text, which is faster and changes only rounding.
+    With a page's passages, a model that writes DocTags gives only their kinds and their order.
     """
 
     messages: tuple[Message, ...]
     settings: Settings
-    draft: str | None = None
+    draft: tuple[Passage, ...] | None = None
     revisited: bool = False  # Its images will be asked about again, so the state after them is worth storing.
     limit_name: str = "-n"  # What the asker calls `max_tokens`.
 

@@ -39,12 +39,13 @@ if TYPE_CHECKING:
     from vlmcli.batch.results.stored import StoredRecord
     from vlmcli.record import Failure
 
-_FORMATS = ("markdown", "html", "text", "json")
+_FORMATS = ("markdown", "html", "text", "json", "csv")
 _PAGES_AT_ONCE, _STREAMED_AT_ONCE = 4, 2  # Pages that are read together finish together, and a reader is waiting.
 _BY_SUFFIX = {
     **dict.fromkeys((".md", ".markdown"), "markdown"),
     **dict.fromkeys((".html", ".htm"), "html"),
     ".txt": "text",
+    ".csv": "csv",
     ".json": "json",
     ".jsonl": "json",
 }
@@ -79,7 +80,7 @@ def read(
     ray: RayOpt = None,
     workers: WorkersOpt = None,
 ) -> None:
-    """Turn PDFs, scans and photos of pages into Markdown, HTML, text or JSON. With -o, run it again to resume.
+    """Turn PDFs, scans and photos of pages into Markdown, HTML, text, JSON or CSV. With -o, run it again to resume.
 
     \b
     The default model is granite-docling-258m. Examples:
@@ -146,12 +147,12 @@ def read(
 def _format(to: str | None, as_json: bool, out: str | None) -> str:
     word = {"md": "markdown", "txt": "text"}.get(str(to).lower(), to and to.lower())
     if word is not None and word not in _FORMATS:
-        raise UsageError(f"--to must be markdown, html, text or json, not {to!r}.")
+        raise UsageError(f"--to must be markdown, html, text, json or csv, not {to!r}.")
     if as_json and word not in (None, "json"):
         raise UsageError(f"--json and --to {to} ask for different formats. Give one of them.")
     suffix = Path(out).suffix.lower() if out and not os.path.isdir(out) else ""
-    if suffix in (".pdf", ".docx", ".xlsx", ".csv", ".epub", ".odt"):
-        raise UsageError(f"read writes no {suffix} file. Name a .md, .html, .txt or .json, or a folder.")
+    if suffix in (".pdf", ".docx", ".xlsx", ".epub", ".odt"):
+        raise UsageError(f"read writes no {suffix} file. Name a .md, .html, .txt, .json or .csv, or a folder.")
     return "json" if as_json else word or _BY_SUFFIX.get(suffix, "markdown")
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from functools import reduce
 from itertools import product
 
@@ -24,7 +25,39 @@ def content_box(image: Image.Image) -> Box | None:
 def is_blank(image: Image.Image) -> bool:
     across, down = (round(side * _SCANNER_EDGE) for side in image.size)
     marks = _marks(image.crop((across, down, image.width - across, image.height - down)), 2 * _SHADING)
-    return _without_specks(marks, 2 * _LETTER, least=32).getbbox() is None
+    return _without_specks(marks, 2 * _LETTER, least=32).getbbox() is None and not _has_lone_stroke(marks)
+
+
+def _has_lone_stroke(marks: Image.Image) -> bool:
+    """A single character may have no more ink than a speck, but it is as tall as a letter."""
+    box = marks.getbbox()
+    if box is None or not (_LETTER <= box[3] - box[1] <= 4 * _LETTER and 1 < box[2] - box[0] <= 4 * _LETTER):
+        return False
+    return all(marks.crop(box).getprojection()[1])
+
+
+def count_lines(image: Image.Image) -> int:
+    """Bands of marks between clear rows, which are long for their height and are broken up as letters are."""
+    grey, lines = image.convert("L"), 0
+    (ground,) = ImageStat.Stat(grey).median
+    marks = grey.point(lambda level: 255 * (abs(level - ground) > _SHADING))
+    cover = marks.resize((1, marks.height), Image.Resampling.BOX).tobytes()
+    clear = min(cover) + 3  # A frame or a table's rules cross every row.
+    for band in re.finditer(rb"\x01{6,}", bytes(level > clear for level in cover)):
+        height, middle = len(band[0]), (band.start() + band.end()) // 2
+        rows = (marks.crop((0, y, marks.width, y + 1)).tobytes() for y in (middle - 1, middle, middle + 1))
+        lines += max(row.count(b"\0\xff") for row in rows) >= 16 and marks.width > 8 * height
+    return lines
+
+
+def quietest_row(image: Image.Image) -> tuple[int, bool]:
+    """The middle of the tallest run of rows with the least detail, and whether they have none at all."""
+    grey = image.convert("L")
+    edges = ImageChops.difference(grey, ImageChops.offset(grey, 1, 0)).point(lambda level: 255 * (level > _FAINTEST))
+    detail = edges.resize((1, edges.height), Image.Resampling.BOX).tobytes()
+    runs = re.finditer(rb"\x01+", bytes(level <= min(detail) for level in detail))
+    run = max(runs, key=lambda run: len(run[0]))
+    return (run.start() + run.end()) // 2, not min(detail)
 
 
 def _marks(image: Image.Image, shading: int) -> Image.Image:

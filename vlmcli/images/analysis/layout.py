@@ -29,6 +29,18 @@ def page_text(info: ImageInfo) -> PageText:
     return found
 
 
+def document_words(info: ImageInfo) -> frozenset[str]:
+    """In lower case, from the pages around this page of a PDF. Some may be hidden, so they only show spellings."""
+    return frozenset(ask_helper(info.name, "PDF", "words", info.original)[0])
+
+
+def has_print(info: ImageInfo, least_lines: int) -> bool:
+    """Whether the picture looks like lines of text on a plain ground."""
+    from vlmcli.images.analysis import ink
+
+    return ink.count_lines(preview(info)) >= least_lines
+
+
 def is_blank(info: ImageInfo) -> bool:
     """Paper tone, shading, noise, specks and a scanner's edges are blank. A word of small print is not."""
     from vlmcli.images.analysis import ink

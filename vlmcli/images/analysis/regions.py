@@ -2,13 +2,18 @@
 
 from __future__ import annotations
 
+import re
+from itertools import islice
+
 from PIL import Image, ImageChops
 
+from vlmcli.images.analysis.boxes import merged
 from vlmcli.images.info import Box
-from vlmcli.images.text import area, around, overlap
 
 CONTRAST = 24  # In levels of grey. What differs less is not there for a reader.
 _CELL = 6  # Pixels, at about 100 dpi.
+_FAINT = [255 * (level > 5) for level in range(256)]
+_RUN, _MOST_RULES = re.compile(rb"\xff{14,}"), 3000
 _STRONG = [255 * (level > CONTRAST) for level in range(256)]
 
 
@@ -20,6 +25,26 @@ def details(grey: Image.Image) -> Image.Image:
     """Edges that are neither level nor plumb. A rule has none, and a frame has only its corners."""
     across = ImageChops.subtract(grey, ImageChops.offset(grey, 1, 0), scale=2, offset=128)
     return ImageChops.difference(across, ImageChops.offset(across, 0, 1)).point(_STRONG)
+
+
+def rules(grey: Image.Image) -> list[Box]:
+    """Level and plumb edges."""
+    plumb = [
+        (top, left, bottom, right) for left, top, right, bottom in _level(grey.transpose(Image.Transpose.TRANSPOSE))
+    ]
+    return _level(grey) + plumb
+
+
+def _level(grey: Image.Image) -> list[Box]:
+    edges = ImageChops.difference(grey, ImageChops.offset(grey, 0, 1)).point(_FAINT).tobytes()
+    found: list[Box] = []
+    for run in islice(_RUN.finditer(edges, grey.width), _MOST_RULES):
+        top, left = divmod(run.start(), grey.width)
+        right = min(grey.width, left + len(run[0]))
+        # A line has two edges.
+        if not any(top - box[1] < 4 and box[0] <= left + 2 and right - 2 <= box[2] for box in found[-32:]):
+            found.append((left, top, right, top + 1))
+    return found
 
 
 def clusters(marks: Image.Image, least: int) -> list[Box]:
@@ -41,18 +66,3 @@ def clusters(marks: Image.Image, least: int) -> list[Box]:
             xs, ys = [cell % width for cell in cells], [cell // width for cell in cells]
             boxes.append((min(xs) * _CELL, min(ys) * _CELL, (max(xs) + 1) * _CELL, (max(ys) + 1) * _CELL))
     return merged(boxes)
-
-
-def merged(boxes: list[Box], gap: int = 0) -> list[Box]:
-    """Boxes that overlap, or are less than `gap` apart, become one. From the top down."""
-    done: list[Box] = []
-    for box in sorted(boxes, key=area, reverse=True):
-        while near := [other for other in done if overlap(grown(box, gap), other)]:
-            done = [other for other in done if other not in near]
-            box = around([box, *near])
-        done.append(box)
-    return sorted(done, key=lambda box: (box[1], box[0]))
-
-
-def grown(box: Box, margin: int) -> Box:
-    return box[0] - margin, box[1] - margin, box[2] + margin, box[3] + margin

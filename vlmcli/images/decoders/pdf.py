@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import os
+import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
@@ -30,6 +31,9 @@ _MAX_TEXT_CHARACTERS = 100_000
 _REOPEN_AFTER_BYTES = 4 * MIB  # A document keeps all that it has parsed until it is closed.
 _PAGE_ENTRY_BYTES = 2048  # A page's dictionary. Those of all earlier pages are parsed to find one.
 _ANGLE_SAMPLES = 200
+_NEAR_PAGES = 5
+_WORDS = re.compile(r"\b(?=(\w+(?:-\w+)?))")  # Each word, with the next if a hyphen joins them.
+_BROKEN_WORD = re.compile(r"\b\w+(?:[\x02\ufffe]|-\r\n)\s*\w+")
 _WHITE = (255, 255, 255, 255)
 
 
@@ -79,15 +83,13 @@ def _drawn(page: Any, info: ImageInfo, size: Dimensions, box: Box) -> Image.Imag
     return Image.frombuffer("RGBX", size, bitmap.buffer, "raw", "RGBX", bitmap.stride, 1)
 
 
-def text(info: ImageInfo, box: Box | None) -> str:
-    with _page(info.source, info.frame + 1) as page, closing(page.get_textpage()) as layer:
-        if box is None:
-            found = layer.get_text_range(0, min(layer.count_chars(), _MAX_TEXT_CHARACTERS))
-        else:
-            to_page = pdfium.PdfPosConv(page, (0, 0, *info.size, 0)).to_page
-            xs, ys = zip(to_page(*box[:2]), to_page(*box[2:]), strict=True)
-            found = layer.get_text_bounded(min(xs), min(ys), max(xs), max(ys))[:_MAX_TEXT_CHARACTERS]
-    return str(found).replace("\r\n", "\n")
+def words(info: ImageInfo) -> set[str]:
+    found: set[str] = set()
+    for number in range(max(0, info.frame - _NEAR_PAGES), min(info.pages, info.frame + _NEAR_PAGES + 1)):
+        with suppress(InputError), _page(info.source, number + 1) as page, closing(page.get_textpage()) as layer:
+            text = layer.get_text_range(0, min(layer.count_chars(), _MAX_TEXT_CHARACTERS))
+            found.update(_WORDS.findall(_BROKEN_WORD.sub(" ", text.lower())))
+    return found
 
 
 def text_turn(info: ImageInfo) -> int | None:

@@ -15,11 +15,13 @@ from typing import Any
 from pypdfium2 import PdfMatrix, raw
 
 from vlmcli.images.decoders.pdf_content import font_name, is_visible
-from vlmcli.images.text_lines import UNKNOWN, Glyph
+from vlmcli.images.text import UNKNOWN
+from vlmcli.images.text_lines import Glyph
 
 _MOST_CHARACTERS = 60_000  # What is drawn after these is left to the pixels.
 _SMALLEST_PIXELS = 6  # About two points.
 _BOLD = re.compile(r"bold|black|heavy|demi|medi\b|cmbx|sfbx|-b[di]?\b", re.IGNORECASE)
+_MONOSPACED = re.compile(r"mono(?!type)|courier|consol|menlo|(?<!uni)code|typewriter|(?:cm|sf)tt|nimbusmon|txtt", re.I)
 # PDFium's mark for a hyphen that ends a line, the soft hyphen, and the bullets of Symbol and Wingdings.
 _STAND_INS = {0x2: "-", 0xAD: "-", 0xF0B7: "•", 0xF0A7: "▪"}
 _SHORT, _TALL = "acemnorsuvwx", "bdhklABCDEFGHKLMNOPRSTUVWXYZ"
@@ -32,6 +34,7 @@ class _Style:
     size: float
     angle: int
     is_bold: bool
+    is_monospaced: bool
 
 
 def address(handle: Any) -> int:
@@ -53,7 +56,9 @@ def glyphs_of(layer: Any, to_pixels: PdfMatrix) -> list[Glyph]:
             continue
         if raw.FPDFText_HasUnicodeMapError(layer, index):  # PDFium then gives the font's own code.
             unmapped.add(len(glyphs))
-        glyphs.append(Glyph(text, box, origin, style.size, style.angle, follows_space, style.is_bold, source))
+        glyphs.append(
+            Glyph(text, box, origin, style.size, style.angle, follows_space, style.is_bold, style.is_monospaced, source)
+        )
         fonts.append(style.font)
         firsts[style.font].setdefault(text, index)
     verdicts = {font: _is_truthful(layer, characters) for font, characters in firsts.items()}
@@ -98,13 +103,14 @@ def _style(layer: Any, index: int, text_object: Any, to_pixels: PdfMatrix) -> _S
     angle = math.degrees(math.atan2(matrix.b, matrix.a)) + 180 * (size < 0)
     size = abs(size * (matrix.a * matrix.d - matrix.b * matrix.c) / stretch) if stretch else 0
     font = raw.FPDFTextObj_GetFont(text_object)
+    name = font_name(font)
     if size < _SMALLEST_PIXELS:  # A Type 3 font may have any scale of its own.
         rect = raw.FS_RECTF()
         raw.FPDFText_GetLooseCharBox(layer, index, rect)
-        size = 1.4 * (rect.top - rect.bottom) * math.hypot(to_pixels.a, to_pixels.b) * (font_name(font) == "''")
+        size = 1.4 * (rect.top - rect.bottom) * math.hypot(to_pixels.a, to_pixels.b) * (name == "''")
     if not _SMALLEST_PIXELS <= size < math.inf:
         return None
-    return _Style(address(font), size, round(angle) % 360, bool(_BOLD.search(font_name(font))))
+    return _Style(address(font), size, round(angle) % 360, bool(_BOLD.search(name)), bool(_MONOSPACED.search(name)))
 
 
 def _is_truthful(layer: Any, characters: dict[str, int]) -> bool | None:

@@ -9,24 +9,24 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import replace
-from itertools import groupby
 from typing import Any
 
 from PIL import Image
 from pypdfium2 import PdfMatrix, raw
 
 from vlmcli.images.adjust import original_box
-from vlmcli.images.analysis.regions import clusters, details, differences, grown, merged
+from vlmcli.images.analysis.boxes import grown, merged
+from vlmcli.images.analysis.regions import clusters, details, differences, rules
 from vlmcli.images.decoders.pdf_annotations import form_fields, links
 from vlmcli.images.decoders.pdf_content import is_visible
 from vlmcli.images.decoders.pdf_glyphs import address, glyphs_of
 from vlmcli.images.info import Box, Dimensions, ImageInfo
-from vlmcli.images.text import FormField, Line, PageText, Region, Word, area, overlap
-from vlmcli.images.text_lines import UNKNOWN, Glyph, lines_of
+from vlmcli.images.text import UNKNOWN, FormField, Line, PageText, Region, Word, area, overlap
+from vlmcli.images.text_lines import Glyph, lines_of
 
 _SCALE, _MOST_PIXELS = 0.5, 3_000_000  # About 100 dpi.
 _LEAST_TEXT, _LEAST_DRAWING = 12, 60  # Marked pixels.
-_MOST_LAYERS = 4
+_MOST_LAYERS, _MOST_PATHS = 4, 1000
 _DRAWING_GAP = 24
 
 Draw = Callable[[Dimensions], Image.Image]
@@ -60,6 +60,9 @@ class _Sight:
         with self.leaving_out(sources):
             return self._draw(self._size)
 
+    def has_mark(self, box: tuple[float, float, float, float]) -> bool:
+        return bool(details(self.ground.crop(grown(self.small(box), 1))).getbbox())
+
     def small(self, box: tuple[float, float, float, float]) -> Box:
         left, top, right, bottom = (edge * self.scale for edge in box)
         width, height = self._size
@@ -87,7 +90,8 @@ def page_text(page: Any, info: ImageInfo, draw: Draw) -> PageText:
         for glyph in glyphs:
             if box[1] <= (glyph.box[1] + glyph.box[3]) / 2 <= box[3] and box[0] <= _middle(glyph) <= box[2]:
                 glyph.link = link
-    lines = [known for line in lines_of(glyphs) for known in _known_parts(line)]
+    lines = list(filter(_is_known, lines_of(glyphs)))
+    lines = _with_bullets(lines, sight, to_pixels)
     marks = details(sight.ground)
     fields = [field for field in form_fields(page, to_pixels) if marks.crop(sight.small(field.box)).getbbox()]
     regions = _regions(sight, marks, lines, fields, to_pixels)
@@ -95,6 +99,7 @@ def page_text(page: Any, info: ImageInfo, draw: Draw) -> PageText:
         (*lines, *(line for field in fields for line in _lines_in(field))),
         tuple(fields),
         tuple(Region(kind, sight.large(box, info.size)) for kind, box in regions),
+        tuple(sight.large(box, info.size) for box in rules(sight.ground)) if lines else (),
     )
 
 
@@ -192,11 +197,24 @@ def _layers(glyphs: list[Glyph]) -> list[set[int]]:
     return layers
 
 
-def _known_parts(line: Line) -> Iterator[Line]:
-    for is_unknown, words in groupby(line.words, key=lambda word: UNKNOWN in word.text):
-        if not is_unknown:
-            first, *others = words
-            yield replace(line, words=(first._replace(is_joined=False), *others))
+def _is_known(line: Line) -> bool:
+    """A few characters without a name, such as icons, do not cost the line."""
+    return line.text.count(UNKNOWN) <= len(line.text) // 4
+
+
+def _with_bullets(lines: list[Line], sight: _Sight, to_pixels: PdfMatrix) -> list[Line]:
+    """Browsers draw a list's bullets as shapes."""
+    paths = [item for item in sight.objects if item.type == raw.FPDF_PAGEOBJ_PATH]
+    boxes = (_bounds(item, to_pixels) for item in (paths if len(paths) < _MOST_PATHS else ()))
+    dots = [box for box in boxes if 4 < box[2] - box[0] < 40 and abs(box[2] - box[0] - box[3] + box[1]) < 2]
+    for dot in dots:
+        for number, line in enumerate(lines):
+            (left, top, _, bottom), size = line.box, line.size
+            is_before = top < dot[1] and dot[3] < bottom and 0.2 * size < left - dot[2] < 1.5 * size
+            if is_before and dot[2] - dot[0] < size / 2 and sight.has_mark(dot):
+                bullet = Word("•", (round(dot[0]), top, round(dot[2]), bottom), size)
+                lines[number] = replace(line, words=(bullet, *line.words))
+    return lines
 
 
 def _lines_in(field: FormField) -> Iterator[Line]:
@@ -221,7 +239,8 @@ def _regions(
     unread = sight.print.copy()
     for line in lines:
         for word in line.words:
-            unread.paste(0, grown(sight.small(word.box), 2))
+            if UNKNOWN not in word.text:
+                unread.paste(0, grown(sight.small(word.box), 2))
     for field in fields:
         marks.paste(0, grown(sight.small(field.box), 2))
     pictures = []

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from vlmcli.engine.child.decoding.choices import Chooser
 from vlmcli.engine.child.decoding.drafts import Drafter
+from vlmcli.engine.child.decoding.layout import Layout, is_off_the_page
 from vlmcli.engine.child.decoding.sampler import Sampler, log_softmax
 from vlmcli.engine.child.decoding.thought import Thinker
 from vlmcli.engine.child.decoding.transcript import Transcript
@@ -36,7 +37,9 @@ class Answer:
         self._special = bool(sampling.grammar) or (model.has_markup if sampling.special is None else sampling.special)
         self._transcript = Transcript(sampling.stop)
         self._logprobs: list[TokenLogprob] = []
-        self._drafter = None if job.draft is None or sampling.choices else _drafter(model, job.draft)
+        self._layout = Layout(model, job.draft) if job.draft else None
+        guesses = job.draft == () and not sampling.choices
+        self._drafter = Drafter(lambda token: model.piece(token, True)) if guesses else None
         other_end = [] if turn_end is None or model.is_end(turn_end) else [turn_end]
         forbidden = [*model.end_tokens, *other_end] if sampling.ignore_eos else other_end if sampling.grammar else []
         self._sampler = Sampler(sampling, model.token_count, forbidden)
@@ -97,6 +100,8 @@ class Answer:
             self._accept(self._sampler.sample(context, row))
         elif thinker and is_shaped and not self.tokens and thinker.opens_with(top := int(context.logits(row).argmax())):
             self._accept(top)
+        elif self._layout:
+            self._accept(self._layout.pick(context.logits(row)))
         elif self._chooser:
             self._choose(self._chooser, log_softmax(context.logits(row)))
         else:
@@ -120,10 +125,19 @@ class Answer:
         else:
             gained = [token]
             self._write(token, scores)
+            gained += self._supplied(self._layout, token) if self._layout else []
         self.tokens += gained
         if self._drafter:
             for one in gained:
                 self._drafter.add(one)
+
+    def _supplied(self, layout: Layout, token: int) -> list[int]:
+        supplied = layout.after(token)
+        for one in supplied:
+            self._write(one, None)
+        self.drafted += len(supplied)
+        self.finish_reason = "stop" if layout.is_finished else None
+        return supplied
 
     def _write(self, token: int, scores: Any) -> None:
         guide, transcript = self._guide, self._transcript
@@ -132,7 +146,7 @@ class Answer:
             self._logprobs.append(self._logprob(characters, token, scores))
         if guide:
             guide.accept(token)
-        if transcript.stopped or (guide and guide.finished):
+        if transcript.stopped or (guide and guide.finished) or (self._drafter and is_off_the_page(transcript.ending)):
             self.finish_reason = "stop"
         elif not (self._job.sampling.ignore_eos or guide) and transcript.loops:
             self.finish_reason = "repetition"
@@ -146,7 +160,3 @@ class Answer:
             for spelling, other in zip(spellings, likeliest, strict=True)
         )
         return TokenLogprob(token=characters, logprob=float(scores[token]), top=top)
-
-
-def _drafter(model: Model, text: str) -> Drafter:
-    return Drafter(text, lambda data: model.tokenize(data, special=True), lambda token: model.piece(token, True))

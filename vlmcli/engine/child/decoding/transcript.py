@@ -10,6 +10,7 @@ from collections.abc import Sequence
 _LOOPS = ((6, 192), (3, 384))
 _LONGEST_TURN = 256
 _LOOP_CHECK_EVERY = 16
+_ENDING_TOKENS = 20
 _EQUAL_ROWS = 300  # An empty form or a ledger of zeros is a loop in all but its length.
 _ROW = re.compile(rb"<nl>|</tr>|\|[^\n]*\||\t|&.*\\\\|^(?:[^\s,;]*[,;]){2}|^\W*\d+(?:[^\w\n]+\d+)+\W*$", re.MULTILINE)
 
@@ -25,6 +26,10 @@ class Transcript:
     @property
     def count(self) -> int:
         return len(self._pieces)
+
+    @property
+    def ending(self) -> bytes:
+        return b"".join(self._pieces[-_ENDING_TOKENS:])
 
     @property
     def loops(self) -> bool:

@@ -1,0 +1,175 @@
+"""Pages with text of their own: the words are the file's, whatever the model writes."""
+
+import csv
+import io
+import random
+import re
+
+import pytest
+from markdown_it import MarkdownIt
+from PIL import Image, ImageDraw, ImageFont
+
+from tests.documents.test_page import Prepared, read
+from tests.images.making import pdf, pdf_stream
+from vlmcli.documents.writers import write_pages
+from vlmcli.procedures.read.page import reading_settings
+from vlmcli.settings.config import load_settings
+
+pytest.importorskip("pypdfium2")
+
+PROSE = ["The board met on Monday and agreed on the plan", "for the northern pier, which is to be rebuilt by the"]
+
+
+def at(x, y, text, size=10):
+    """In points from the top left of a page of 500×500."""
+    return b"BT/F %d Tf %d %d Td(%s)Tj ET " % (size, x, 500 - y, text.encode("cp1252"))
+
+
+def lines(x, y, texts, step=12):
+    return b"".join(at(x, y + step * number, text) for number, text in enumerate(texts))
+
+
+def rows(y, *cells):
+    return b"".join(at(40 + 120 * x, y + 16 * n, text) for n, row in enumerate(cells) for x, text in enumerate(row))
+
+
+def mark(kind, left, top, right, bottom, words="made up"):
+    return f"<{kind}><loc_{left}><loc_{top}><loc_{right}><loc_{bottom}>{words}</{kind}>\n"
+
+
+@pytest.fixture
+def written(tmp_path):
+    def write(pages, *answers, to="markdown", options=None, **given):
+        font = b"<</Type/Font/Subtype/Type1/BaseFont/Helvetica/Encoding/WinAnsiEncoding>>"
+        file = pdf(pages, **{"font": font, **(options or {})})
+        (tmp_path / "a.pdf").write_bytes(file.replace(b"[0 0 200 100]", b"[0 0 500 500]"))
+        write.runner = Prepared(*(answers or [""] * len(pages)))
+        write.records = read(tmp_path / "a.pdf", write.runner, text_layer="auto", **given)
+        assert not [record.error for record in write.records if record.error]
+        return "".join(write_pages([record.to_dict() for record in write.records], to, "")).strip()
+
+    return write
+
+
+def test_the_model_gives_the_kinds_and_the_file_the_words(written):
+    page = at(40, 30, "Annual report") + at(40, 100, "Polyketides") + lines(40, 130, [*PROSE, "council."])
+    marks = mark("page_header", 40, 21, 100, 32) + mark("section_header_level_1", 40, 91, 95, 102, "Polystraw")
+    assert written([page], marks) == f"## Polyketides\n\n{' '.join(PROSE)} council."
+    (request,) = written.runner.requests
+    assert [passage.text[:9] for passage in request.draft] == ["Annual re", "Polyketid", "The board"]
+    assert request.settings.image_max_tokens == 320
+
+
+def test_no_word_is_lost_or_invented_whatever_the_model_marks(written):
+    page = lines(40, 100, [*PROSE, "council."]) + rows(200, ["Plant", "Packets", "Price"], ["Dill", "7", "2.10"])
+    chance = random.Random(0)
+    for _ in range(12):
+        kinds = chance.choices(["text", "title", "page_footer", "picture", "code", "otsl", "list_item", "caption"], k=4)
+        marks = "".join(
+            mark(kind, *chance.choices(range(300), k=4), "<fcel>x" * (kind == "otsl") + "y") for kind in kinds
+        )
+        words = written([page], marks, to="text").split()
+        assert sorted(words) == sorted(f"{' '.join(PROSE)} council. Plant Packets Price Dill 7 2.10".split())
+
+
+def test_a_model_without_boxes_has_its_words_replaced_too(written):
+    page = at(40, 100, "The northern pier") + lines(40, 130, [*PROSE, "council."])
+    answer = f"## The northern peer\n\n{' '.join(PROSE)} counsel.\n\nNothing like this is there."
+    assert written([page], answer, model="qwen3.5-2b") == f"## The northern pier\n\n{' '.join(PROSE)} council."
+
+
+def test_columns_that_are_drawn_row_by_row_are_read_in_the_models_order(written):
+    left, right = [*PROSE, "council and the harbour trust."], [*PROSE, "county and its own engineers."]
+    page = b"".join(at(270, 100 + 12 * n, right[n]) + at(20, 100 + 12 * n, left[n]) for n in range(3))
+    text = written([page], mark("text", 20, 91, 240, 126) + mark("text", 270, 91, 490, 126))
+    assert text == f"{' '.join(left)}\n\n{' '.join(right)}"
+
+
+def test_a_hyphen_stays_where_the_document_shows_that_it_belongs(written):
+    first = lines(40, 100, ["The long planned recon-", "struction is a far-", "reaching job with n-", "hexane."])
+    text = written([first, at(40, 100, "It is far-reaching.")])
+    assert text.startswith("The long planned reconstruction is a far-reaching job with n-hexane.")
+
+
+def test_links_and_raised_characters_are_marked_up_and_nothing_else_is(written):
+    link = b"/Annots[<</Subtype/Link/Rect[38 395 56 410]/A<</S/URI/URI(https://example.org/a \\(b\\))>>>>]"
+    page = b"BT/F 10 Tf 40 400 Td([a]! $x_1$ <b> 10)Tj/F 6 Tf 4 Ts(6)Tj ET "
+    html = MarkdownIt().render(written([page], options={"page_keys": link}))
+    assert html == '<p><a href="https://example.org/a%20%28b%29">[a]!</a> $x_1$ &lt;b&gt; 10<sup>6</sup></p>\n'
+    assert written([page], to="text") == "[a]! $x_1$ <b> 10^6"
+
+
+def test_lists_keep_their_depth_and_numbers(written):
+    page = lines(40, 100, ["• Terns", "• Plovers"]) + at(60, 124, "• Ringed") + lines(40, 160, ["3. Mend", "4. Move"])
+    assert written([page]) == "- Terns\n- Plovers\n  - Ringed\n3. Mend\n4. Move"
+
+
+HEAD, BASIL, DILL = ["Plant", "Packets", "Price"], ["Basil", "12", "-2.40"], ["=Dill", "7", "2,10"]
+
+
+@pytest.mark.parametrize("repeated", [[], [HEAD]])
+def test_a_table_goes_on_over_pages(written, repeated):
+    pages = [rows(400, HEAD, BASIL), rows(80, *repeated, DILL, BASIL), rows(80, *repeated, BASIL, BASIL)]
+    assert list(csv.reader(io.StringIO(written(pages, to="csv")))) == [HEAD, BASIL, ["'=Dill", *DILL[1:]], *[BASIL] * 3]
+
+
+def test_a_table_with_a_header_of_its_own_is_another(written):
+    text = written([rows(400, HEAD, BASIL, BASIL), rows(80, ["Tool", "Count", "Cost"], BASIL)], to="csv")
+    assert text.split("\n\n")[1] == "Tool,Count,Cost\nBasil,12,-2.40"
+
+
+def test_ruled_cells_may_wrap(written):
+    grid = b"".join(b"%d %d 120 32 re S " % (35 + 120 * x, 380 - 32 * y) for x in range(2) for y in range(3))
+    page = grid + rows(
+        100, ["Term", "Meaning"], [], ["Clutch", "All the eggs in"], ["", "One Nest"], ["Chick", "Young"]
+    )
+    assert written([page], to="csv") == "Term,Meaning\nClutch,All the eggs in One Nest\nChick,Young"
+
+
+def test_a_paragraph_goes_on_over_a_page_number(written):
+    text = written([lines(40, 400, PROSE) + at(250, 480, "12"), at(40, 90, "council.") + at(40, 130, "It met.")])
+    assert text == f"{' '.join(PROSE)} council.\n\nIt met."
+
+
+def picture(image):
+    keys = b"/Subtype/Image/Width %d/Height %d/ColorSpace/DeviceGray/BitsPerComponent 8" % image.size
+    return {"objects": [pdf_stream(image.tobytes(), keys)]}
+
+
+def test_a_picture_of_text_is_read_in_its_place_and_its_hidden_layer_is_not(written):
+    image = Image.new("L", (800, 120), 255)
+    ImageDraw.Draw(image).text((10, 10), "\n".join(PROSE), 0, ImageFont.load_default(30))
+    hidden = b"q 3 Tr " + at(50, 180, "Pay the bearer") + b"Q "
+    page = at(40, 100, "Before it.") + at(40, 300, "After it.") + b"q 400 0 0 60 40 280 cm/I Do Q " + hidden
+    text = written([page], "", mark("text", 5, 5, 490, 490, "From pixels."), options=picture(image))
+    assert text == "Before it.\n\nFrom pixels.\n\nAfter it."
+
+
+def test_a_photo_is_marked_and_not_read(written):
+    page = at(40, 100, "Before it.") + b"200 0 0 150 40 200 cm/I Do "
+    assert written([page], options=picture(Image.radial_gradient("L"))) == "Before it.\n\n<!-- image -->"
+
+
+def test_a_scan_with_a_stamp_is_read_by_its_pixels_but_for_the_stamp(written):
+    page = b"q 500 0 0 500 0 0 cm/I Do Q " + at(200, 250, "Exhibit 1047")
+    answer = mark("text", 40, 100, 400, 150, "Scanned words.") + mark("text", 198, 240, 260, 254, "Exhibit 1O41")
+    assert written(
+        [page], answer, options=picture(Image.radial_gradient("L").point(lambda level: 255 - level // 3))
+    ) == ("Scanned words.\n\nExhibit 1047")
+
+
+@pytest.mark.parametrize(
+    ("latex", "expected"), [("E = m c ^ { 2 }", "$$E = m c ^ { 2 }$$"), ("c ^ 3", "E = mc<sup>2</sup>")]
+)
+def test_a_formula_is_the_models_unless_its_digits_are_not_the_files(written, latex, expected):
+    page = b"BT/F 10 Tf 200 300 Td(E = mc)Tj/F 6 Tf 4 Ts(2)Tj ET "
+    assert written([page], "", latex) == expected
+    assert re.search("formula", written.runner.requests[1].prompt)
+
+
+def test_read_model_is_for_read_alone(monkeypatch):
+    monkeypatch.setenv("VLMCLI_MODEL", "smolvlm-500m")
+    monkeypatch.setenv("VLMCLI_READ_MODEL", "granite-docling-258m")
+    settings = load_settings({})
+    assert (settings.model, reading_settings(settings).model) == ("smolvlm-500m", "granite-docling-258m")
+    assert reading_settings(settings).special
