@@ -2,26 +2,17 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field, replace
+from collections.abc import Collection
+from dataclasses import dataclass, field
 
 from vlmcli.batch.results.stored import StoredRecord
 from vlmcli.batch.resume.pending import page_numbers
 from vlmcli.images import PageSelection
-from vlmcli.procedures.asker import Asker
-from vlmcli.record import Record
-from vlmcli.session.request import Request
-
-CHOICES = ("yes", "no")
-
-
-def ask_and_remember(asker: Asker, request: Request) -> Record:
-    """The state after the image goes into the cache, so that the next question computes only its own words."""
-    return asker.ask(replace(request, revisited=True))
 
 
 @dataclass(frozen=True)
 class Match:
-    """`probability` is that of yes: for the least likely of several questions, on the file's likeliest page."""
+    """`probability` is that of the wanted answer: for the least likely of several questions, on the likeliest page."""
 
     name: str
     probability: float
@@ -44,10 +35,11 @@ class Matcher:
     selection: PageSelection | None
     min_probability: float
     invert: bool
+    negated: Collection[str] = ()  # The questions that must be answered no.
     _files: dict[str, _File] = field(default_factory=dict)
 
     def add(self, record: StoredRecord) -> Match | None:
-        """The file, if this record is its last and it matches. A page that failed leaves a "no" unproved."""
+        """The file, if this record is its last and it matches. `invert` skips files with a failed page."""
         path, page, _ = record.key
         if path not in self._files:
             self._files[path] = _File(self.questions * len(page_numbers(record.pages, self.selection)))
@@ -55,7 +47,8 @@ class Matcher:
         file.items_left -= 1
         file.has_failed |= record.error is not None
         answers = file.pages.setdefault(page, [])
-        answers.append(None if record.error else Match(record.source, record.probabilities["yes"], record))
+        wanted = "no" if record.key[2] in self.negated else "yes"
+        answers.append(None if record.error else Match(record.source, record.probabilities[wanted], record))
         if len(answers) == self.questions and all(file.pages.pop(page)):
             least = min(filter(None, answers), key=lambda match: match.probability)
             file.best = least if file.best is None or least.probability > file.best.probability else file.best

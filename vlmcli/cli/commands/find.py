@@ -42,12 +42,10 @@ from vlmcli.errors import InputError, UsageError
 from vlmcli.images import parse_pages
 from vlmcli.settings import Settings
 from vlmcli.system.textfiles import printable
-from vlmcli.system.units import GIB
 
 if TYPE_CHECKING:
     from vlmcli.batch.matches import Match
 
-_CACHE_BYTES = 8 * GIB  # A phone's photo leaves some 40 MB of state with the default model.
 _FOR_A_CHOICE = ("system_prompt", "reasoning", "reasoning_budget", "chat_template_kwargs")
 
 
@@ -59,6 +57,9 @@ def find(
         Texts, option("-p", "--prompt", value="QUESTION", help="A yes/no question. With several, all must hold.")
     ] = None,
     prompt_files: PromptFilesOpt = None,
+    negated: Annotated[
+        Texts, option("--not", value="QUESTION", help="A question that must be answered no. Repeatable.")
+    ] = None,
     min_probability: Annotated[
         float, option("--min-probability", value="P", help="The least probability that counts as yes. Default: 0.5.")
     ] = 0.5,
@@ -81,37 +82,45 @@ def find(
 ) -> None:
     """Print the paths for which the answer is yes. Exits 0 if any matched, 1 if none, and 3 if an item failed.
 
-    A new question about the same images is much faster, from a cache that may grow to 8G unless --cache-size is set.
+    It looks at the lowest detail first, and closer where that is unsure. A new question about the same images is much
+    faster, from a cache that may grow to 8G unless --cache-size is set.
 
     \b
     Examples:
       vlmcli find photos/ -p "Is there a truck?"
+      vlmcli find photos/ -p "Is there a dog?" --not "Is there a person?"
       vlmcli find photos/ -p "Is it blurry?" --min-probability 0.8 --print0 | xargs -0 mv -t rejects/
       vlmcli find scans/ -p "Is this an invoice?" --sort | head
     """
     from vlmcli.batch.inputs.arguments import list_inputs
     from vlmcli.batch.inputs.entries import parse_shard
     from vlmcli.batch.job import Batch
-    from vlmcli.batch.matches import CHOICES, Matcher, ask_and_remember
+    from vlmcli.batch.matches import Matcher
     from vlmcli.cli.terminal.batch_progress import watched
+    from vlmcli.procedures.find import advice_on, answer_yes_or_no
 
-    questions = gather_prompts(prompts, prompt_files, None)
-    if not all(question and question.strip() for question in questions):
+    wanted = [question for question in gather_prompts(prompts, prompt_files, None) if question is not None]
+    questions = list(dict.fromkeys((*wanted, *(negated or ()))))
+    if both := next((question for question in negated or () if question in wanted), None):
+        raise UsageError(f'"{both}" is given to both -p and --not, so nothing can match. Drop one of them.')
+    if not questions or not all(map(str.strip, questions)):
         raise UsageError('find needs a yes/no question. Give one with -p, as in -p "Is there a truck?"')
     if not 0 <= min_probability <= 1:
         raise UsageError(f"--min-probability must be a number from 0 to 1, not {min_probability:g}.")
     if print0 and as_json:
         raise UsageError("--print0 and --json are two forms of output. Give one of them.")
     check_ray(ray, workers)
-    settings, selection = _for_yes_or_no(settings, CHOICES), parse_pages(pages) if pages else None
+    settings, selection = _for_yes_or_no(settings), parse_pages(pages) if pages else None
     listing = listing_for(settings, questions, include, exclude, videos, raw)
     listing.takes_row_prompts = False
-    entries = list_inputs(listing, paths or [], manifests or [], null, on_notice=output.notice)
+    entries = list_inputs(listing, paths or [], manifests or [], null, on_notice=output.notice, allow_empty_list=True)
+    for advice in filter(None, map(advice_on, questions)):
+        output.notice(advice)
     together = {"together": True} if settings.together else {}
     work = Batch(entries, together, settings, selection=selection, shard=parse_shard(shard) if shard else None)
-    matcher, stdout = Matcher(len(listing.prompts), selection, min_probability, invert), sys.stdout
+    matcher, stdout = Matcher(len(questions), selection, min_probability, invert, negated or ()), sys.stdout
     held, count = list[tuple[float, bytes]](), 0
-    answers = watched(work, settings, procedure=ask_and_remember, ray=ray, workers=workers, prints=not sort)
+    answers = watched(work, settings, procedure=answer_yes_or_no, ray=ray, workers=workers, prints=not sort)
     with closing(answers):
         for record, _ in answers:
             if match := matcher.add(record):
@@ -126,13 +135,14 @@ def find(
         raise typer.Exit(InputError.exit_code if work.tally.failed else 1)
 
 
-def _for_yes_or_no(settings: Settings, choices: tuple[str, ...]) -> Settings:
+def _for_yes_or_no(settings: Settings) -> Settings:
     """Whatever shape the config gives other answers."""
+    from vlmcli.engine.store import SEARCH_LIMIT_BYTES
+
     if settings.fit == "tile":
-        raise UsageError("--fit tile gives an answer for each piece, but find asks for one. Use --fit shrink.")
-    cache_size = settings.cache_size if "cache_size" in settings.given else _CACHE_BYTES
-    plain = replace(settings, schema=None, fields=None, grammar=None, stop=(), ignore_eos=False)
-    return replace(plain, choices=choices, cache_size=cache_size)
+        raise UsageError("--fit tile gives an answer for each piece, but find asks for one. Use --fit zoom.")
+    cache_size = settings.cache_size if "cache_size" in settings.given else SEARCH_LIMIT_BYTES
+    return replace(settings.yes_or_no(), cache_size=cache_size)
 
 
 def _line(match: Match, as_json: bool, print0: bool, to_terminal: bool) -> bytes:

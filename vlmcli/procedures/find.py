@@ -1,0 +1,90 @@
+"""A yes/no question for `find`: a glance at the lowest detail, and a closer look only where that is unsure.
+
+The constants were chosen on half of a set of labelled photos. benchmarks/find_accuracy.py scores both halves.
+"""
+
+from __future__ import annotations
+
+import math
+import re
+from dataclasses import replace
+
+from vlmcli.procedures import choosing
+from vlmcli.procedures.asker import Asker
+from vlmcli.record import Record
+from vlmcli.session.request import Message, Request
+
+_INSTRUCTION = "\nAnswer yes or no."  # Without it, small models lean toward yes.
+_UNSURE = (-2.0, 2.0)  # Log-odds of yes at a glance.
+_CLOSE_TOKENS = 5  # Times those of a glance. It bounds the time and the cache that a large photo takes.
+_TRUST_IN_YES = 0.5  # A model's log-odds overstate a yes. Scaling them moves no answer across one half.
+_SUREST = 1e-9
+_DETAIL_SETTINGS = ("detail", "resize", "image_max_tokens", "image_min_tokens", "time")
+
+_YES_OR_NO = re.compile(r"\byes\W*(?:or\W+|/)no\b", re.IGNORECASE)
+_QUOTED = re.compile(r"""["“„«][^"“”»]+["“”»]|(?<!\w)['‘].+?['’](?!\w)""")
+_ABOUT_PRINT = re.compile(r"\b(?:says?|reads?|written|printed|text|words?|mentions?|numbers?)\b|\d\d", re.IGNORECASE)
+_NEGATION = re.compile(r"\b(?:no|not|without|never|none|nobody|nothing|neither|cannot)\b|n['’]t\b", re.IGNORECASE)
+_BOTH = re.compile(r"\b(?:(?<!black )and|but|while|as well as)\b", re.IGNORECASE)
+_EITHER = re.compile(r"\bor\b", re.IGNORECASE)
+
+
+def answer_yes_or_no(asker: Asker, request: Request) -> Record:
+    """The procedure for `find`. The request's choices are yes and no."""
+    worded = request
+    if not _YES_OR_NO.search(request.prompt or ""):
+        *earlier, last = request.messages
+        worded = replace(request, messages=(*earlier, Message(last.role, (*last.parts, _INSTRUCTION))))
+    zooms = request.settings.fit == "zoom"
+    record = choosing.answer(asker, worded) if zooms else choosing.answer(asker, worded, _look)
+    odds = log_odds(record)
+    return _with_log_odds(replace(record, prompt=request.prompt), min(odds, odds * _TRUST_IN_YES))
+
+
+def advice_on(question: str) -> str | None:
+    """A notice for a question that a small model would answer by only some of its words."""
+    words = _QUOTED.sub("", _YES_OR_NO.sub("", question))
+    if _NEGATION.search(words):
+        return (
+            f'"{question}" holds a negation, which small models overlook. Ask for each thing by itself, and give '
+            'what must be absent to --not: -p "Is there a dog?" --not "Is there a person?"'
+        )
+    if _BOTH.search(words):
+        return (
+            f'"{question}" seems to hold two conditions, and small models say yes if either is met. Give each its '
+            'own -p: -p "Is there a dog?" -p "Is there a cat?"'
+        )
+    if _EITHER.search(words):
+        return (
+            f'"{question}" seems to offer two things, which small models answer less well. For either of them, ask '
+            'for neither and invert: --not "Is there a dog?" --not "Is there a cat?" --invert'
+        )
+    return None
+
+
+def log_odds(record: Record) -> float:
+    yes = min(max((record.probabilities or {}).get("yes", 0.0), _SUREST), 1 - _SUREST)
+    return math.log(yes / (1 - yes))
+
+
+def _look(asker: Asker, request: Request) -> Record:
+    """Only the first look's state goes into the cache, so that the next question computes only its own words."""
+    settings, prompt = request.settings, request.prompt or ""
+    once = replace(settings, fit="shrink") if settings.fit == "auto" else settings
+    is_chosen = settings.fit != "auto" or any(name in settings.given for name in _DETAIL_SETTINGS)
+    if is_chosen or _ABOUT_PRINT.search(prompt) or _QUOTED.search(prompt):  # A glance is sure that it sees no print.
+        return asker.ask(replace(request, settings=once, revisited=True))
+    glance = asker.ask(replace(request, settings=replace(once, detail="low"), revisited=True))
+    tokens = [image.tokens for image in glance.images]
+    if not tokens or not _UNSURE[0] < log_odds(glance) < _UNSURE[1]:
+        return glance
+    closer = replace(request, settings=replace(once, image_max_tokens=_CLOSE_TOKENS * max(tokens)))
+    if sum(image.tokens for image in asker.runner.plan(closer, count=False).images) <= sum(tokens):
+        return glance
+    close = asker.ask(closer)
+    return _with_log_odds(close, (log_odds(glance) + log_odds(close)) / 2)
+
+
+def _with_log_odds(record: Record, odds: float) -> Record:
+    yes = 1 / (1 + math.exp(-odds))
+    return replace(record, text="yes" if odds >= 0 else "no", probabilities={"yes": yes, "no": 1 - yes})
