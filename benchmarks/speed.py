@@ -10,16 +10,19 @@ import argparse
 import json
 import re
 import struct
+import subprocess
+import sys
 import tempfile
 from collections import defaultdict
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from statistics import median
 
 from PIL import Image
 
-from benchmarks import peers
-from benchmarks.measure import RESULTS, VLMCLI, WORK, Measurement, measure, save
+from benchmarks import peers, shapes
+from benchmarks.measure import RESULTS, VLMCLI, WORK, Measurement, cpu_name, measure, save
 from benchmarks.turns import take_turns
 from tests.kit.files import Draft
 from tests.kit.published import qwen2_vl_7b
@@ -32,6 +35,8 @@ from vlmcli.sample import draw_sample
 from vlmcli.system.units import MIB
 
 _QUESTION, _OTHER_QUESTION = "What does the sign say?", "What colour is the sign?"
+_CAPTION = "Describe this image in detail."
+_PROFILES = WORK / "profiles"
 _SCHEMA = json.dumps({"type": "array", "items": {"type": "string", "maxLength": 40}, "minItems": 300})
 _TWO_TILES = (1024, 480)
 _PEER_COUNTS = ("-lv", 4)  # The level at which it logs its tokens.
@@ -85,29 +90,37 @@ def equal_work(ours: Measurement, theirs: Measurement, answer_tokens: int | None
     return {"prompt_tokens": usage["prompt_tokens"], "peer_prompt_tokens": prompt}
 
 
-def race(line: Sequence[object], answer_tokens: int, rounds: int, target: float, *own: object) -> dict:
+def race(
+    line: Sequence[object], answer_tokens: int, rounds: int, target: float, *own: object, profiles: Path | None = None
+) -> dict:
     """Both programs take turns with the same arguments, and vlmcli has `own` and an empty cache besides."""
     line = [*line, "--temp", 0, "-n", answer_tokens]
-    commands = [[*VLMCLI, *line, *own, "--json"], [peers.mtmd_cli(), *line, *_PEER_COUNTS]]
+    commands = [
+        [*VLMCLI, *line, *own, "--json"],
+        [peers.mtmd_cli(), *line, *_PEER_COUNTS, *["--jinja"] * bool(profiles)],
+    ]
     seconds = []
     for _ in range(rounds):
         with tempfile.TemporaryDirectory() as home:
-            runs = take_turns([(command, {"VLMCLI_HOME": home}) for command in commands])
+            env = {"VLMCLI_HOME": home, "VLMCLI_PROFILE_DIR": str(profiles or Path(home, "profiles"))}
+            runs = take_turns([(command, env) for command in commands])
         ours, theirs = map(succeeded, commands, runs)
         tokens = equal_work(ours, theirs, answer_tokens)
         seconds.append((ours.seconds, theirs.seconds))
-    return row(*zip(*seconds, strict=True), target, **tokens)
+    peaks = {"peak_mib": round(ours.peak_bytes / MIB), "peer_peak_mib": round(theirs.peak_bytes / MIB)}
+    return row(*zip(*seconds, strict=True), target, **tokens, **peaks)
 
 
-def decoding_alone(whole: dict, first_token: dict, target: float) -> dict:
-    """From the medians of two races that differ only in the length of the answer."""
-    ours, theirs = (whole[side]["median"] - first_token[side]["median"] for side in ("seconds", "peer_seconds"))
-    return {
-        "seconds": round(ours, 3),
-        "peer_seconds": round(theirs, 3),
-        "faster": round(theirs / ours, 3),
-        "target": target,
-    }
+def difference(whole: dict, part: dict, target: float) -> dict:
+    """What one race takes beyond another. Its spread is the widest that their runs allow."""
+
+    def beyond(side: str) -> dict[str, float]:
+        ends = {"median": "median", "min": "max", "max": "min"}
+        return {end: round(whole[side][end] - part[side][other], 3) for end, other in ends.items()}
+
+    ours, theirs = beyond("seconds"), beyond("peer_seconds")
+    faster = round(theirs["median"] / ours["median"], 3)
+    return {"seconds": ours, "peer_seconds": theirs, "faster": faster, "target": target, "runs": whole["runs"]}
 
 
 def photo(name: str, size: tuple[int, int], word: str = "OPEN", seed: int = 0) -> Path:
@@ -150,7 +163,7 @@ def one_question(files: list[object], arguments: argparse.Namespace) -> dict:
 def long_answer(files: list[object], rounds: int, target: float, *asked: object) -> dict:
     line = [*without_upscaling(files), "--image", photo("wide.jpg", _TWO_TILES), "-c", 2560, "-p", *asked]
     whole, first_token = (race(line, count, rounds, target) for count in (256, 1))
-    return whole | {"decoding_alone": decoding_alone(whole, first_token, target)}
+    return whole | {"decoding_alone": difference(whole, first_token, target)}
 
 
 def decoding(files: list[object], arguments: argparse.Namespace) -> dict:
@@ -185,44 +198,69 @@ def encoder(files: list[object], arguments: argparse.Namespace) -> dict:
     }
 
 
-def quantised(files: list[object], arguments: argparse.Namespace) -> dict:
-    """Work on which the kernels gain little, and must not lose. In the test kit's vocabulary a byte is a token."""
-    shape = {"width": 1536, "layers": 28, "heads": 12, "kv_heads": 2, "feed_forward": 8960, "vocabulary": 151936}
-    line = [
-        *qwen_files("2b", q4_k_m("qwen2vl", **shape), arguments),
-        "-c",
-        1024,
-        "--image",
-        photo("icon.jpg", (112, 112)),
-    ]
-    cases = {
-        "prefill of 512": ("What is it? " * 40, 1),
-        "64 tokens": ("What?", 64),
-        "short prompt, small image": ("What?", 4),
-    }
+def shape_files(name: str) -> list[object]:
+    """Read once, and profiled, as they are from a model's second question on."""
+    files = shapes.files_of(name)
+    for path in (files.model, files.mmproj):
+        with path.open("rb") as file:
+            while file.read(64 * MIB):
+                pass
+    line = [*files.flags, "-t", usable_cpus()]
+    plan = [*VLMCLI, "plan", *line, "--size", "64x64"]
+    succeeded(plan, measure(plan, {"VLMCLI_PROFILE_DIR": str(_PROFILES)}, None))
+    return line
+
+
+def whole_question(name: str, target: float, _: list[object], arguments: argparse.Namespace) -> dict:
+    line = [*shape_files(name), "--image", photo("large.jpg", (1024, 768)), "-c", 2048, "--ignore-eos", "-p", _CAPTION]
+    rounds = arguments.long_rounds if name == "qwen2-vl-7b" else arguments.rounds
+    return {f"{name}, a photo and 48 tokens": race(line, 48, rounds, target, "--detail", "high", profiles=_PROFILES)}
+
+
+def phases(files: list[object], arguments: argparse.Namespace) -> dict:
+    """The peer needs an image, so each run has an icon."""
+    line = [*shape_files("qwen3.5-2b"), "--image", photo("icon.jpg", (128, 128)), "-c", 2048, "--ignore-eos", "-p"]
+    short, long_prompt, long_answer = (
+        race([*line, prompt], count, arguments.rounds, 1, "--detail", "high", profiles=_PROFILES)
+        for prompt, count in (("What?", 1), ("What is it? " * 250, 1), ("What?", 129))
+    )
     return {
-        f"2B Q4_K_M, {name}": race([*line, "-p", prompt], count, arguments.rounds, 0.97, "--detail", "high")
-        for name, (prompt, count) in cases.items()
+        "qwen3.5-2b, an icon and 1 token": short,
+        "qwen3.5-2b, prefill of 1,000 alone": difference(long_prompt, short, 1.8),
+        "qwen3.5-2b, decoding of 128 alone": difference(long_answer, short, 1.25),
     }
 
 
-def q4_k_m(architecture: str, **shape: int) -> Draft:
-    """That mix keeps the output, and the values and down projections of half the layers, in Q6_K."""
-    text = text_model(architecture, weights="Q4_K", **shape)
-    for name, (size, _) in text.tensors.items():
-        if re.fullmatch(r"(output|blk\.\d*[02468]\.(attn_v|ffn_down))\.weight", name):
-            text.tensors[name] = size, "Q6_K"
-    return text
+def beside_a_busy_program(files: list[object], arguments: argparse.Namespace) -> dict:
+    """Here the peer is vlmcli itself on one thread, and the target is a time at most 1.3 times as long."""
+    line = [*VLMCLI, *files, "--image", photo("photo.jpg", (640, 480)), "-p", _CAPTION, "-n", 64, "--ignore-eos"]
+    with subprocess.Popen([sys.executable, "-c", "while True: pass"]) as busy:
+        try:
+            runs = [[checked([*line, *more]).seconds for more in ((), ("-t", 1))] for _ in range(arguments.rounds)]
+        finally:
+            busy.kill()
+    return {"default threads beside a busy program": row(*zip(*runs, strict=True), round(1 / 1.3, 2))}
 
 
 def batch(files: list[object], arguments: argparse.Namespace) -> dict:
-    images = [photo(f"batch-{index:02}.jpg", _TWO_TILES, f"No. {index}", index) for index in range(arguments.images)]
-    files = without_upscaling(files)
-    server, prompt = [peers.llama_server(), *files], "Describe this image in detail."
+    return {"batch": captions(without_upscaling(files), arguments.images, _TWO_TILES, arguments.long_rounds, 1.7)}
+
+
+def large_batch(files: list[object], arguments: argparse.Namespace) -> dict:
+    return {"qwen3.5-2b, 8 captions": captions(shape_files("qwen3.5-2b"), 8, (640, 480), arguments.long_rounds, 1.8)}
+
+
+def captions(files: list[object], count: int, size: tuple[int, int], rounds: int, target: float) -> dict:
+    images = [photo(f"batch-{index:02}.jpg", size, f"No. {index}", index) for index in range(count)]
+    server, prompt = [peers.llama_server(), *files], _CAPTION
     # Slots only change how answers are decoded, so the best number is found without images.
-    trials = {slots: peers.serve_and_ask(server, slots, [None] * len(images), prompt, 16)[0] for slots in (4, 8, 16)}
+    trials = {
+        slots: peers.serve_and_ask(server, slots, [None] * len(images), prompt, 16)[0]
+        for slots in (4, 8, 16)
+        if slots <= max(4, count)
+    }
     slots, ours, theirs = min(trials, key=trials.get), [], []
-    for _ in range(arguments.long_rounds):
+    for _ in range(rounds):
         seconds, usages = peers.serve_and_ask(server, slots, images, prompt, 64)
         theirs.append(seconds)
         run = checked([*VLMCLI, "batch", *images, *files, "-p", prompt, "-n", 64, "--ignore-eos"])
@@ -241,7 +279,7 @@ def batch(files: list[object], arguments: argparse.Namespace) -> dict:
         "engine_seconds": {name: round(value, 1) for name, value in inside.items()},
         "share_outside_engine": round(1 - sum(inside.values()) / run.seconds, 4),
     }
-    return {"batch": row(ours, theirs, 1.7, **more)}
+    return row(ours, theirs, target, **more)
 
 
 def start_up(files: list[object], arguments: argparse.Namespace) -> dict:
@@ -264,8 +302,13 @@ PARTS = {
     "decoding": decoding,
     "schema": schema,
     "encoder": encoder,
-    "quantised": quantised,
     "batch": batch,
+    "busy": beside_a_busy_program,
+    "qwen3.5-2b": partial(whole_question, "qwen3.5-2b", 1.9),
+    "gemma-4-e2b": partial(whole_question, "gemma-4-e2b", 1.6),
+    "qwen2-vl-7b": partial(whole_question, "qwen2-vl-7b", 1.8),
+    "phases": phases,
+    "captions": large_batch,
 }
 
 
@@ -281,13 +324,14 @@ def main() -> None:
     WORK.mkdir(exist_ok=True)
     stored = pull(arguments.model)
     files = ["-m", stored.model, "--mmproj", stored.mmproj, "-t", usable_cpus()]
+    machine = f"{usable_cpus()} cores of {cpu_name()}, {kernels.status().name}"
     for part in arguments.only:
-        rows = PARTS[part](files, arguments)
+        rows = {name: result | {"on": machine} for name, result in PARTS[part](files, arguments).items()}
         for name, result in rows.items():
             print(f"{name}: {json.dumps(result)}", flush=True)
         saved = RESULTS / "speed.json"
         earlier = json.loads(saved.read_text())["rows"] if saved.exists() else {}
-        save("speed", {"model": arguments.model, "kernels": kernels.status().name, "rows": earlier | rows})
+        save("speed", {"model": arguments.model, "rows": earlier | rows})
 
 
 if __name__ == "__main__":

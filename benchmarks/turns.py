@@ -14,13 +14,15 @@ import time
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, suppress
 
-from benchmarks.measure import Measurement, text_in
+import psutil
+
+from benchmarks.measure import Measurement, family_of, text_in, tree_bytes
 
 _TURN_SECONDS = 0.25
 
 
 def take_turns(runs: Sequence[tuple[Sequence[object], Mapping[str, str]]]) -> list[Measurement]:
-    """Each run is a command and its variables. Only its own turns count as its time."""
+    """A run is a command and its variables. Only its own turns count as its time; its memory is read in between."""
     with ExitStack() as stack:
         players = [_Player(command, env, stack) for command, env in runs]
         while waiting := [player for player in players if player.process.returncode is None]:
@@ -32,7 +34,7 @@ def take_turns(runs: Sequence[tuple[Sequence[object], Mapping[str, str]]]) -> li
 class _Player:
     def __init__(self, command: Sequence[object], env: Mapping[str, str], stack: ExitStack) -> None:
         self._out, self._err = (stack.enter_context(tempfile.TemporaryFile()) for _ in range(2))  # noqa: SIM115
-        self._seconds, self._ended = 0.0, threading.Event()
+        self._seconds, self._peak, self._ended = 0.0, 0, threading.Event()
         self.process = subprocess.Popen(
             list(map(str, command)),
             stdin=subprocess.DEVNULL,
@@ -51,9 +53,11 @@ class _Player:
         self._ended.wait(_TURN_SECONDS)
         self._signal(signal.SIGSTOP)
         self._seconds += time.perf_counter() - started
+        with suppress(psutil.Error):
+            self._peak = max(self._peak, tree_bytes(family_of(psutil.Process(self.process.pid))))
 
     def result(self) -> Measurement:
-        return Measurement(self._seconds, 0, self.process.returncode, text_in(self._out), text_in(self._err))
+        return Measurement(self._seconds, self._peak, self.process.returncode, text_in(self._out), text_in(self._err))
 
     def _signal(self, number: int) -> None:
         if self.process.returncode is None:

@@ -7,17 +7,16 @@
 #include "amx/attention.h"
 #include "amx/product.h"
 
-// Weights in f32 keep the greater precision of 16-bit integers.
-static int64_t least_tile_rows(const Rows *weights) {
-    return weights->format == FORMAT_F32 ? NEVER : weights->format == FORMAT_OTHER ? 48 : 16;
+// 16-bit integers are more precise than bf16. Weights in f32 keep them, and so do shallow products, which gain little.
+static bool suits_squares(const Product *product) {
+    Format format = product->weights.format;
+    return format != FORMAT_F32 && product->depth >= 256 && product->rows >= (format == FORMAT_OTHER ? 48 : 16);
 }
 
-static int64_t least_rows(const Rows *weights) {
-    return min(least_tile_rows(weights), avx512_kernels.least_rows(weights));
-}
+static bool is_faster(const Product *product) { return suits_squares(product) || avx512_kernels.is_faster(product); }
 
 static void multiply(const Product *product, Worker *worker) {
-    if (product->rows < least_tile_rows(&product->weights))
+    if (!suits_squares(product))
         return avx512_kernels.multiply(product, worker);
     TileShapes before = claim_tiles();
     multiply_in_tiles(product, worker);
@@ -34,6 +33,9 @@ static void attend(const Attention *attention, Worker *worker) {
     restore_tiles(&before);
 }
 
+static void convolve(const Convolution *convolution, Worker *worker) { avx512_kernels.convolve(convolution, worker); }
+static void recur(const Recurrence *recurrence, Worker *worker) { avx512_kernels.recur(recurrence, worker); }
+
 static double spin(Arithmetic arithmetic, int64_t rounds) {
     if (arithmetic != ARITHMETIC_BF16_TILES)
         return avx512_kernels.spin(arithmetic, rounds);
@@ -49,5 +51,5 @@ static double spin(Arithmetic arithmetic, int64_t rounds) {
     return 2.0 * SQUARE * SQUARE * STEP * (double)rounds;
 }
 
-const Kernels amx_kernels = {"amx", least_rows, multiply, can_attend, attend, spin};
+const Kernels amx_kernels = {"amx", is_faster, multiply, can_attend, attend, convolve, recur, spin};
 #endif

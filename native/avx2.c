@@ -24,6 +24,7 @@ INLINE void store_i8(void *to, Ints x) { _mm_storel_epi64(to, _mm_packs_epi16(na
 INLINE float f16_to_float(uint16_t x) { return _cvtsh_ss(x); }
 INLINE Floats low_halves(Ints x) { return _mm256_cvtph_ps(narrowed((Ints)((Bits)x << 16) >> 16)); }
 INLINE Floats fused(Floats a, Floats b, Floats c) { return _mm256_fmadd_ps(a, b, c); }
+INLINE Floats reciprocal(Floats x) { return 1 / x; }
 INLINE Floats larger(Floats a, Floats b) { return _mm256_max_ps(a, b); }
 INLINE Floats smaller(Floats a, Floats b) { return _mm256_min_ps(a, b); }
 INLINE Ints nearest(Floats x) { return (Ints)_mm256_cvtps_epi32(x); }
@@ -93,10 +94,11 @@ INLINE void load_columns(Ints columns[8], const char *from, size_t stride) {
 #include "simd/all.h"
 
 // Below these counts, converting the weights costs more than it saves. The engine has 8-bit tiles for K-quants.
-static int64_t least_rows(const Rows *weights) {
-    if (is_unpacked(weights->format))
-        return 1;
-    return weights->block == MAX_BLOCK ? NEVER : weights->format == FORMAT_OTHER ? 128 : 32;
+static bool is_faster(const Product *product) {
+    Format format = product->weights.format;
+    if (is_unpacked(format))
+        return codes_of(format).bits < 8 || product->rows >= BYTE_ROWS;
+    return product->rows >= (format == FORMAT_OTHER ? 128 : 32) && product->weights.block < MAX_BLOCK;
 }
 
-const Kernels avx2_kernels = {"avx2", least_rows, multiply, can_attend, attend, spin};
+const Kernels avx2_kernels = {"avx2", is_faster, multiply, can_attend, attend, convolve, recur, spin};

@@ -4,9 +4,10 @@
 #include "simd/all.h"
 
 // Below these counts, converting the weights costs more than it saves. The engine has 8-bit tiles for K-quants.
-static int64_t least_rows(const Rows *weights) {
-    const int64_t counts[] = {[FORMAT_F32] = 32, [FORMAT_F16] = 24, [FORMAT_BF16] = 256, [FORMAT_OTHER] = 128};
-    return is_unpacked(weights->format) ? 1 : weights->block < MAX_BLOCK ? counts[weights->format] : NEVER;
+static bool is_faster(const Product *product) {
+    const int64_t least_rows[] = {[FORMAT_F32] = 32, [FORMAT_F16] = 24, [FORMAT_BF16] = 256, [FORMAT_OTHER] = 128};
+    Format format = product->weights.format;
+    return is_unpacked(format) || (product->rows >= least_rows[format] && product->weights.block < MAX_BLOCK);
 }
 
-const Kernels avx512_kernels = {"avx512", least_rows, multiply, can_attend, attend, spin};
+const Kernels avx512_kernels = {"avx512", is_faster, multiply, can_attend, attend, convolve, recur, spin};

@@ -21,6 +21,11 @@ INLINE void store_i8(void *to, Ints x) { _mm_storeu_si128(to, _mm512_cvtepi32_ep
 INLINE float f16_to_float(uint16_t x) { return _cvtsh_ss(x); }
 INLINE Floats low_halves(Ints x) { return _mm512_cvtph_ps(_mm512_cvtepi32_epi16((__m512i)x)); }
 INLINE Floats fused(Floats a, Floats b, Floats c) { return _mm512_fmadd_ps(a, b, c); }
+INLINE Floats reciprocal(Floats x) {
+    Floats rough = _mm512_rcp14_ps(x); // With one of Newton's steps, faster than a division.
+    return rough * (2 - x * rough);
+}
+
 INLINE Floats larger(Floats a, Floats b) { return _mm512_max_ps(a, b); }
 INLINE Floats smaller(Floats a, Floats b) { return _mm512_min_ps(a, b); }
 INLINE Ints nearest(Floats x) { return (Ints)_mm512_cvtps_epi32(x); }
@@ -49,6 +54,13 @@ INLINE Floats add_pairs(Floats a, Floats b) {
     return _mm512_permutex2var_ps(a, (__m512i)even, b) + _mm512_permutex2var_ps(a, (__m512i)(even + 1), b);
 }
 
+// From one of four bases that the compiler cannot see through. It would keep 16 pointers, and spill them.
+INLINE const void *row_of(const char *from, size_t stride, int row) {
+    const char *base = from + row / 4 * 4 * stride;
+    __asm__("" : "+r"(base));
+    return base + row % 4 * stride;
+}
+
 // Transposes the 4x4 blocks in each quarter of four vectors.
 INLINE void transpose_quarters(Ints *x) {
     __m512i a = _mm512_unpacklo_epi32((__m512i)x[0], (__m512i)x[1]);
@@ -64,9 +76,8 @@ INLINE void transpose_quarters(Ints *x) {
 INLINE void load_columns(Ints columns[8], const char *from, size_t stride) {
     Ints x[8];
     UNROLL(row, 8) {
-        const char *low = from + (row + row / 4 * 4) * stride;
-        __m512i half = _mm512_castsi256_si512(_mm256_loadu_si256((const void *)low));
-        x[row] = (Ints)_mm512_inserti64x4(half, _mm256_loadu_si256((const void *)(low + 4 * stride)), 1);
+        __m512i half = _mm512_castsi256_si512(_mm256_loadu_si256(row_of(from, stride, row + row / 4 * 4)));
+        x[row] = (Ints)_mm512_inserti64x4(half, _mm256_loadu_si256(row_of(from, stride, row + row / 4 * 4 + 4)), 1);
     }
     transpose_quarters(x);
     transpose_quarters(x + 4);
@@ -78,11 +89,10 @@ INLINE void load_columns(Ints columns[8], const char *from, size_t stride) {
 
 INLINE void load_four_columns(Ints columns[4], const char *from, size_t stride) {
     UNROLL(row, 4) {
-        const char *at = from + row * stride;
-        __m512i x = _mm512_castsi128_si512(_mm_loadu_si128((const void *)at));
-        x = _mm512_inserti32x4(x, _mm_loadu_si128((const void *)(at + 4 * stride)), 1);
-        x = _mm512_inserti32x4(x, _mm_loadu_si128((const void *)(at + 8 * stride)), 2);
-        columns[row] = (Ints)_mm512_inserti32x4(x, _mm_loadu_si128((const void *)(at + 12 * stride)), 3);
+        __m512i x = _mm512_castsi128_si512(_mm_loadu_si128(row_of(from, stride, row)));
+        x = _mm512_inserti32x4(x, _mm_loadu_si128(row_of(from, stride, row + 4)), 1);
+        x = _mm512_inserti32x4(x, _mm_loadu_si128(row_of(from, stride, row + 8)), 2);
+        columns[row] = (Ints)_mm512_inserti32x4(x, _mm_loadu_si128(row_of(from, stride, row + 12)), 3);
     }
     transpose_quarters(columns);
 }

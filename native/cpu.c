@@ -53,3 +53,15 @@ EXPORT double kernels_spin(int index, Arithmetic arithmetic, int64_t rounds) {
     const Kernels *kernels = supported_kernels(index);
     return kernels ? kernels->spin(arithmetic, rounds) : 0;
 }
+
+// Reads every cache line of some memory, in the way that is fastest: as several streams. For the bandwidth.
+EXPORT int kernels_read(const char *data, size_t bytes) {
+    enum { STREAMS = 8 };
+    int sum = 0;
+    for (size_t at = 0, part = bytes / STREAMS; at < part; at += CACHE_LINE)
+        for (int stream = 0; stream < STREAMS; stream++) {
+            __builtin_prefetch((const void *)((uintptr_t)data + stream * part + at + 1024), 0, 2);
+            sum += data[stream * part + at];
+        }
+    return sum;
+}

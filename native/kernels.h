@@ -57,15 +57,38 @@ typedef struct {
     float *out;
 } Attention;
 
+enum { TAPS = 4, WIDEST_LANES = 16, MAX_STATE_SIZE = 256 };
+
+// out[token][channel] = inputs[channel][token...] . weights[channel], over TAPS values.
+typedef struct {
+    const float *inputs, *weights;
+    int64_t tokens, channels; // A multiple of WIDEST_LANES channels.
+    float *out;
+} Convolution;
+
+// The gated delta rule, for one sequence. Each head has a square state, with a row for each place in the values:
+//   state *= exp(gate);  state += rate * (value - state . key) x key;  out = state . query / sqrt(size)
+typedef struct {
+    Rows queries, keys, values;
+    const float *gates, *rates; // [token][head]
+    const float *states;
+    int64_t tokens, heads, key_heads, size; // The size is a multiple of 32. Heads take the key heads in turn.
+    float *out;                             // [token][head][size]
+    float *new_states;                      // After the last token, and then after each of those before it.
+    int64_t snapshots, snapshot_stride;
+} Recurrence;
+
 // The multiply-and-add instructions that the kernels are built on.
 typedef enum { ARITHMETIC_F32, ARITHMETIC_INT16, ARITHMETIC_INT8, ARITHMETIC_BF16_TILES } Arithmetic;
 
 typedef struct {
     const char *name;
-    int64_t (*least_rows)(const Rows *weights); // From which it beats the engine's kernel for this instruction set.
+    bool (*is_faster)(const Product *); // Than the engine's kernel for the same instruction set.
     void (*multiply)(const Product *, Worker *);
     bool (*can_attend)(const Attention *);
     void (*attend)(const Attention *, Worker *);
+    void (*convolve)(const Convolution *, Worker *);
+    void (*recur)(const Recurrence *, Worker *);
     double (*spin)(Arithmetic, int64_t rounds); // Runs the bare instruction, and returns the count of operations.
 } Kernels;
 
@@ -73,8 +96,6 @@ extern const Kernels amx_kernels, avx512_kernels, avx2_kernels, neon_kernels;
 
 // The sets that this CPU can run, best first, and then NULL.
 const Kernels *supported_kernels(int index);
-
-#define NEVER INT64_MAX // As `least_rows`.
 
 // Linux is known to save the tile registers for a process that asks. Older compilers cannot name them.
 #if defined(__x86_64__) && defined(__linux__) && (__GNUC__ >= 11 || __clang_major__ >= 13)

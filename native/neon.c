@@ -20,6 +20,7 @@ INLINE float f16_to_float(uint16_t x) { return vcvt_f32_f16(vreinterpret_f16_u16
 INLINE Floats low_halves(Ints x) { return vcvt_f32_f16(vreinterpret_f16_s16(vmovn_s32(x))); }
 INLINE Floats fused(Floats a, Floats b, Floats c) { return vfmaq_f32(c, a, b); }
 INLINE Ints look_up(const void *table, Ints nibbles) { return (Ints)vqtbl1q_u8(vld1q_u8(table), (uint8x16_t)nibbles); }
+INLINE Floats reciprocal(Floats x) { return 1 / x; }
 INLINE Floats larger(Floats a, Floats b) { return vmaxq_f32(a, b); }
 INLINE Floats smaller(Floats a, Floats b) { return vminq_f32(a, b); }
 INLINE Ints nearest(Floats x) { return vcvtnq_s32_f32(x); }
@@ -65,8 +66,9 @@ INLINE void load_columns(Ints columns[8], const char *from, size_t stride) {
 
 // Here 16-bit products are no denser than single-precision ones, and the engine has denser ones for f16. That leaves
 // bf16 and quantised weights, which it multiplies a row at a time.
-static int64_t least_rows(const Rows *weights) {
-    return is_unpacked(weights->format) ? 4 : weights->format == FORMAT_BF16 ? 16 : NEVER;
+static bool is_faster(const Product *product) {
+    Format format = product->weights.format;
+    return is_unpacked(format) ? product->rows >= BYTE_ROWS : format == FORMAT_BF16 && product->rows >= 16;
 }
 
-const Kernels neon_kernels = {"neon", least_rows, multiply, can_attend, attend, spin};
+const Kernels neon_kernels = {"neon", is_faster, multiply, can_attend, attend, convolve, recur, spin};

@@ -30,7 +30,7 @@ void team_free(Team *team) { free(team->allocation); }
 
 Worker team_join(Team *team, int index, int threads) {
     char *own = team->own + (size_t)index * THREAD_BYTES;
-    return (Worker){.team = team, .threads = threads, .shared = team->shared, .own = own, .ticket = -1};
+    return (Worker){.team = team, .index = index, .threads = threads, .shared = team->shared, .own = own, .ticket = -1};
 }
 
 // The last one out resets the counters. The engine's barrier comes before their next use.

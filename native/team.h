@@ -23,7 +23,7 @@ typedef struct {
 
 typedef struct {
     Team *team;
-    int threads;
+    int index, threads;
     char *shared, *own;
     int64_t first, end; // The tickets of the current stage.
     int64_t ticket;     // Held, or -1. It may belong to a later stage.

@@ -6,15 +6,10 @@
 #include "../simd/unpack.h"
 #include "tiles.h"
 
-#ifndef SL
-#define SL 512
-#define PS 6
-#define BR 512
-#endif
 enum {
-    SLICE = SL,         // So deep, a square's rows take two thirds of the nearest cache.
-    PANEL_SQUARES = PS, // With these two, a panel and its sums fill a thread's scratch memory.
-    BLOCK_ROWS = BR,
+    SLICE = 512,       // So deep, a square's rows take two thirds of the nearest cache.
+    PANEL_SQUARES = 6, // With the rows below, a panel and its sums nearly fill a thread's scratch memory.
+    BLOCK_ROWS = 512,
 };
 
 // The part of a product whose inputs fit in shared memory.
@@ -71,12 +66,18 @@ static void convert_block(Codes codes, const Unpacked *block, Ints *tile) {
 static void convert_columns(const Product *product, int64_t column, int64_t start, int64_t depth, Ints *to) {
     const Rows *weights = &product->weights;
     if (is_unpacked(weights->format) && column + LANES <= product->columns) {
+        Codes codes = codes_of(weights->format);
         for (int64_t at = 0; at < depth; at += CHUNK) {
             Unpacked blocks[CHUNK_BLOCKS];
             const char *from = row_at(weights, column, 0) + bytes_for(weights, start + at);
-            unpack_chunk(weights, from, depth - at, LANES * weights->stride, blocks);
-            for (int block = 0; block < min(CHUNK, depth - at) / BLOCK; block++, to += SQUARE)
-                convert_block(codes_of(weights->format), &blocks[block], to);
+            unpack_chunk[weights->format](from, weights->stride, blocks_from(at, depth), (Fetch){(uintptr_t)blocks, 0},
+                                          blocks);
+            for (int block = 0; block < blocks_from(at, depth); block++, to += SQUARE) {
+                UNROLL(row, 2) // The same depths of the next 16 columns.
+                    prefetch((const void *)((uintptr_t)from + (LANES + 2 * block + row) * weights->stride),
+                             codes.chunk_bytes);
+                convert_block(codes, &blocks[block], to);
+            }
         }
         return;
     }
@@ -90,53 +91,83 @@ static void convert_columns(const Product *product, int64_t column, int64_t star
         transpose_tile(to, 1, to);
 }
 
-// Memory to fetch, a little after each step: a burst would stall the tiles.
+// Rows of memory to fetch, a few lines after each step of the tiles: a burst would stall them.
 typedef struct {
-    uintptr_t inputs;
-    int input_lines;
-    Target target;
-    int64_t row, end_row;
+    uintptr_t row, end;
+    size_t stride, bytes, at;
+    int64_t lines;
 } Ahead;
 
-INLINE void add_slice(const Product *product, const Ints *rows, const Ints *columns, int64_t steps, Ahead *ahead) {
-    for (int64_t step = 0; step < steps; step++) {
-        add_square(rows + step * SQUARE, columns + step * SQUARE, 1);
-        prefetch((const void *)ahead->inputs, ahead->input_lines * CACHE_LINE);
-        ahead->inputs += ahead->input_lines * CACHE_LINE;
-        int64_t count = min(2, ahead->end_row - ahead->row);
-        prefetch_target(product, ahead->target, ahead->row, count);
-        ahead->row += count;
+INLINE Ahead rows_ahead(const void *first, int64_t rows, size_t stride, size_t bytes, int64_t steps) {
+    int64_t lines = min(16, divide_up(rows * divide_up(bytes, CACHE_LINE), steps));
+    return (Ahead){(uintptr_t)first, (uintptr_t)first + rows * stride, stride, bytes, 0, lines};
+}
+
+INLINE void fetch_lines(Ahead *ahead) {
+    for (int64_t line = 0; line < ahead->lines && ahead->row < ahead->end; line++) {
+        __builtin_prefetch((const void *)(ahead->row + ahead->at), 0, 2);
+        if ((ahead->at += CACHE_LINE) >= ahead->bytes)
+            ahead->at = 0, ahead->row += ahead->stride;
     }
 }
 
-static void run_panel(const Block *block, int64_t first_column, int64_t squares, char *scratch) {
+// The columns of a panel, and the depths of one of its slices.
+typedef struct {
+    int64_t column, squares, start, depth;
+} Slice;
+
+// The slice that a thread converts next: deeper in this panel, or most likely the first of a later one.
+static Ahead weights_after(const Block *block, Slice slice, int threads) {
+    const Rows *weights = &block->product->weights;
+    bool is_last = slice.start + slice.depth == block->end;
+    int64_t column = slice.column + is_last * threads * slice.squares * SQUARE;
+    int64_t columns = min(slice.squares * SQUARE, block->product->columns - column);
+    int64_t steps = divide_up(block->rows, SQUARE) * slice.squares * divide_up(slice.depth, STEP);
+    if (columns <= 0)
+        return (Ahead){0};
+    const char *first =
+        row_at(weights, column, 0) + bytes_for(weights, is_last ? block->start : slice.start + slice.depth);
+    return rows_ahead(first, columns, weights->stride, bytes_for(weights, slice.depth), steps);
+}
+
+static void run_slice(const Block *block, Slice slice, const Ints *panel, Square *sums, Ahead weights) {
     const Product copy = *block->product, *product = &copy; // The tiles may change any memory but a local copy.
-    Ints *panel = carve(&scratch, PANEL_SQUARES * SLICE * sizeof(Ints));
-    int64_t slice = even_part(block->end - block->start, SLICE, max(STEP, product->weights.block));
-    for (int64_t start = block->start; start < block->end; start += slice) {
-        int64_t depth = min(slice, block->end - start), steps = divide_up(depth, STEP);
-        bool is_last = start + slice >= block->end;
-        for (int64_t half = 0; half < 2 * squares; half++)
-            convert_columns(product, first_column + half * LANES, start, depth,
-                            panel + half / 2 * steps * SQUARE + half % 2 * LANES);
-        Square *sums = (Square *)scratch;
-        for (int64_t row = 0; row < block->rows; row += SQUARE) {
-            const Ints *inputs = block->inputs + row * block->steps + (start - block->start) / STEP * SQUARE;
-            Ahead ahead = {(uintptr_t)inputs + SQUARE * block->steps * sizeof(Ints),
-                           .input_lines = divide_up(SQUARE, squares)};
-            for (int64_t index = 0; index < squares; index++, sums++) {
-                int64_t column = first_column + index * SQUARE, rows = is_last ? min(SQUARE, block->rows - row) : 0;
-                ahead.target = (Target){column, min(SQUARE, product->columns - column), block->start == 0,
-                                        block->end == product->depth};
-                ahead.row = block->first_row + row, ahead.end_row = ahead.row + rows;
-                start == block->start ? clear_square() : load_square(*sums);
-                add_slice(product, inputs, panel + index * steps * SQUARE, steps, &ahead);
-                Square whole;
-                store_square(is_last ? whole : *sums);
+    int64_t steps = divide_up(slice.depth, STEP), step_bytes = SQUARE * sizeof(Ints);
+    bool is_first = slice.start == block->start, is_last = slice.start + slice.depth == block->end;
+    for (int64_t row = 0; row < block->rows; row += SQUARE) {
+        const Ints *inputs = block->inputs + row * block->steps + (slice.start - block->start) / STEP * SQUARE;
+        Ahead next = rows_ahead(inputs + SQUARE * block->steps, row + SQUARE < block->rows, steps * step_bytes,
+                                steps * step_bytes, steps * slice.squares);
+        int64_t first_row = block->first_row + row, rows = min(SQUARE, block->rows - row);
+        for (int64_t index = 0; index < slice.squares; index++, sums++) {
+            int64_t column = slice.column + index * SQUARE;
+            Target target = {column, min(SQUARE, product->columns - column), block->start == 0,
+                             block->end == product->depth};
+            is_first ? clear_square() : load_square(*sums);
+            for (int64_t step = 0; step < steps; step++) {
+                add_square(inputs + step * SQUARE, panel + (index * steps + step) * SQUARE, 1);
+                fetch_lines(&next), fetch_lines(&weights);
                 if (is_last)
-                    finish_tile(block->product, ahead.target, block->first_row + row, rows, (float *)whole, SQUARE);
+                    prefetch_target(product, target, first_row + 2 * step, min(2, rows - 2 * step));
             }
+            Square whole;
+            store_square(is_last ? whole : *sums);
+            if (is_last)
+                finish_tile(block->product, target, first_row, rows, (float *)whole, SQUARE);
         }
+    }
+}
+
+static void run_panel(const Block *block, int64_t column, int64_t squares, const Worker *worker) {
+    char *scratch = worker->own;
+    Ints *panel = carve(&scratch, PANEL_SQUARES * SLICE * sizeof(Ints));
+    int64_t depth = even_part(block->end - block->start, SLICE, max(STEP, block->product->weights.block));
+    for (int64_t start = block->start; start < block->end; start += depth) {
+        Slice slice = {column, squares, start, min(depth, block->end - start)};
+        for (int64_t half = 0; half < 2 * squares; half++)
+            convert_columns(block->product, column + half * LANES, start, slice.depth,
+                            panel + half / 2 * round_up(slice.depth, STEP) + half % 2 * LANES);
+        run_slice(block, slice, panel, (Square *)scratch, weights_after(block, slice, worker->threads));
     }
 }
 
@@ -147,7 +178,7 @@ static void run_block(const Block *block, Worker *worker) {
     int64_t panels = min(squares, round_up(divide_up(squares, PANEL_SQUARES), worker->threads));
     for (begin_stage(worker, panels); next_task(worker, &task);) {
         int64_t first = task * squares / panels;
-        run_panel(block, first * SQUARE, (task + 1) * squares / panels - first, worker->own);
+        run_panel(block, first * SQUARE, (task + 1) * squares / panels - first, worker);
     }
 }
 

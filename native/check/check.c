@@ -218,21 +218,95 @@ static Attention random_attention(void) {
     return attention;
 }
 
+static Convolution random_convolution(void) {
+    Convolution convolution = {.tokens = 1 + below(PICK(1, 40)), .channels = WIDEST_LANES * (1 + below(40))};
+    convolution.inputs = random_floats(convolution.channels * (convolution.tokens + TAPS - 1));
+    convolution.weights = random_floats(convolution.channels * TAPS);
+    return convolution;
+}
+
+static Recurrence random_recurrence(void) {
+    Recurrence recurrence = {
+        .tokens = 1 + below(PICK(1, 20)), .key_heads = 1 + below(2), .size = PICK(32, 96, 128, MAX_STATE_SIZE)};
+    int64_t tokens = recurrence.tokens, size = recurrence.size, heads = recurrence.key_heads * (1 + below(2));
+    recurrence.queries = random_rows(FORMAT_F32, tokens, recurrence.key_heads, size, PLAIN);
+    recurrence.keys = random_rows(FORMAT_F32, tokens, recurrence.key_heads, size, PICK(PLAIN, ZEROS));
+    recurrence.values = random_rows(FORMAT_F32, tokens, heads, size, PLAIN);
+    float *gates = random_floats(tokens * heads), *rates = random_floats(tokens * heads);
+    for (int64_t at = 0; at < tokens * heads; at++) // The keys are not of unit length, so the rates make up for that.
+        gates[at] = -fabsf(gates[at]) * PICK(0, 1, 1, 200), rates[at] = fabsf(rates[at]) / (3 * size);
+    recurrence.gates = gates, recurrence.rates = rates, recurrence.heads = heads;
+    recurrence.states = random_floats(heads * size * size);
+    recurrence.snapshots = 1 + below(min(tokens, 3)), recurrence.snapshot_stride = heads * size * size;
+    return recurrence;
+}
+
+// One of the four has an output.
+typedef struct {
+    Product product;
+    Attention attention;
+    Convolution convolution;
+    Recurrence recurrence;
+    float *out;
+    Expected *expected;
+    int64_t count;
+} Case;
+
+static float *add_outputs(Case *one, int64_t count) {
+    one->count = count, one->expected = allocate(count * sizeof *one->expected);
+    return one->out = allocate(count * sizeof *one->out);
+}
+
+static Case random_case(int64_t seed) {
+    Case one = {0};
+    if (seed % 2 == 0) {
+        one.product = random_product();
+        one.product.out = add_outputs(&one, one.product.rows * one.product.columns);
+        reference_product(&one.product, one.expected);
+    } else if (seed % 16 == 1) {
+        one.convolution = random_convolution();
+        one.convolution.out = add_outputs(&one, one.convolution.tokens * one.convolution.channels);
+        reference_convolution(&one.convolution, one.expected);
+    } else if (seed % 16 == 3) {
+        Recurrence *recurrence = (one.recurrence = random_recurrence(), &one.recurrence);
+        int64_t outputs = recurrence->tokens * recurrence->heads * recurrence->size;
+        recurrence->out = add_outputs(&one, outputs + recurrence->snapshots * recurrence->snapshot_stride);
+        recurrence->new_states = recurrence->out + outputs;
+        reference_recurrence(recurrence, one.expected);
+    } else {
+        one.attention = random_attention();
+        one.attention.out = add_outputs(&one, one.attention.tokens * one.attention.heads * one.attention.value_size);
+        reference_attention(&one.attention, one.expected);
+    }
+    return one;
+}
+
+static double tolerance_of(const Case *one, const Kernels *kernels) {
+    bool has_tiles = strcmp(kernels->name, "amx") == 0;
+    return one->product.out     ? product_tolerance(&one->product, has_tiles)
+           : one->attention.out ? attention_tolerance(&one->attention, has_tiles)
+                                : 1e-5;
+}
+
 typedef struct {
     const Kernels *kernels;
-    const Product *product;
-    const Attention *attention;
+    const Case *one;
     Team *team;
     int index, threads;
 } Thread;
 
 static void *work(void *argument) {
     const Thread *thread = argument;
+    const Case *one = thread->one;
     Worker worker = team_join(thread->team, thread->index, thread->threads);
-    if (thread->product)
-        thread->kernels->multiply(thread->product, &worker);
+    if (one->product.out)
+        thread->kernels->multiply(&one->product, &worker);
+    else if (one->attention.out)
+        thread->kernels->attend(&one->attention, &worker);
+    else if (one->convolution.out)
+        thread->kernels->convolve(&one->convolution, &worker);
     else
-        thread->kernels->attend(thread->attention, &worker);
+        thread->kernels->recur(&one->recurrence, &worker);
     team_leave(thread->team, thread->threads);
     return NULL;
 }
@@ -267,14 +341,11 @@ static double worst_error(const float *out, const Expected *expected, int64_t co
 
 static bool check_case(int64_t seed, Team *team) {
     state = (uint64_t)seed * 0x9e3779b97f4a7c15u;
-    bool is_product = seed % 2 == 0, passed = true;
-    Product product = is_product ? random_product() : (Product){0};
-    Attention attention = is_product ? (Attention){0} : random_attention();
-    int64_t count = product.rows * product.columns + attention.tokens * attention.heads * attention.value_size;
-    Expected *expected = allocate(count * sizeof *expected);
-    float *out = product.out = attention.out = allocate(count * sizeof *out), *again = allocate(count * sizeof *out);
-    is_product ? reference_product(&product, expected) : reference_attention(&attention, expected);
-    Thread thread = {NULL, is_product ? &product : NULL, &attention, team, 0, PICK(1, 2, 2, 3, 16, MAX_THREADS)};
+    const Case one = random_case(seed);
+    int64_t count = one.count;
+    float *out = one.out, *again = allocate(count * sizeof *out);
+    bool passed = true;
+    Thread thread = {NULL, &one, team, 0, PICK(1, 2, 2, 3, 16, MAX_THREADS)};
     for (int index = 0; (thread.kernels = supported_kernels(index)); index++) {
         // Twice, with other rubbish in the output and the scratch memory: not a bit may differ.
         for (int turn = 0; turn < 2; turn++) {
@@ -283,10 +354,7 @@ static bool check_case(int64_t seed, Team *team) {
             memset(team->shared, turn ? 0x7f : 0xff, SHARED_BYTES + min(thread.threads, 3) * THREAD_BYTES);
             run(thread);
         }
-        bool has_tiles = strcmp(thread.kernels->name, "amx") == 0;
-        double tolerance =
-            is_product ? product_tolerance(&product, has_tiles) : attention_tolerance(&attention, has_tiles);
-        double error = worst_error(out, expected, count, tolerance);
+        double error = worst_error(out, one.expected, count, tolerance_of(&one, thread.kernels));
         bool repeats = memcmp(out, again, count * sizeof *out) == 0;
         if (error > 1 || !repeats) {
             printf("seed %lld, %s: %g times the tolerance%s\n", (long long)seed, thread.kernels->name, error,

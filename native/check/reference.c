@@ -60,7 +60,8 @@ static float other_at(const BlockOther *block, int at) { return block->values[at
 
 #define FORMATS(X)                                                                                                     \
     X(F32, f32, float, 1)                                                                                              \
-    X(F16, f16, uint16_t, 1) X(BF16, bf16, uint16_t, 1) X(Q8_0, q8_0, BlockQ8, BLOCK) X(Q4_0, q4_0, BlockQ4, BLOCK)    \
+    X(F16, f16, uint16_t, 1)                                                                                           \
+    X(BF16, bf16, uint16_t, 1) X(Q8_0, q8_0, BlockQ8, BLOCK) X(Q4_0, q4_0, BlockQ4, BLOCK)                             \
         X(Q4_K, q4_k, BlockQ4K, MAX_BLOCK) X(Q5_K, q5_k, BlockQ5K, MAX_BLOCK) X(Q6_K, q6_k, BlockQ6K, MAX_BLOCK)       \
             X(IQ4_XS, iq4_xs, BlockIQ4, MAX_BLOCK) X(OTHER, other, BlockOther, MAX_BLOCK)
 
@@ -196,4 +197,38 @@ void reference_attention(const Attention *attention, Expected *expected) {
         free(cells.keys), free(cells.values), free(cells.key_lengths), free(cells.scores);
     }
     free(is_seen);
+}
+
+void reference_convolution(const Convolution *convolution, Expected *expected) {
+    for (int64_t at = 0; at < convolution->tokens * convolution->channels; at++) {
+        int64_t token = at / convolution->channels, channel = at % convolution->channels;
+        const float *inputs = convolution->inputs + channel * (convolution->tokens + TAPS - 1) + token;
+        const float *weights = convolution->weights + channel * TAPS;
+        expected[at] =
+            (Expected){dot(inputs, weights, TAPS), sqrt(dot(inputs, inputs, TAPS) * dot(weights, weights, TAPS))};
+    }
+}
+
+void reference_recurrence(const Recurrence *recurrence, Expected *expected) {
+    int64_t size = recurrence->size, heads = recurrence->heads, tokens = recurrence->tokens;
+    for (int64_t row = 0; row < heads * size; row++) {
+        int64_t head = row / size;
+        float state[MAX_STATE_SIZE], query[MAX_STATE_SIZE], key[MAX_STATE_SIZE], value[MAX_STATE_SIZE];
+        memcpy(state, recurrence->states + row * size, size * sizeof *state);
+        for (int64_t token = 0; token < tokens; token++) {
+            read_row(&recurrence->queries, token, head % recurrence->key_heads, size, query);
+            read_row(&recurrence->keys, token, head % recurrence->key_heads, size, key);
+            read_row(&recurrence->values, token, head, size, value);
+            double decay = exp(recurrence->gates[token * heads + head]), rate = recurrence->rates[token * heads + head];
+            double change = rate * (value[row % size] - decay * dot(state, key, size));
+            int64_t back = tokens - 1 - token;
+            for (int64_t at = 0; at < size; at++) {
+                state[at] = decay * state[at] + change * key[at];
+                if (back < recurrence->snapshots)
+                    expected[tokens * heads * size + back * recurrence->snapshot_stride + row * size + at] =
+                        (Expected){state[at], 1};
+            }
+            expected[token * heads * size + row] = (Expected){dot(state, query, size) / sqrt(size), 1};
+        }
+    }
 }

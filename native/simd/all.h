@@ -8,6 +8,7 @@
 //   add_pairs             the sums of neighbouring lanes of two vectors, in order
 //   lanes_unlike          a bit for each lane that differs from a number
 //   low_halves            the f16 in the lower half of each lane
+//   reciprocal            1 / x, of a finite x
 //   fused                 a * b + c, rounded once
 //   look_up               each byte, which is under 16, in a table
 //   load_columns          eight 32-bit columns of LANES rows, a vector each; `load_four_columns` has four
@@ -20,6 +21,7 @@
 #include "peak.h"
 #include "product_int16.h"
 #include "product_int8.h"
+#include "recurrent.h"
 
 static void multiply(const Product *product, Worker *worker) {
     if (most_byte_rows(product) > 0)

@@ -69,18 +69,24 @@ static void round_row(const Round *round, int64_t row, float *buffer) {
     }
 }
 
+typedef Floats Tile[BYTE_ROWS][STRIP_VECTORS];
+
+typedef struct {
+    int rows, vectors;
+} Shape;
+
 // Adds the products of `count` quads, from number `first` on, to the sums.
-INLINE void add_quads(int bits, int rows, int first, int count, const Unpacked *weights, const InputBlock *inputs,
+INLINE void add_quads(int bits, Shape shape, int first, int count, const Unpacked *weights, const InputBlock *inputs,
                       Ints sums[BYTE_ROWS][STRIP_VECTORS]) {
 #ifdef NARROW_BYTE_SUMS
     const int run = min(count, bits == 8 ? 1 : 128 >> bits); // So many pairs of products cannot overflow 16 bits.
-    Ints narrow[BYTE_ROWS][STRIP_VECTORS];
+    Ints narrow[BYTE_ROWS][STRIP_VECTORS] = {0};
 #endif
     (void)bits;
     UNROLL(step, count)
-        UNROLL(row, rows) {
+        UNROLL(row, shape.rows) {
             Ints input = ints(load_i32(inputs[row * CHUNK_BLOCKS].values + 4 * (first + step)));
-            UNROLL(vector, STRIP_VECTORS) {
+            UNROLL(vector, shape.vectors) {
                 Ints codes = weights[vector * CHUNK_BLOCKS].quads[first + step], *sum = &sums[row][vector];
 #ifdef NARROW_BYTE_SUMS
                 Ints *pairs = &narrow[row][vector];
@@ -94,69 +100,99 @@ INLINE void add_quads(int bits, int rows, int first, int count, const Unpacked *
         }
 }
 
-// The tile: `rows` inputs meet a chunk of the strip.
-INLINE void add_chunk(Codes codes, int rows, int blocks, const Unpacked *weights, const InputBlock *inputs,
-                      Floats *totals) {
-    Floats tile[BYTE_ROWS][STRIP_VECTORS];
-    memcpy(tile, totals, rows * sizeof *tile);
-    for (int block = 0; block < blocks; block++, weights++, inputs++)
-        UNROLL(half, 1 + codes.has_halves) {
-            Ints sums[BYTE_ROWS][STRIP_VECTORS];
-            UNROLL(row, rows)
-                UNROLL(vector, STRIP_VECTORS)
-                    sums[row][vector] = ints(inputs[row * CHUNK_BLOCKS].starts[half]);
-            add_quads(codes.bits, rows, half * QUADS / 2, QUADS >> codes.has_halves, weights, inputs, sums);
-            UNROLL(row, rows)
-                UNROLL(vector, STRIP_VECTORS) {
-                    const InputBlock *input = &inputs[row * CHUNK_BLOCKS];
-                    const Unpacked *columns = &weights[vector * CHUNK_BLOCKS];
-                    Floats sum = fused((Floats)sums[row][vector], floats(input->scale), floats(input->bias));
-                    tile[row][vector] += sum * columns->scales[half];
-                    if (codes.has_minimum)
-                        tile[row][vector] += columns->minimum * input->sum;
-                }
-        }
-    memcpy(totals, tile, rows * sizeof *tile);
-}
-
-INLINE void add_rows(Codes codes, int64_t rows, int blocks, const Unpacked *weights, const InputBlock *inputs,
-                     Floats *totals) {
-    int64_t row = 0;
-    for (; row + BYTE_ROWS <= rows; row += BYTE_ROWS)
-        add_chunk(codes, BYTE_ROWS, blocks, weights, inputs + row * CHUNK_BLOCKS, totals + row * STRIP_VECTORS);
-    for (; row < rows; row++)
-        add_chunk(codes, 1, blocks, weights, inputs + row * CHUNK_BLOCKS, totals + row * STRIP_VECTORS);
-}
-
-NOINLINE void add_group(Format format, int64_t rows, int blocks, const Unpacked *weights, const InputBlock *inputs,
-                        Floats *totals) {
-    switch (format) {
-    case FORMAT_Q4_0:
-        return add_rows(codes_of(FORMAT_Q4_0), rows, blocks, weights, inputs, totals);
-    case FORMAT_Q4_K:
-        return add_rows(codes_of(FORMAT_Q4_K), rows, blocks, weights, inputs, totals);
-    case FORMAT_Q5_K:
-        return add_rows(codes_of(FORMAT_Q5_K), rows, blocks, weights, inputs, totals);
-    case FORMAT_Q6_K:
-        return add_rows(codes_of(FORMAT_Q6_K), rows, blocks, weights, inputs, totals);
-    default:
-        return add_rows(codes_of(FORMAT_Q8_0), rows, blocks, weights, inputs, totals);
+// The tile: a block of some inputs meets that block of some vectors of columns.
+INLINE void add_block(Codes codes, Shape shape, const Unpacked *weights, const InputBlock *inputs, Tile tile) {
+    UNROLL(half, 1 + codes.has_halves) {
+        Ints sums[BYTE_ROWS][STRIP_VECTORS];
+        UNROLL(row, shape.rows)
+            UNROLL(vector, shape.vectors)
+                sums[row][vector] = ints(inputs[row * CHUNK_BLOCKS].starts[half]);
+        add_quads(codes.bits, shape, half * QUADS / 2, QUADS >> codes.has_halves, weights, inputs, sums);
+        UNROLL(row, shape.rows)
+            UNROLL(vector, shape.vectors) {
+                const InputBlock *input = &inputs[row * CHUNK_BLOCKS];
+                const Unpacked *columns = &weights[vector * CHUNK_BLOCKS];
+                Floats sum = fused((Floats)sums[row][vector], floats(input->scale), floats(input->bias));
+                tile[row][vector] = fused(sum, columns->scales[half], tile[row][vector]);
+                if (codes.has_minimum)
+                    tile[row][vector] = fused(columns->minimum, floats(input->sum), tile[row][vector]);
+            }
     }
 }
 
-// The strip that begins `ahead` bytes further on is fetched meanwhile.
-static void multiply_strip(const Product *product, const char *strip, const InputBlock *inputs, int64_t rows,
-                           size_t ahead, Floats *totals) {
+INLINE void add_chunk(Format format, int rows, int blocks, const Unpacked *weights, const InputBlock *inputs,
+                      Floats *totals) {
+    Tile tile;
+    UNROLL(at, rows * STRIP_VECTORS)
+        tile[at / STRIP_VECTORS][at % STRIP_VECTORS] = totals[at];
+    for (int block = 0; block < blocks; block++)
+        add_block(codes_of(format), (Shape){rows, STRIP_VECTORS}, weights + block, inputs + block, tile);
+    UNROLL(at, rows * STRIP_VECTORS)
+        totals[at] = tile[at / STRIP_VECTORS][at % STRIP_VECTORS];
+}
+
+INLINE void add_rows(Format format, int64_t rows, int blocks, const Unpacked *weights, const InputBlock *inputs,
+                     Floats *totals) {
+    int64_t row = 0;
+    for (; row + BYTE_ROWS <= rows; row += BYTE_ROWS)
+        add_chunk(format, BYTE_ROWS, blocks, weights, inputs + row * CHUNK_BLOCKS, totals + row * STRIP_VECTORS);
+    for (; row < rows; row++)
+        add_chunk(format, 1, blocks, weights, inputs + row * CHUNK_BLOCKS, totals + row * STRIP_VECTORS);
+}
+
+#define DEFINE_GROUP(name, format)                                                                                     \
+    static void name(int64_t rows, int blocks, const Unpacked *weights, const InputBlock *inputs, Floats *totals) {    \
+        add_rows(format, rows, blocks, weights, inputs, totals);                                                       \
+    }
+
+FOR_EACH_FORMAT(add_to_group, DEFINE_GROUP);
+
+NOINLINE void multiply_group(const Product *product, const char *strip, const InputBlock *inputs, int64_t rows,
+                             Fetch fetch, Floats *totals) {
     const Rows *weights = &product->weights;
-    size_t chunk_bytes = bytes_for(weights, CHUNK);
     memset(totals, 0, rows * STRIP * sizeof(float));
     for (int64_t start = 0; start < product->depth; start += CHUNK) {
         Unpacked unpacked[STRIP_VECTORS * CHUNK_BLOCKS];
-        UNROLL(vector, STRIP_VECTORS)
-            unpack_chunk(weights, strip + vector * LANES * weights->stride, product->depth - start, ahead,
-                         unpacked + vector * CHUNK_BLOCKS);
-        add_group(weights->format, rows, min(CHUNK, product->depth - start) / BLOCK, unpacked, inputs, totals);
-        strip += chunk_bytes, inputs += rows * CHUNK_BLOCKS;
+        int blocks = blocks_from(start, product->depth);
+        for (int vector = 0; vector < STRIP_VECTORS; vector++, fetch.next += piece_bytes(weights->format))
+            unpack_chunk[weights->format](strip + vector * LANES * weights->stride, weights->stride, blocks, fetch,
+                                          unpacked + vector * CHUNK_BLOCKS);
+        add_to_group[weights->format](rows, blocks, unpacked, inputs, totals);
+        strip += codes_of(weights->format).chunk_bytes, inputs += rows * CHUNK_BLOCKS;
+    }
+}
+
+// One input meets each block as it is unpacked, in registers. Its sums are those that it would get in a group.
+INLINE Floats add_blocks(Format format, Chunk chunk, int blocks, Fetch fetch, const InputBlock *inputs, Floats total) {
+    Tile tile = {{total}};
+    UNROLL(block, CHUNK_BLOCKS) {
+        fetch_piece(format, fetch, block);
+        if (has_block(format, block, blocks)) {
+            Unpacked weights;
+            unpack_block(format, chunk, block, &weights);
+            add_block(codes_of(format), (Shape){1, 1}, &weights, inputs + block, tile);
+        }
+    }
+    return tile[0][0];
+}
+
+#define DEFINE_ROW(name, format)                                                                                       \
+    static Floats name(Chunk chunk, int blocks, Fetch fetch, const InputBlock *inputs, Floats total) {                 \
+        return add_blocks(format, chunk, blocks, fetch, inputs, total);                                                \
+    }
+
+FOR_EACH_FORMAT(add_to_row, DEFINE_ROW);
+
+static void multiply_row(const Product *product, const char *strip, const InputBlock *inputs, Fetch fetch,
+                         Floats *totals) {
+    Format format = product->weights.format;
+    size_t stride = product->weights.stride, chunk_bytes = codes_of(format).chunk_bytes, piece = piece_bytes(format);
+    for (int vector = 0; vector < STRIP_VECTORS; vector++) {
+        Chunk chunk = {strip + vector * LANES * stride, stride};
+        Floats total = {0};
+        for (int64_t start = 0; start < product->depth; start += CHUNK, chunk.data += chunk_bytes, fetch.next += piece)
+            total = add_to_row[format](chunk, blocks_from(start, product->depth), fetch, inputs + start / BLOCK, total);
+        totals[vector] = total;
     }
 }
 
@@ -164,14 +200,19 @@ static void multiply_strip(const Product *product, const char *strip, const Inpu
 static void run_strips(const Round *round, int64_t first, int64_t end, int64_t first_row, int64_t end_row,
                        Floats *totals) {
     const Product *product = round->product;
-    size_t ahead = STRIP * product->weights.stride;
+    size_t strip_bytes = STRIP * product->weights.stride;
     for (int64_t strip = first; strip < end; strip++) {
         Target target = {strip * STRIP, min(STRIP, product->columns - strip * STRIP), true, true};
         const char *weights = row_at(&product->weights, target.column + target.columns - STRIP, 0);
         for (int64_t row = first_row; row < end_row; row += round->group) {
             int64_t rows = min(round->group, end_row - row);
             prefetch_target(product, target, round->first_row + row, rows);
-            multiply_strip(product, weights, round->inputs + row * round->blocks, rows, ahead, totals);
+            const InputBlock *inputs = round->inputs + row * round->blocks;
+            Fetch next = {(uintptr_t)weights + strip_bytes, strip_bytes / CHUNK_BLOCKS};
+            if (rows == 1)
+                multiply_row(product, weights, inputs, next, totals);
+            else
+                multiply_group(product, weights, inputs, rows, next, totals);
             finish_tile(product, target, round->first_row + row, rows, (float *)totals + STRIP - target.columns, STRIP);
         }
     }

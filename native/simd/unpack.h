@@ -14,32 +14,17 @@ typedef struct {
 } Unpacked;
 
 typedef struct {
-    int bits, zero;
+    int chunk_bytes, bits, zero;  // The bytes are those of one row.
     bool has_minimum, has_halves; // With halves, the last 16 depths of a block have the second scale.
 } Codes;
 
 INLINE Codes codes_of(Format format) {
-    return format == FORMAT_Q4_0   ? (Codes){.bits = 4, .zero = 8}
-           : format == FORMAT_Q4_K ? (Codes){.bits = 4, .has_minimum = true}
-           : format == FORMAT_Q5_K ? (Codes){.bits = 5, .has_minimum = true}
-           : format == FORMAT_Q6_K ? (Codes){.bits = 6, .zero = 32, .has_halves = true}
-                                   : (Codes){.bits = 8, .zero = BYTE_OFFSET};
-}
-
-// LANES rows of a matrix, from the start of a chunk on. What lies `ahead` bytes further on is fetched meanwhile.
-typedef struct {
-    const char *data;
-    size_t stride, ahead;
-    int blocks;
-} Source;
-
-// A burst of fetches would stall the work, so each block of a chunk asks for an eighth of them.
-INLINE void fetch_share(const Source *from, size_t chunk_bytes, int block) {
-    UNROLL(row, divide_up(LANES, CHUNK_BLOCKS))
-        UNROLL(line, divide_up(chunk_bytes, CACHE_LINE)) {
-            size_t offset = (block * LANES / CHUNK_BLOCKS + row) * from->stride + line * CACHE_LINE;
-            __builtin_prefetch((const void *)((uintptr_t)from->data + from->ahead + offset), 0, 2);
-        }
+    return format == FORMAT_Q8_0   ? (Codes){CHUNK_BLOCKS * sizeof(BlockQ8), .bits = 8, .zero = BYTE_OFFSET}
+           : format == FORMAT_Q4_0 ? (Codes){CHUNK_BLOCKS * sizeof(BlockQ4), .bits = 4, .zero = 8}
+           : format == FORMAT_Q4_K ? (Codes){sizeof(BlockQ4K), .bits = 4, .has_minimum = true}
+           : format == FORMAT_Q5_K ? (Codes){sizeof(BlockQ5K), .bits = 5, .has_minimum = true}
+           : format == FORMAT_Q6_K ? (Codes){sizeof(BlockQ6K), .bits = 6, .zero = 32, .has_halves = true}
+                                   : (Codes){sizeof(BlockIQ4), .bits = 8, .zero = BYTE_OFFSET};
 }
 
 // In each byte, `count` bits from number `first` on, moved to number `place`.
@@ -51,128 +36,129 @@ INLINE Ints byte_bits(Ints x, int first, int count, int place) {
 INLINE Ints lane_bits(Ints x, int first, int count) { return (Ints)((Bits)x >> first) & ((1 << count) - 1); }
 INLINE Ints with_offset(Ints bytes) { return bytes ^ (int32_t)(BYTE_OFFSET * 0x01010101u); }
 
-INLINE Floats leading_half(const char *from, size_t stride) {
+// LANES rows of a matrix, from the start of a chunk on.
+typedef struct {
+    const char *data;
+    size_t stride;
+} Chunk;
+
+// Of the 16 bytes at `offset` in each row, this word of four. Where a chunk's blocks are unrolled, the compiler loads
+// and transposes each piece once, however often it is asked for.
+INLINE Ints word_at(Chunk chunk, size_t offset, int word) {
     Ints words[4];
-    load_four_columns(words, from, stride);
-    return low_halves(words[0]);
+    load_four_columns(words, chunk.data + offset, chunk.stride);
+    return words[word];
 }
 
-NOINLINE void unpack_q8_0(const Source *restrict from, Unpacked *restrict out) {
-    for (int block = 0; block < from->blocks; block++) {
-        const char *at = from->data + block * sizeof(BlockQ8);
-        Ints values[QUADS];
-        fetch_share(from, CHUNK_BLOCKS * sizeof(BlockQ8), block);
-        load_columns(values, at + offsetof(BlockQ8, values), from->stride);
-        UNROLL(quad, QUADS)
-            out[block].quads[quad] = with_offset(values[quad]);
-        out[block].scales[0] = leading_half(at, from->stride);
-    }
+INLINE void unpack_q8_0(Chunk chunk, int block, Unpacked *out) {
+    load_columns(out->quads, chunk.data + block * sizeof(BlockQ8) + offsetof(BlockQ8, values), chunk.stride);
+    UNROLL(quad, QUADS)
+        out->quads[quad] = with_offset(out->quads[quad]);
+    out->scales[0] = low_halves(word_at(chunk, block * sizeof(BlockQ8), 0));
 }
 
-NOINLINE void unpack_q4_0(const Source *restrict from, Unpacked *restrict out) {
-    for (int block = 0; block < from->blocks; block++) {
-        const char *at = from->data + block * sizeof(BlockQ4);
-        Ints nibbles[4];
-        fetch_share(from, CHUNK_BLOCKS * sizeof(BlockQ4), block);
-        load_four_columns(nibbles, at + offsetof(BlockQ4, nibbles), from->stride);
-        UNROLL(quad, QUADS)
-            out[block].quads[quad] = byte_bits(nibbles[quad % 4], quad / 4 * 4, 4, 0);
-        out[block].scales[0] = leading_half(at, from->stride);
-    }
+INLINE void unpack_q4_0(Chunk chunk, int block, Unpacked *out) {
+    Ints nibbles[4];
+    load_four_columns(nibbles, chunk.data + block * sizeof(BlockQ4) + offsetof(BlockQ4, nibbles), chunk.stride);
+    UNROLL(quad, QUADS)
+        out->quads[quad] = byte_bits(nibbles[quad % 4], quad / 4 * 4, 4, 0);
+    out->scales[0] = low_halves(word_at(chunk, block * sizeof(BlockQ4), 0));
 }
 
-INLINE void unpack_head(const Source *from, Unpacked *out) {
-    Ints words[4];
-    load_four_columns(words, from->data, from->stride);
-    Floats scale = low_halves(words[0]), minimum = -low_halves(words[0] >> 16);
-    UNROLL(block, CHUNK_BLOCKS) {
-        Ints packed[2];
-        UNROLL(kind, 2)
-            packed[kind] =
-                block < 4 ? words[1 + kind] : byte_bits(words[3], 4 * kind, 4, 0) | byte_bits(words[1 + kind], 6, 2, 4);
-        out[block].scales[0] = scale * to_floats(lane_bits(packed[0], block % 4 * 8, 6));
-        out[block].minimum = minimum * to_floats(lane_bits(packed[1], block % 4 * 8, 6));
-    }
+// Also all of Q5_K but its high bits.
+INLINE void unpack_q4_k(Chunk chunk, int block, size_t nibbles, Unpacked *out) {
+    Ints head[4], packed[2];
+    load_four_columns(head, chunk.data, chunk.stride);
+    UNROLL(kind, 2)
+        packed[kind] =
+            block < 4 ? head[1 + kind] : byte_bits(head[3], 4 * kind, 4, 0) | byte_bits(head[1 + kind], 6, 2, 4);
+    out->scales[0] = low_halves(head[0]) * to_floats(lane_bits(packed[0], block % 4 * 8, 6));
+    out->minimum = -low_halves(head[0] >> 16) * to_floats(lane_bits(packed[1], block % 4 * 8, 6));
+    load_columns(out->quads, chunk.data + nibbles + block / 2 * BLOCK, chunk.stride);
+    UNROLL(quad, QUADS)
+        out->quads[quad] = byte_bits(out->quads[quad], block % 2 * 4, 4, 0);
 }
 
-NOINLINE void unpack_q4_k(const Source *restrict from, Unpacked *restrict out) {
-    unpack_head(from, out);
-    for (int pair = 0; pair < CHUNK_BLOCKS / 2; pair++) {
-        Ints nibbles[QUADS];
-        load_columns(nibbles, from->data + offsetof(BlockQ4K, nibbles) + pair * BLOCK, from->stride);
-        UNROLL(side, 2) {
-            fetch_share(from, sizeof(BlockQ4K), 2 * pair + side);
-            UNROLL(quad, QUADS)
-                out[2 * pair + side].quads[quad] = byte_bits(nibbles[quad], 4 * side, 4, 0);
-        }
-    }
-}
-
-NOINLINE void unpack_q5_k(const Source *restrict from, Unpacked *restrict out) {
-    unpack_head(from, out);
+INLINE void unpack_q5_k(Chunk chunk, int block, Unpacked *out) {
     Ints high[QUADS];
-    load_columns(high, from->data + offsetof(BlockQ5K, high_bits), from->stride);
-    UNROLL(pair, CHUNK_BLOCKS / 2) {
-        Ints nibbles[QUADS];
-        load_columns(nibbles, from->data + offsetof(BlockQ5K, nibbles) + pair * BLOCK, from->stride);
-        UNROLL(side, 2) {
-            int block = 2 * pair + side;
-            fetch_share(from, sizeof(BlockQ5K), block);
-            UNROLL(quad, QUADS)
-                out[block].quads[quad] = byte_bits(nibbles[quad], 4 * side, 4, 0) | byte_bits(high[quad], block, 1, 4);
-        }
+    load_columns(high, chunk.data + offsetof(BlockQ5K, high_bits), chunk.stride);
+    unpack_q4_k(chunk, block, offsetof(BlockQ5K, nibbles), out);
+    UNROLL(quad, QUADS)
+        out->quads[quad] |= byte_bits(high[quad], block, 1, 4);
+}
+
+INLINE void unpack_q6_k(Chunk chunk, int block, Unpacked *out) {
+    Ints high[QUADS], nibbles[QUADS];
+    load_columns(high, chunk.data + offsetof(BlockQ6K, high_bits) + block / 4 * BLOCK, chunk.stride);
+    load_columns(nibbles, chunk.data + (block / 4 * 2 + block % 2) * BLOCK, chunk.stride);
+    UNROLL(quad, QUADS)
+        out->quads[quad] =
+            byte_bits(nibbles[quad], block % 4 / 2 * 4, 4, 0) | byte_bits(high[quad], block % 4 * 2, 2, 4);
+    Floats scale = low_halves(word_at(chunk, sizeof(BlockQ6K) - 16, 3) >> 16);
+    Bits factors = (Bits)word_at(chunk, offsetof(BlockQ6K, scales), block / 2);
+    UNROLL(half, 2)
+        out->scales[half] = scale * to_floats((Ints)(factors << (24 - block % 2 * 16 - half * 8)) >> 24);
+}
+
+INLINE void unpack_iq4_xs(Chunk chunk, int block, Unpacked *out) {
+    Ints head[4], nibbles[QUADS];
+    load_four_columns(head, chunk.data, chunk.stride);
+    load_columns(nibbles, chunk.data + offsetof(BlockIQ4, nibbles) + block / 2 * BLOCK, chunk.stride);
+    UNROLL(quad, QUADS)
+        out->quads[quad] =
+            with_offset(look_up(IQ4_LEVELS, byte_bits(nibbles[block % 2 * 4 + quad % 4], quad / 4 * 4, 4, 0)));
+    Ints factor = lane_bits(head[1], 4 * block, 4) | lane_bits(head[0], 16 + 2 * block, 2) << 4;
+    out->scales[0] = low_halves(head[0]) * to_floats(factor - 32);
+}
+
+INLINE void unpack_block(Format format, Chunk chunk, int block, Unpacked *out) {
+    format == FORMAT_Q8_0   ? unpack_q8_0(chunk, block, out)
+    : format == FORMAT_Q4_0 ? unpack_q4_0(chunk, block, out)
+    : format == FORMAT_Q4_K ? unpack_q4_k(chunk, block, offsetof(BlockQ4K, nibbles), out)
+    : format == FORMAT_Q5_K ? unpack_q5_k(chunk, block, out)
+    : format == FORMAT_Q6_K ? unpack_q6_k(chunk, block, out)
+                            : unpack_iq4_xs(chunk, block, out);
+}
+
+// Only the formats with small blocks can end in part of a chunk.
+INLINE bool has_block(Format format, int block, int blocks) { return format > FORMAT_Q4_0 || block < blocks; }
+
+// Memory that is fetched while a chunk is unpacked, as much as the chunk has. Each block asks for the next piece of a
+// stream of its own: a burst would stall the work, and memory serves several streams faster than one.
+typedef struct {
+    uintptr_t next;
+    size_t stream_stride;
+} Fetch;
+
+INLINE size_t piece_bytes(Format format) { return LANES * codes_of(format).chunk_bytes / CHUNK_BLOCKS; }
+
+INLINE void fetch_piece(Format format, Fetch fetch, int block) {
+    UNROLL(line, divide_up(piece_bytes(format), CACHE_LINE))
+        __builtin_prefetch((const void *)(fetch.next + block * fetch.stream_stride + line * CACHE_LINE), 0, 3);
+}
+
+INLINE void store_chunk(Format format, Chunk chunk, int blocks, Fetch fetch, Unpacked *out) {
+    UNROLL(block, CHUNK_BLOCKS) {
+        fetch_piece(format, fetch, block);
+        if (has_block(format, block, blocks))
+            unpack_block(format, chunk, block, out + block);
     }
 }
 
-NOINLINE void unpack_q6_k(const Source *restrict from, Unpacked *restrict out) {
-    for (int half = 0; half < 2; half++) {
-        Ints high[QUADS], nibbles[QUADS];
-        load_columns(high, from->data + offsetof(BlockQ6K, high_bits) + half * BLOCK, from->stride);
-        UNROLL(part, 2) {
-            load_columns(nibbles, from->data + (2 * half + part) * BLOCK, from->stride);
-            UNROLL(side, 2) {
-                int block = 2 * side + part;
-                fetch_share(from, sizeof(BlockQ6K), 4 * half + block);
-                UNROLL(quad, QUADS)
-                    out[4 * half + block].quads[quad] =
-                        byte_bits(nibbles[quad], 4 * side, 4, 0) | byte_bits(high[quad], 2 * block, 2, 4);
-            }
-        }
-    }
-    Ints scales[4], last[4];
-    load_four_columns(scales, from->data + offsetof(BlockQ6K, scales), from->stride);
-    load_four_columns(last, from->data + sizeof(BlockQ6K) - 16, from->stride);
-    Floats scale = low_halves(last[3] >> 16);
-    UNROLL(index, 16)
-        out[index / 2].scales[index % 2] =
-            scale * to_floats((Ints)((Bits)scales[index / 4] << (24 - index % 4 * 8)) >> 24);
-}
+// A table of functions, each of which has its format as a constant. `define(name, format)` makes one.
+#define FOR_EACH_FORMAT(table, define)                                                                                 \
+    define(table##_q8_0, FORMAT_Q8_0) define(table##_q4_0, FORMAT_Q4_0) define(table##_q4_k, FORMAT_Q4_K)              \
+        define(table##_q5_k, FORMAT_Q5_K) define(table##_q6_k, FORMAT_Q6_K)                                            \
+            define(table##_iq4_xs, FORMAT_IQ4_XS) static __typeof__(table##_q8_0) *const table[] = {                   \
+                [FORMAT_Q8_0] = table##_q8_0, [FORMAT_Q4_0] = table##_q4_0, [FORMAT_Q4_K] = table##_q4_k,              \
+                [FORMAT_Q5_K] = table##_q5_k, [FORMAT_Q6_K] = table##_q6_k, [FORMAT_IQ4_XS] = table##_iq4_xs}
 
-NOINLINE void unpack_iq4_xs(const Source *restrict from, Unpacked *restrict out) {
-    Ints words[4], nibbles[QUADS];
-    uint8_t levels[16];
-    UNROLL(code, 16)
-        levels[code] = IQ4_LEVELS[code] + BYTE_OFFSET;
-    load_four_columns(words, from->data, from->stride);
-    Floats scale = low_halves(words[0]);
-    for (int pair = 0; pair < CHUNK_BLOCKS / 2; pair++) {
-        load_columns(nibbles, from->data + offsetof(BlockIQ4, nibbles) + pair * BLOCK, from->stride);
-        UNROLL(side, 2) {
-            int block = 2 * pair + side;
-            fetch_share(from, sizeof(BlockIQ4), block);
-            UNROLL(quad, QUADS)
-                out[block].quads[quad] = look_up(levels, byte_bits(nibbles[4 * side + quad % 4], quad / 4 * 4, 4, 0));
-            Ints factor = lane_bits(words[1], 4 * block, 4) | lane_bits(words[0], 16 + 2 * block, 2) << 4;
-            out[block].scales[0] = scale * to_floats(factor - 32);
-        }
+#define DEFINE_UNPACK(name, format)                                                                                    \
+    static void name(const char *restrict data, size_t stride, int blocks, Fetch fetch, Unpacked *restrict out) {      \
+        store_chunk(format, (Chunk){data, stride}, blocks, fetch, out);                                                \
     }
-}
 
-// `left` values remain in each row. Only the formats with small blocks can end in part of a chunk.
-static void unpack_chunk(const Rows *weights, const char *data, int64_t left, size_t ahead, Unpacked *out) {
-    static void (*const unpackers[])(const Source *, Unpacked *) = {
-        [FORMAT_Q8_0] = unpack_q8_0, [FORMAT_Q4_0] = unpack_q4_0, [FORMAT_Q4_K] = unpack_q4_k,
-        [FORMAT_Q5_K] = unpack_q5_k, [FORMAT_Q6_K] = unpack_q6_k, [FORMAT_IQ4_XS] = unpack_iq4_xs,
-    };
-    unpackers[weights->format](&(Source){data, weights->stride, ahead, min(left, CHUNK) / BLOCK}, out);
-}
+FOR_EACH_FORMAT(unpack_chunk, DEFINE_UNPACK);
+
+// Of the chunk that begins at `start`.
+INLINE int blocks_from(int64_t start, int64_t depth) { return min(CHUNK, depth - start) / BLOCK; }

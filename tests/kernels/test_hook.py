@@ -126,3 +126,20 @@ def test_attention(name, case, tokens):
 
         count = taken(graph, build, name, 0.002 if kind == "f16" else 0.01)
     assert count == (case not in ("alibi", "mask for each head"))
+
+
+@pytest.mark.parametrize(("tokens", "taps", "count"), [(1, 4, 1), (37, 4, 1), (37, 3, 0)])
+def test_convolution(name, tokens, taps, count):
+    with Graph(threads=3) as graph:
+        window, weights = graph.tensor(noise(2, 304, tokens + taps - 1)), graph.tensor(noise(304, taps))
+        assert taken(graph, lambda op: [op("ssm_conv", window, weights)], name, 1e-6) == count
+
+
+@pytest.mark.parametrize(("tokens", "snapshots", "gates"), [(1, 1, 1), (21, 1, 1), (21, 4, 1), (21, 1, 64)])
+def test_delta_rule(name, tokens, snapshots, gates):
+    """Two sequences, whose four heads share two heads of keys. A gate for each place is left to the engine."""
+    with Graph(threads=3) as graph:
+        operands = [noise(2, tokens, 2, 64) / 8, noise(2, tokens, 2, 64) / 8, noise(2, tokens, 4, 64)]
+        operands += [-RANDOM.random((2, tokens, 4, gates)), RANDOM.random((2, tokens, 4, 1)), noise(2, 4, 64, 64)]
+        tensors = list(map(graph.tensor, operands))
+        assert taken(graph, lambda op: [op("gated_delta_net", *tensors, snapshots)], name, 1e-5) == (gates == 1)

@@ -9,6 +9,16 @@ import numpy as np
 
 Type = gguf.GGMLQuantizationType
 _POOL_ELEMENTS = 1 << 18
+# The gguf package cannot quantise to these, but any bits are valid. Each has the place of a block's f16 scales, and
+# what those are divided by, so that random bits give weights around zero, of about the wanted size.
+_SUPER_BLOCKS = {
+    "Q2_K": (80, (12, 8)),
+    "Q3_K": (108, (43,)),
+    "Q4_K": (0, (150, 20)),
+    "Q5_K": (0, (465, 30)),
+    "Q6_K": (208, (1400,)),
+    "IQ4_XS": (0, (1250,)),
+}
 
 
 @dataclass
@@ -85,12 +95,11 @@ class Draft:
         random = np.random.default_rng([self.seed, zlib.crc32(name.encode())])
         count = min(math.prod(shape), _POOL_ELEMENTS)
         scale = 1 / math.sqrt(math.prod(shape[:-1])) if len(shape) > 1 else 0.1
-        if kind == "Q4_K":  # The gguf package cannot quantise to it, but any bits with a small scale are valid.
-            blocks = random.integers(0, 256, (count // 256, 144), np.uint8)
-            blocks[:, :4] = np.array([scale / 150, scale / 20], np.float16).view(np.uint8)
+        if kind in _SUPER_BLOCKS:
+            place, spreads = _SUPER_BLOCKS[kind]
+            blocks = random.integers(0, 256, (count // 256, _size((256,), kind)), np.uint8)
+            blocks[:, place : place + 2 * len(spreads)] = (scale / np.array(spreads)).astype(np.float16).view(np.uint8)
             return blocks.tobytes()
-        if kind not in ("F32", "F16", "BF16", "Q8_0", "Q4_0"):
-            return bytes(_size((count,), kind))
         values = random.standard_normal(count, np.float32) * np.float32(scale)
         if len(shape) == 1 and name.endswith("weight"):
             values += 1

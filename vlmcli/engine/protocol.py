@@ -44,6 +44,7 @@ class Measure:
     geometry: OwnGeometry | None
     flash: bool
     cache_types: tuple[str, str]
+    kernels: str
     device: str | None  # A GPU to measure the buffers on.
 
 

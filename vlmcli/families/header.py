@@ -45,11 +45,6 @@ class TensorType:
     block_elements: int
     block_bytes: int
 
-    @property
-    def has_super_blocks(self) -> bool:
-        """K-quants and their like, which stay with the engine's kernels."""
-        return self.block_elements == 256
-
 
 @dataclass(frozen=True)
 class Tensor:

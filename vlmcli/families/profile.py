@@ -55,7 +55,7 @@ class TextProfile:
     device_buffers: Buffers  # The CPU's, for a GPU that is not here.
     work_row_bytes: float  # The CPU's work buffer, for each row of a batch.
     widest_row_bytes: float  # The largest tensor but for attention's scores, for each row.
-    repacked: frozenset[str]  # The weights that this CPU multiplies faster in another arrangement.
+    lazy: frozenset[str]  # Tables that stay on disk, but for the rows that are looked up.
 
     @property
     def layers(self) -> int:

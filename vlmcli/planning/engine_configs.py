@@ -57,7 +57,6 @@ class EngineConfigs:
             micro_batch=self.micro_batches(demand, context)[-1],
             flash=settings.flash_attn != "off",
             swap=True,
-            repack=False,
             layer_count=layers + 1,
             cache_types=(settings.cache_type_k, settings.cache_type_v),
             cpu_experts=(layers if settings.cpu_moe else min(settings.n_cpu_moe, layers)) * bool(self.budget.devices),

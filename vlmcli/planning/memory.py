@@ -4,9 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from dataclasses import dataclass, field
-from functools import lru_cache
 
-from vlmcli.families.header import Header
 from vlmcli.families.pair import Pair
 from vlmcli.families.profile import TextProfile, pad_cells, window_cells
 from vlmcli.families.text import TextModel
@@ -93,13 +91,6 @@ def _sampling_tools(text: TextModel, demand: Demand) -> Counter[str]:
     return Counter(processes=_NUMPY) if demand.scores_tokens else Counter()
 
 
-@lru_cache(maxsize=64)
-def _converts(kernels: str, header: Header) -> bool:
-    """Whether large products go through the engine's work buffer. On x86, vlmcli's kernels leave it only some."""
-    tensors = header.tensors.items()
-    return not kernels.startswith("avx") or any(one.type.has_super_blocks or "_exps" in name for name, one in tensors)
-
-
 def _larger(side: _Side) -> Counter[str]:
     return max(side.host, side.loading, key=Counter.total)
 
@@ -123,17 +114,16 @@ def _encoder_side(pair: Pair, budget: Budget, config: EngineConfig, demand: Dema
             largest_tensor=cost.largest,
             loading=loading + Counter(staging=header.largest_tensor_bytes),
         )
-    work = cost.work * _converts(pair.kernels, header)
     if warm or demand.bitmaps > 1:  # An earlier one's buffer stays.
-        buffers = cost.buffer + work + max(cost.staging, preparing)
+        buffers = cost.buffer + cost.work + max(cost.staging, preparing)
     elif demand.passes > 1:
-        buffers = max(preparing, cost.buffer + work + cost.staging)
+        buffers = max(preparing, cost.buffer + cost.work + cost.staging)
     else:  # On the first pass the staging copies are gone before the rest of the buffer is touched.
-        buffers = max(cost.inputs + cost.staging, cost.buffer + work)
+        buffers = max(cost.inputs + cost.staging, cost.buffer + cost.work)
     return _Side(
         host=runtime + weights + Counter(encoder_buffers=buffers + output),
         loading=loading + weights,
-        working=Counter(pixels=demand.prepared_bytes, encoder_buffers=buffers - cost.buffer - work),
+        working=Counter(pixels=demand.prepared_bytes, encoder_buffers=buffers - cost.buffer - cost.work),
     )
 
 
@@ -204,5 +194,4 @@ def _touched_bytes(pair: Pair, config: EngineConfig, batches: list[tuple[int, in
     small, full = (language.buffers.at(count, 0) for count in (rows, config.micro_batch))
     touched = min(reserved, packed + min(int(_SPREAD * small), full - small))
     adapted = small + rows * adapter_row_bytes(pair) if pair.adapters else 0
-    converts = config.repack or _converts(pair.kernels, pair.text.header)
-    return max(touched, adapted) + int(rows * language.work_row_bytes) * converts
+    return max(touched, adapted) + int(rows * language.work_row_bytes)

@@ -95,7 +95,7 @@ class EngineConfig:
     micro_batch: int
     flash: bool
     swap: bool  # The encoder and the language model take turns in memory.
-    repack: bool
+    repack: bool = False
     layers: tuple[int, ...] = ()  # On each device, in order; the output counts as the last layer.
     projector_device: int | None = None
     device_names: tuple[str, ...] = ()
@@ -111,7 +111,7 @@ class EngineConfig:
     @property
     def mapped(self) -> bool:
         """The engine faults in all of a mapped file, so that pays only when every weight is used where it lies."""
-        return not self.repack and not self.gpu_layers
+        return not self.gpu_layers
 
     @property
     def offloaded(self) -> list[tuple[str, int]]:

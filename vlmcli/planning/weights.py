@@ -9,11 +9,14 @@ from functools import lru_cache
 from vlmcli.families.header import Array
 from vlmcli.families.pair import Pair
 from vlmcli.families.text import TextModel
+from vlmcli.kernels.scratch import ENGINE
 from vlmcli.planning.terms import EXPERT_WEIGHTS, F32, EngineConfig
+from vlmcli.system.units import MIB
 
 # Each token is an entry in a list, a hash map and a table of pieces; each merge is an entry in a hash map.
 _TOKEN_BYTES, _MERGE_BYTES = 172, 92
 _STRING_BYTES = 32  # While the header is open, the engine holds one more std::string for each.
+_LAZY_BYTES = 4 * MIB  # The kernels give a row's pages back once they have read it; the engine alone does not.
 _EMBEDDING = "token_embd.weight"
 
 
@@ -21,7 +24,7 @@ _EMBEDDING = "token_embd.weight"
 class Weights:
     host: int
     devices: tuple[int, ...]
-    staging: int  # RAM on top of `host` while tensors pass through a read buffer to a device or a repacking.
+    staging: int  # RAM on top of `host` while tensors pass through a read buffer to a device.
     largest_on_host: int  # Of those that are multiplied.
 
 
@@ -32,13 +35,13 @@ def owners(count: int, layers: tuple[int, ...]) -> list[int | None]:
 
 
 def place_weights(pair: Pair, config: EngineConfig) -> Weights:
-    return _place(pair, config.layers, config.repack, config.cpu_experts, config.mapped)
+    return _place(pair, config.layers, config.cpu_experts, config.mapped, config.uses_cpu)
 
 
 @lru_cache(maxsize=1024)
-def _place(pair: Pair, layers: tuple[int, ...], repack: bool, cpu_experts: int, mapped: bool) -> Weights:
+def _place(pair: Pair, layers: tuple[int, ...], cpu_experts: int, mapped: bool, uses_cpu: bool) -> Weights:
     count, tensors = pair.language.layers, pair.text.header.tensors
-    owner, repacked = owners(count, layers), pair.language.repacked if repack else frozenset()
+    owner = owners(count, layers)
     host, devices = 0, [0] * len(layers)
     placed: list[tuple[str, int, int | None]] = []
     for name, tensor in (item for header in (pair.text.header, *pair.adapters) for item in header.tensors.items()):
@@ -48,11 +51,13 @@ def _place(pair: Pair, layers: tuple[int, ...], repack: bool, cpu_experts: int, 
         elif index.isdecimal():
             stays = int(index) < cpu_experts and re.search(EXPERT_WEIGHTS, name)
             placed.append((name, tensor.size, None if stays else owner[int(index)]))
+        elif name in pair.language.lazy and uses_cpu and pair.kernels != ENGINE:
+            host += min(tensor.size, _LAZY_BYTES)
         elif "token_embd" in name:  # Embeddings are only looked up, and stay on the CPU as they are.
             host += tensor.size
         else:
             placed.append((name, tensor.size, owner[-1]))
-    if "output.weight" not in tensors and _EMBEDDING in tensors and (owner[-1] is not None or _EMBEDDING in repacked):
+    if "output.weight" not in tensors and _EMBEDDING in tensors and owner[-1] is not None:
         placed.append((_EMBEDDING, tensors[_EMBEDDING].size, owner[-1]))
     for _, size, device in placed:
         if device is None:
@@ -60,11 +65,8 @@ def _place(pair: Pair, layers: tuple[int, ...], repack: bool, cpu_experts: int, 
         else:
             devices[device] += size
     to_device = max((size for _, size, device in placed if device is not None), default=0)
-    on_host = [(name, size) for name, size, device in placed if device is None]
-    # The largest goes first, when the rest of the weights have not been touched yet.
-    to_repack = max((size for name, size in on_host if name in repacked), default=0)
-    largest = max((size for _, size in on_host), default=0)
-    return Weights(host, tuple(devices), max(to_device, 2 * to_repack - host), largest)
+    largest = max((size for _, size, device in placed if device is None), default=0)
+    return Weights(host, tuple(devices), to_device, largest)
 
 
 @lru_cache(maxsize=64)

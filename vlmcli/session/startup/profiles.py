@@ -32,7 +32,7 @@ from vlmcli.system.heap import address_limit_advice
 from vlmcli.system.paths import cache_dir
 from vlmcli.system.units import MIB
 
-_FORMAT = 4  # Raise it whenever a profile's fields or their meaning change.
+_FORMAT = 5  # Raise it whenever a profile's fields or their meaning change.
 _STORE_BYTES = 32 * MIB
 _CLASSES = {
     (kind.__module__, kind.__name__): kind
@@ -64,13 +64,14 @@ def profiled(pair: Pair, settings: Settings, link: Link, devices: Sequence[Devic
         geometry=family.geometry if family else None,
         flash=flash,
         cache_types=cache_types,
+        kernels=chosen,
         device=device.name if device else None,
     )
     store = profile_store()
-    # A home may be shared by machines whose CPUs repack different weights.
+    # A home may be shared by machines whose CPUs differ.
     machine = platform.node(), platform.machine(), device and (device.backend, device.description)
     headers = [_content(header) for header in (text.header, *([family.header] if family else []))]
-    key = make_key(_FORMAT, engine_identity(), machine, flash, cache_types, *headers)
+    key = make_key(_FORMAT, engine_identity(), machine, chosen, flash, cache_types, *headers)
     found = _read(store.find(key))
     if found is None:
         reply = _measured(pair, request, link)

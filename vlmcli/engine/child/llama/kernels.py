@@ -41,6 +41,11 @@ def attach(params: Any) -> None:
         params.cb_eval_user_data = hook(_name, params.n_threads)
 
 
+def takes_product(name: str, node: ctypes.Structure) -> bool:
+    """Whether these kernels would compute that node of a graph, in place of the engine's."""
+    return name != kernels.ENGINE and bool(kernels.library().kernels_want(hook(name, 1), ctypes.byref(node)) & 0xFF)
+
+
 @cache
 def hook(name: str, threads: int) -> ctypes.c_void_p:
     """The encoder and the language model never run at once, so they share one hook and its scratch memory."""

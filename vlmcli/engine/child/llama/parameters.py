@@ -32,8 +32,8 @@ def model_parameters(config: EngineConfig | None) -> Any:
     params.tensor_split = shares
     params.no_alloc = config is None
     params.load_mode = llama.LLAMA_LOAD_MODE_MMAP if config and config.mapped else llama.LLAMA_LOAD_MODE_NONE
-    # Without `no_host`, a GPU's pinned host memory would come first for the layers that stay behind.
-    params.use_extra_bufts = params.no_host = bool(config and config.repack)
+    params.lazy_mode = llama.LLAMA_LAZY_MODE_ON
+    params.use_extra_bufts = False  # The kernels read weights where they lie, so none is rearranged into a copy.
     overrides = (_Override * 2)()  # An empty one ends the list.
     if config and config.cpu_experts and layers:
         pattern = rf"blk\.({'|'.join(map(str, range(config.cpu_experts)))}){EXPERT_WEIGHTS}"

@@ -112,11 +112,11 @@ class EncoderProbe:
                     raise failure(f"encode an image with {self._request.projector}", "model")
                 buffer = ctypes.c_void_p(self._nodes[-1].buffer)
                 held = ggml("ggml_backend_buffer_get_size", ctypes.c_size_t, buffer)
-                return _cost(area, held, held, self._nodes)
+                return _cost(area, held, held, self._nodes, self._request.kernels)
             with self._weightless.graph(chunk, index, len(pieces)) as graph:
                 held, device = graphs.cpu_buffer_bytes(graph), self._request.device
                 on_device = graphs.device_buffer_bytes(graph, devices.by_name(device)) if device else held
-                return _cost(area, held, on_device, graphs.nodes_of(graph))
+                return _cost(area, held, on_device, graphs.nodes_of(graph), self._request.kernels)
 
     def _skip_node(self, address: int, asked: bool, _: Any) -> bool:
         """The scheduler shows each node before it runs. A copy is kept, and the node itself is made to do nothing."""
@@ -148,7 +148,7 @@ class EncoderProbe:
         return [Size(*one) for one in fields]
 
 
-def _cost(area: int, buffer: int, device_buffer: int, nodes: list[graphs.Node]) -> EncoderCost:
+def _cost(area: int, buffer: int, device_buffer: int, nodes: list[graphs.Node], kernels: str) -> EncoderCost:
     inputs, (products, attention) = graphs.inputs_of(nodes), graphs.operations(nodes)
     return EncoderCost(
         area=area,
@@ -156,7 +156,7 @@ def _cost(area: int, buffer: int, device_buffer: int, nodes: list[graphs.Node]) 
         device_buffer=device_buffer,
         inputs=sum(one.size for one in inputs),
         staging=max(one.size * (_MASK_COPIES if one.type_name == "F16" else 1) for one in inputs),
-        work=graphs.work_bytes(nodes),
+        work=graphs.work_bytes(nodes, kernels),
         largest=max(graphs.largest_bytes(nodes), graphs.largest_bytes(inputs)),
         products=products,
         attention=attention,

@@ -11,6 +11,7 @@ from ctypes import byref, c_bool, c_char_p, c_int, c_size_t, c_void_p
 from functools import cache
 from typing import Any
 
+from vlmcli.engine.child.llama.kernels import takes_product
 from vlmcli.engine.child.llama.native import ggml, llama, mtmd
 from vlmcli.families.engine_types import TENSOR_TYPES
 
@@ -62,13 +63,6 @@ def nodes_of(graph: int) -> list[Node]:
     return [Node.from_address(address) for address in first[:count]]
 
 
-def products(nodes: Iterable[Node]) -> Iterator[tuple[Node, Node]]:
-    """The weights and the activations of each matrix product."""
-    for node in nodes:
-        if _op_name(node.op).startswith(b"MUL_MAT"):
-            yield Node.from_address(node.src[0]), Node.from_address(node.src[1])
-
-
 def operations(nodes: Iterable[Node]) -> tuple[int, int]:
     """The multiplications and additions of the matrix products, and those of flash attention."""
     in_products = in_attention = 0
@@ -85,12 +79,14 @@ def _op_name(op: int) -> bytes:
     return bytes(ggml("ggml_op_name", c_char_p, op))
 
 
-def work_bytes(nodes: Iterable[Node]) -> int:
-    """The part of the CPU's work buffer that is written."""
+def work_bytes(nodes: Iterable[Node], kernels: str) -> int:
+    """The part of the CPU's work buffer that is written, by the products that `kernels` leave to the engine."""
     most = 0.0
-    for weights, activations in products(nodes):
-        if not (_CPU_MIXES_FLOATS and weights.type_name == "F16"):
-            most = max(most, activations.elements * _CONVERTED_BYTES.get(weights.type_name, _QUANTISED_BYTES))
+    for node in nodes:
+        if _op_name(node.op).startswith(b"MUL_MAT") and not takes_product(kernels, node):
+            weights, activations = map(Node.from_address, node.src[:2])
+            if not (_CPU_MIXES_FLOATS and weights.type_name == "F16"):
+                most = max(most, activations.elements * _CONVERTED_BYTES.get(weights.type_name, _QUANTISED_BYTES))
     return int(most)
 
 

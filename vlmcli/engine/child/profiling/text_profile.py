@@ -6,12 +6,11 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from ctypes import c_char_p, c_void_p
 from dataclasses import replace
 from typing import NamedTuple
 
 from vlmcli.engine.child.llama import private
-from vlmcli.engine.child.llama.native import failure, ggml, llama
+from vlmcli.engine.child.llama.native import failure, llama
 from vlmcli.engine.child.llama.parameters import context_parameters, model_parameters
 from vlmcli.engine.child.profiling import graphs
 from vlmcli.engine.protocol import Measure
@@ -40,7 +39,7 @@ _WIDE = _Shape(PROBED_ROWS[-1], PROBED_CELLS[0])
 def weightless_model(request: Measure, device: str | None = None) -> Iterator[int]:
     config = _config(request, _SMALL)
     params = model_parameters(replace(config, layers=(_ALL_LAYERS,), device_names=(device,)) if device else config)
-    params.no_alloc = True
+    params.no_alloc, params.load_mode = True, llama.LLAMA_LOAD_MODE_NONE
     model = llama.llama_model_load_from_file(os.fsencode(request.model), params)
     if not model:
         raise failure(f"load {request.model}", "model")
@@ -53,15 +52,16 @@ def measure_text(request: Measure, model: int) -> TextProfile:
     sizes: dict[_Shape, int] = {}
     caches: dict[_Shape, list[float]] = {}
     work = widest = 0.0
-    repacked: frozenset[str] = frozenset()
+    lazy: frozenset[str] = frozenset()
     for shape, context, log in _contexts(request, model):
         sizes[shape] = _buffer_bytes(log)
         if shape in (_SMALL, _CROWDED, _LONG, _LONG_AND_WIDE):
             caches[shape] = _cache_by_layer(private.text_graph(context, *[shape.sequences] * 2), log, layers)
         if shape == _WIDE and (graph := private.text_graph(context, shape.rows, 1)):
             nodes = graphs.nodes_of(graph)
-            work, widest = graphs.work_bytes(nodes) / shape.rows, graphs.largest_bytes(nodes) / shape.rows
-            repacked = _repacked(nodes)
+            work = graphs.work_bytes(nodes, request.kernels) / shape.rows
+            widest = graphs.largest_bytes(nodes) / shape.rows
+            lazy = _lazy(nodes)
     buffers = device_buffers = _buffers(sizes)
     if request.device:
         with weightless_model(request, request.device) as offloaded:
@@ -76,14 +76,12 @@ def measure_text(request: Measure, model: int) -> TextProfile:
         device_buffers=device_buffers,
         work_row_bytes=work,
         widest_row_bytes=widest,
-        repacked=repacked,
+        lazy=lazy,
     )
 
 
 def _config(request: Measure, shape: _Shape) -> EngineConfig:
-    return EngineConfig(
-        shape.cells, shape.sequences, shape.rows, request.flash, False, repack=True, cache_types=request.cache_types
-    )
+    return EngineConfig(shape.cells, shape.sequences, shape.rows, request.flash, False, cache_types=request.cache_types)
 
 
 def _contexts(request: Measure, model: int) -> Iterator[tuple[_Shape, int, graphs.Log]]:
@@ -129,11 +127,8 @@ def _solve(window: int, held: dict[_Shape, float]) -> LayerCache:
     return LayerCache(max(0.0, rest[_LONG] - state) / _LONG.cells, window_cell, state)
 
 
-def _repacked(nodes: list[graphs.Node]) -> frozenset[str]:
-    plain = ggml("ggml_backend_dev_buffer_type", c_void_p, graphs.cpu_device())
-    plain_name = ggml("ggml_backend_buft_name", c_char_p, c_void_p(plain))
-    return frozenset(
-        weights.name.decode(errors="replace")
-        for weights, _ in graphs.products(nodes)
-        if weights.buffer and ggml("ggml_backend_buffer_name", c_char_p, c_void_p(weights.buffer)) != plain_name
-    )
+def _lazy(nodes: list[graphs.Node]) -> frozenset[str]:
+    """The engine gives the weights that stay on disk a buffer apart from that of the embeddings."""
+    sources = map(graphs.Node.from_address, {node.view_src or node.src[0] for node in nodes} - {None})
+    buffers = {one.name.decode(errors="replace"): one.buffer for one in sources if one.name.endswith(b"embd.weight")}
+    return frozenset(name for name, buffer in buffers.items() if buffer != buffers.get("token_embd.weight", buffer))
