@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import reduce
 from itertools import pairwise
 from statistics import mean
+from typing import cast
 
-from PIL import Image, ImageChops
+from PIL import Image, ImageChops, ImageFilter
 
 from vlmcli.images.info import Box, Dimensions
 
@@ -16,33 +18,46 @@ _CELL = 4
 _STRIP_ROWS, _REACH = 256, 8
 _SHARP = 14  # Levels by which halving the resolution changes a pixel. Sensor noise and JPEG blocks stay below it.
 _LEAST_SHARE = 2.5 / _CELL**2
+_FLAT, _FULL_STROKE = 4, 20  # In levels between neighbouring pixels.
+_MARK_PIXELS = 20
 _MARGIN, _LEAST_GAP = 3, 8  # In cells.
 _CLEAR = 0.1  # Of the usual row's detail. Rules and borders cross the space between lines.
 
 
 @dataclass(frozen=True)
 class DetailMap:
-    """`cells` is set where a picture of `size` has fine detail."""
+    """For each cell of a picture of `size`: whether it has fine detail, and how much it looks like a label."""
 
     cells: Image.Image
+    marks: Image.Image
     size: Dimensions
 
     @classmethod
     def of(cls, preview: Image.Image, size: Dimensions) -> DetailMap:
-        cells = Image.new("L", (math.ceil(preview.width / _CELL), math.ceil(preview.height / _CELL)))
+        grid = math.ceil(preview.width / _CELL), math.ceil(preview.height / _CELL)
+        cells, strokes, flat = maps = [Image.new("L", grid) for _ in range(3)]
         for top in range(0, preview.height, _STRIP_ROWS):
-            start, end = max(0, top - _REACH), min(preview.height, top + _STRIP_ROWS)
-            strip = preview.crop((0, start, preview.width, min(preview.height, end + _REACH)))
-            half = strip.resize(((strip.width + 1) // 2, (strip.height + 1) // 2), Image.Resampling.LANCZOS)
-            change = ImageChops.difference(strip, half.resize(strip.size, Image.Resampling.LANCZOS))
-            lost = reduce(ImageChops.lighter, change.split())
-            sharp = lost.point(lambda level: 255 * (level > _SHARP)).crop((0, top - start, strip.width, end - start))
-            cells.paste(sharp.reduce(_CELL).point(lambda level: 255 * (level >= 255 * _LEAST_SHARE)), (0, top // _CELL))
-        return cls(cells, size)
+            start = max(0, top - _REACH)
+            strip = preview.crop((0, start, preview.width, min(preview.height, top + _STRIP_ROWS + _REACH)))
+            for whole, part in zip(maps, (_sharp_cells(strip), *_strokes_and_flat(strip)), strict=True):
+                whole.paste(part.crop((0, (top - start) // _CELL, *part.size)), (0, top // _CELL))
+        # Writing and symbols are strokes on a flat ground. A texture has no flat ground, and an outline few strokes.
+        around = ImageFilter.BoxBlur(min(2, _MARK_PIXELS * grid[0] / size[0]))
+        flat = flat.filter(around)
+        return cls(cells, reduce(ImageChops.multiply, (strokes.filter(around), flat, flat)), size)
 
     @classmethod
     def everywhere(cls, size: Dimensions) -> DetailMap:
-        return cls(Image.new("L", (math.ceil(size[0] / 32), math.ceil(size[1] / 32)), 255), size)
+        grid = math.ceil(size[0] / 32), math.ceil(size[1] / 32)
+        return cls(Image.new("L", grid, 255), Image.new("L", grid), size)
+
+    def spots(self, apart: int) -> Iterator[tuple[int, int]]:
+        """Places that look like a label or a sign, the likeliest first, and at least `apart` pixels from each other."""
+        marks, reach = self.marks.copy(), math.ceil(apart * self.cells.width / self.size[0])
+        while strongest := cast(int, marks.getextrema()[1]):
+            row, column = divmod(marks.tobytes().index(strongest), marks.width)
+            marks.paste(0, (column - reach, row - reach, column + reach + 1, row + reach + 1))
+            yield self._pixel(column, row)
 
     def within(self, box: Box) -> Box | None:
         """The part of `box` that holds its fine detail, or `None` if it has none."""
@@ -75,3 +90,22 @@ class DetailMap:
 
     def _pixel(self, column: float, row: float) -> tuple[int, int]:
         return round(column * self.size[0] / self.cells.width), round(row * self.size[1] / self.cells.height)
+
+
+def _sharp_cells(strip: Image.Image) -> Image.Image:
+    half = strip.resize(((strip.width + 1) // 2, (strip.height + 1) // 2), Image.Resampling.LANCZOS)
+    lost = _distance(strip, half.resize(strip.size, Image.Resampling.LANCZOS))
+    shares = lost.point(lambda level: 255 * (level > _SHARP)).reduce(_CELL)
+    return shares.point(lambda level: 255 * (level >= 255 * _LEAST_SHARE))
+
+
+def _strokes_and_flat(strip: Image.Image) -> tuple[Image.Image, Image.Image]:
+    """For each cell: how much it changes both across and down, and the share of it that changes in neither way."""
+    across, down = (_distance(strip, ImageChops.offset(strip, *step)) for step in ((1, 0), (0, 1)))
+    strokes = ImageChops.darker(across.reduce(_CELL), down.reduce(_CELL))
+    flat = ImageChops.lighter(across, down).point(lambda level: 255 * (level < _FLAT))
+    return strokes.point(lambda level: min(255, 255 * level // _FULL_STROKE)), flat.reduce(_CELL)
+
+
+def _distance(one: Image.Image, other: Image.Image) -> Image.Image:
+    return reduce(ImageChops.lighter, ImageChops.difference(one, other).split())

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import islice
@@ -28,11 +28,12 @@ if TYPE_CHECKING:
     from vlmcli.images.analysis.sharpness import DetailMap
 
 CLOSER_LOOKS = 12  # After the first squares: three times four quarters.
+SPOTS = 6
 _MAP_PIXELS = 3_200_000
 _CONTEXT = 1.15  # The answer's view is this much larger than the square, whose edge may cut what it found.
 # Scores are the log odds of yes.
 _LEAST_ODDS = 1e-6
-_SURE, _LIKELY, _HOPELESS = 1.0, -1.5, -3.0
+_DECISIVE, _SURE, _LIKELY, _HOPELESS = 3.0, 1.0, -1.5, -3.0
 _CLEARLY, _NEARLY = 1.5, 2.5
 
 
@@ -105,10 +106,20 @@ class Search:
         overview = -math.inf if insists else self.scored([self.whole], intent.probes)[0].score
         if overview > _SURE and not (intent.is_read or thorough):  # It is large enough to be seen from afar.
             return None
-        best = self._closest(self.scored(boxes, intent.probes), intent)
-        # "What colour is the star?" says that there is one, so less proof is needed than for "Is there a star?".
-        score, least = (max(best.score, best.around), _LIKELY) if intent.is_presumed else (best.score, _SURE)
-        if not insists and (score < least or (score < overview + _CLEARLY and not thorough)):
+        spots = self._spots() if len(boxes) > SPOTS and not thorough else iter(())
+
+        def is_found(one: Sighting) -> bool:
+            # "What colour is the star?" says that there is one, so less proof is needed than for "Is there a star?".
+            score, least = (max(one.score, one.around), _LIKELY) if intent.is_presumed else (one.score, _SURE)
+            return score >= least and (thorough or score >= overview + _CLEARLY)
+
+        # What looks like a label is tried before the squares, and again if they show nothing.
+        best = max(self.scored(list(islice(spots, SPOTS)), intent.probes), default=Sighting(-math.inf, self.whole))
+        if best.score < _DECISIVE:
+            best = max(best, self._closest(self.scored(boxes, intent.probes), intent))
+        if intent.is_presumed and max(best.score, best.around) < _DECISIVE:
+            best = max([best, *self.scored(list(islice(spots, SPOTS)), intent.probes)])
+        if not (insists or is_found(best)):
             return None
         left, top, right, bottom = best.box
         return squares.grown(best.box, round(_CONTEXT * max(right - left, bottom - top)), self.whole)
@@ -120,6 +131,10 @@ class Search:
         answers = self.asker.ask_all(probe_request(part, prompt, self.settings) for part in parts for prompt in prompts)
         odds = map(_log_odds, answers)
         return [Sighting(mean(islice(odds, len(prompts))), box) for box in boxes]
+
+    def _spots(self) -> Iterator[Box]:
+        for x, y in self.detail.spots(apart=self.side // 2):
+            yield squares.grown((x, y, x, y), round(_CONTEXT * self.side), self.whole)
 
     def _closest(self, frontier: list[Sighting], intent: Intent) -> Sighting:
         """Always goes on with the likeliest square, so a wrong first guess gives way to the next."""
@@ -136,7 +151,7 @@ class Search:
                 if self.settings.keeps_detail:
                     raise
                 return best
-            if best.score > _SURE and 0 < max(closer).score < best.score - _CLEARLY:  # No quarter holds all of it.
+            if 0 < max(closer).score < min(_DECISIVE, best.score - _CLEARLY):  # No quarter holds all of it.
                 return best
             frontier.remove(likeliest)
             frontier += [one._replace(around=max(best.score, best.around)) for one in closer]
