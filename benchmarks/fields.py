@@ -2,7 +2,7 @@
 
 The file's first column names the document, and each other is a field. Each value is compared whole, apart from case,
 white space, punctuation and an amount's currency. `right` also accepts a company with or without its legal form, and a
-sign such as $ for a currency that has it; `exact` does not.
+sign such as $ for a currency that has it; `exact` does not. Empty the cache first for the time to count.
 """
 
 from __future__ import annotations
@@ -68,7 +68,7 @@ def main() -> None:
         (_, *names), *documents = csv.reader(file)
     fields = [f"{name}:{TYPES.get(name, 'text')}" for name in names]
     documents, rows, started = documents[options.skip :], [], cpu_seconds()
-    with vlmcli.Session(model=options.model, threads=options.threads, no_cache=True) as session:
+    with vlmcli.Session(model=options.model, threads=options.threads) as session:
         for document, *labels in documents:
             record = session.ask(options.folder / document, fields=fields, together=True)
             for (name, value), label in zip(record.data.items(), labels, strict=True):

@@ -36,6 +36,7 @@ _WIDEST_ROW = 48  # In its own heights: what one cheap look still reads.
 _MARGIN = 0.3  # Of a row's height.
 _ROWS_TRIED, _HEAD_ROWS = 3, 5
 _READ_TWICE = 0.9
+_WELL_READ = 0.8
 _GUESSWORK = 0.45  # Below this mean probability of a token, the model is making words out of specks.
 
 
@@ -117,6 +118,8 @@ class Bands:
         if not names:
             return None
         sureness = min(copy.sureness for _, copy in names)
+        if sureness < _WELL_READ and (other := name_in(head)) and as_copied(name, other, other)[1]:
+            return Reading(other, UNSURE + 0.05, None, evidence(*(copy.cell for _, copy in names), quote=other))
         is_confirmed = letters_of(name) in letters_of(head) and (
             has_legal_form(name) or as_copied(asked, name, name)[1]
         )

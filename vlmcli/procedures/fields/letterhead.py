@@ -38,9 +38,9 @@ def has_legal_form(text: str) -> bool:
 
 
 def with_legal_form_mended(line: str) -> str:
-    """The model often misreads one letter of a form such as "Pty Ltd"."""
+    """The model often misreads one letter of a form such as "Pty Ltd". Any word may come before a plain "Ltd"."""
     forms = {letters_of(form): form for form in _legal_forms() if " " in form and len(form) > 6}
-    for pair in re.finditer(r"(?<=\s)(?=((\w{2,4})\.? (\w{3})\b))", line):
+    for pair in re.finditer(r"(?<=\s)(?=(\w{3}\.? (?!(?i:ltd))\w\.?\w\.?\w\b))", line):
         if close := get_close_matches(letters_of(pair[1]), forms, 1, 0.8):
             form = forms[close[0]].upper() if pair[1].isupper() else forms[close[0]]
             return line if letters_of(pair[1]) in forms else line[: pair.start()] + form + line[pair.end(1) :]
