@@ -19,7 +19,7 @@ from tests import program
 from tests.documents.drawing import draw_page
 from tests.kit import make_pair, scripted_model
 from tests.server.serving import ROUTE, Server, encoded, image, user
-from vlmcli.cli.main import build_app
+from vlmcli.cli.app import build_app
 from vlmcli.settings import SETTING_NAMES
 
 

@@ -23,7 +23,7 @@ from vlmcli.models.convert import (
 from vlmcli.models.files import ModelFiles
 from vlmcli.settings import Settings
 from vlmcli.system.outputs import Output, remove_drafts_of
-from vlmcli.system.units import GIB, as_flag_value, format_bytes
+from vlmcli.system.units import GIB, as_flag_value, format_bytes, format_duration
 
 _TYPES = "|".join(WEIGHT_TYPES)
 _USUAL_IMAGE = "1024x768"
@@ -75,7 +75,7 @@ def _preview(settings: Settings, name: str, size: str, as_json: bool) -> None:
         try:
             # This process holds the hub's client, which a later run will not.
             with Runner(settings, plan_only=True, owns_process=False) as runner:
-                record = runner.plan(question([image], None, settings))
+                record = runner.with_startup(runner.plan(question([image], None, settings)))
         except DoesNotFitError as error:
             error.args = (f"The download is {download}. {error}",)
             raise
@@ -146,6 +146,7 @@ def models(
     as_json: JsonOpt = False,
 ) -> None:
     """List the catalogue and the stored models: what each costs, whether it fits here, and what it is good for."""
+    from vlmcli.diagnostics.timing import question_seconds
     from vlmcli.machine import free_ram_bytes
 
     if remove:
@@ -154,25 +155,28 @@ def models(
     free_bytes = free_ram_bytes()
     budget_bytes = settings.ram.of(free_bytes) if settings.ram else free_bytes
     listings = store.list_models(budget_bytes)
+    seconds = question_seconds(settings, {one.name: (one.model, one.mmproj) for one in listings})
     if as_json:
-        output.write_json([asdict(listing) for listing in listings])
+        output.write_json([asdict(one) | {"estimated_seconds": seconds.get(one.name)} for one in listings])
         return
-    headings = ("name", "download", "RAM", "fits", "stored", "good for", "licence")
+    headings = ("name", "download", "RAM", "fits", "time", "stored", "good for", "licence")
     output.show(
-        output.table([_row(listing) for listing in listings], headings, right=(1, 2, 4)),
+        output.table([_row(one, seconds.get(one.name)) for one in listings], headings, right=(1, 2, 4, 5)),
         "",
         f"RAM is for one question on the CPU; {format_bytes(budget_bytes)} is {'allowed' if settings.ram else 'free'}.",
+        "The time is predicted for this machine: a 1024x768 picture, and a short answer.",
         "~ marks estimates, for models that vlmcli has not been tested with on real weights.",
         "`vlmcli pull NAME --dry-run` gives the exact size and plan.",
     )
 
 
-def _row(one: store.ModelListing) -> tuple[str, ...]:
+def _row(one: store.ModelListing, seconds: float | None) -> tuple[str, ...]:
     about = "" if one.tested else "~"
     download = about + _short_size(one.download_bytes) if one.download_bytes else "-"
     fits, stored = "yes" if one.fits else "no", _short_size(one.size) if one.size else "-"
     uses = ", ".join(one.good_for) or "-"
-    return one.name, download, about + _short_size(one.ram_bytes), fits, stored, uses, one.licence or "-"
+    time = about + format_duration(seconds) if seconds else "-"
+    return one.name, download, about + _short_size(one.ram_bytes), fits, time, stored, uses, one.licence or "-"
 
 
 def _short_size(size: int) -> str:

@@ -25,7 +25,7 @@ def open_command(pair: Pair, settings: Settings) -> Open:
         image_limits=pair.vision.load_limits if family else (-1, -1),
         bare_pieces=bool(family and family.geometry and family.geometry.cuts_itself),
         mixes_batches=pair.language.mixes_batches,
-        cache_dir=None if settings.no_cache else str(cache_dir()),
+        cache_dir=settings.private_cache or (None if settings.no_cache else str(cache_dir())),
         cache_bytes=settings.cache_size,
         cache_may_grow="cache_size" not in settings.given,
         kernels=pair.kernels,
