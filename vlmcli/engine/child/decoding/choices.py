@@ -19,6 +19,9 @@ def spellings(choices: Sequence[str]) -> Iterator[tuple[str, str]]:
             yield from ((spell(choice), choice), (" " + spell(choice), choice))
 
 
+_RARE_SPELLING = math.log(1e-3)
+
+
 class _Branch(NamedTuple):
     score: float
     path: str
@@ -41,6 +44,7 @@ class Chooser:
         self._paths: list[str] = []
         self._scores: dict[str, float] = {}
         self._unvisited: list[_Branch] = []
+        self._best_leaves = dict.fromkeys(choices, -math.inf)
         self._best_leaf = -math.inf
 
     def add(self, tokens: list[int], choice: str) -> None:
@@ -54,9 +58,16 @@ class Chooser:
             self._unvisited = [_Branch(0.0, "", 0, len(self._paths))]
         unvisited = self._unvisited
         unvisited += sorted(self._branches(unvisited.pop(), logprobs))
-        while len(self._choices) > _FEW_CHOICES and unvisited and unvisited[-1].score < self._best_leaf + _HOPELESS:
+        while unvisited and self._is_negligible(unvisited[-1]):
             unvisited.pop()
         self.tokens = list(map(ord, unvisited[-1].path if unvisited else self._decide()))
+
+    def _is_negligible(self, branch: _Branch) -> bool:
+        """Each branch costs a pass of the model. Of a few choices, even the unlikely ones get their own probability."""
+        if len(self._choices) > _FEW_CHOICES:
+            return branch.score < self._best_leaf + _HOPELESS
+        owners = (self._owners[path] for path in self._paths[branch.first : branch.end])
+        return all(branch.score < self._best_leaves[owner] + _RARE_SPELLING for owner in owners)
 
     def _branches(self, parent: _Branch, logprobs: Sequence[float]) -> Iterator[_Branch]:
         paths, first = self._paths, parent.first
@@ -69,6 +80,8 @@ class Chooser:
             if first < end:
                 yield _Branch(score, path, first, end)
             else:
+                owner = self._owners[path]
+                self._best_leaves[owner] = max(self._best_leaves[owner], score)
                 self._best_leaf = max(self._best_leaf, score)
             first = end
 
