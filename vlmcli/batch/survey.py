@@ -109,7 +109,8 @@ def _unconstrained(runner: Runner, item: BatchItem) -> tuple[_Load, tuple[int, b
     """What the item asks for, and how it would be counted if it got all that."""
     settings = runner.settings
     is_plain = settings.fit != "tile" and not settings.markers and not settings.fields
-    if is_plain and len(item.images) == 1 and not item.images[0].failure:
+    # A PDF's own text may stand in for its pixels.
+    if is_plain and len(item.images) == 1 and not item.images[0].failure and item.images[0].format != "PDF":
         with suppress(VlmError):  # The real plan reports it.
             wanted = runner.wanted(item.images[0])
             load = (*wanted.load, len(item.prompt.encode(errors="replace")))

@@ -40,7 +40,7 @@ def plan_folder(
 
 
 def _lines(totals: Survey, files: int) -> list[str]:
-    reasons = ", ".join(f"{count:,} for {_LIMITS[limit]}" for limit, count in totals.shrunk.items())
+    reasons = ", ".join(f"{count:,} for {_LIMITS.get(limit, limit)}" for limit, count in totals.shrunk.items())
     lines = [
         f"items    {totals.items:,} from {files:,} file{'s' * (files != 1)}, with {totals.image_tokens:,} image tokens",
         f"shrink   {sum(totals.shrunk.values()):,} would be downscaled{f': {reasons}' if reasons else ''}",

@@ -54,6 +54,8 @@ def _context_line(record: Record) -> str:
 
 def _image_line(image: ImageRecord) -> str:
     page = f" page {image.page}" if image.page else ""
+    if image.used_width is None:
+        return f"{image.source}{page}: {image.width}x{image.height}, not seen as pixels"
     limit = f", limited by {image.limited_by}" if image.limited_by else ""
     part = f" cropped to {image.box[2] - image.box[0]}x{image.box[3] - image.box[1]}" if image.box else ""
     sizes = f"{image.width}x{image.height}{part} -> {image.used_width}x{image.used_height}"

@@ -18,7 +18,7 @@ from vlmcli.system.heap import trim_heap
 
 _DEPTH, _COLUMNS, _ROWS = 1024, 768, 384  # Large enough to be as fast as a model's, in a few MiB.
 _HEAD, _HEADS, _CELLS = 64, 2, 1024
-_ROUNDS = 5
+_ROUNDS, _LEAST_SECONDS = 5, 0.3
 _NODES = 16
 _FILLER = 0x3C  # Repeated, it is an ordinary number in every type.
 _TYPE_NUMBERS = {kind.name: number for number, kind in TENSOR_TYPES.items()}
@@ -34,8 +34,10 @@ def measure_rates(request: MeasureRates) -> MeasuredRates:
     setter = _call("backend_reg_get_proc_address", _call("backend_reg_by_name", b"CPU"), b"ggml_backend_set_n_threads")
     CFUNCTYPE(None, c_void_p, c_int)(setter.value or 0)(backend, 1)
     rates = dict.fromkeys(request.types, 0.0)
-    for kind in request.types * 2:  # Twice round, so that one slow moment does not mark a type.
-        rates[kind] = max(rates[kind], _rate(backend, kind, request.kernels))
+    started = time.thread_time()
+    while time.thread_time() - started < _LEAST_SECONDS:  # Round and round, so that a slow moment marks no type.
+        for kind in request.types:
+            rates[kind] = max(rates[kind], _rate(backend, kind, request.kernels))
     _call("backend_free", backend)
     trim_heap()
     return MeasuredRates(rates)

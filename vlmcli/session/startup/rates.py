@@ -26,6 +26,7 @@ from vlmcli.settings import Settings
 _FORMAT = 1  # Raise it whenever the stored fields, or the formulas that the samples correct, change.
 _SAMPLES_OF_A_KIND, _SAMPLES, _BUILDS = 5, 500, 4
 _UNMEASURED_OPERATIONS = 6e10
+_ANCHOR = "F16"  # Measured every time, since a machine's speed drifts and the types must stay comparable.
 
 
 class Sample(NamedTuple):
@@ -57,10 +58,12 @@ class RateBook:
         operations = builds.pop(self._build, {})
         if missing := tuple(sorted(set(types) - operations.keys())):
             try:
-                operations |= link.ask(MeasureRates(self._kernels, missing), MeasuredRates).operations
+                found = link.ask(MeasureRates(self._kernels, (_ANCHOR, *missing)), MeasuredRates).operations
             except (EngineDiedError, EngineError):  # A run will say what is wrong with the engine.
                 operations |= dict.fromkeys(missing, _UNMEASURED_OPERATIONS)
             else:
+                scale = operations.get(_ANCHOR, found[_ANCHOR]) / found[_ANCHOR]
+                operations |= {kind: scale * rate for kind, rate in found.items()}
                 self._write(dict([*builds.items(), (self._build, operations)][-_BUILDS:]), samples)
         return Rates(operations, self._threads, self._nearest(samples))
 
