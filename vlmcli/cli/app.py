@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import errno
+import functools
 import importlib
 import os
 import re
 import sys
 from collections.abc import Callable
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -83,10 +84,15 @@ def _global_options(
     pass
 
 
+@functools.cache  # A kept process parses one command after another.
+def _parser(wanted: str | None) -> Any:
+    return typer.main.get_command(build_app(lambda name: wanted in (None, name)))
+
+
 def guarded(arguments: list[str], completing: bool) -> int:
     """Runs a command, and returns its exit code."""
     try:
-        command = typer.main.get_command(build_app(lambda name: completing or name in arguments[:1]))
+        command = _parser(None if completing else arguments[0])
         if completing:
             command.main(arguments, "vlmcli")
         # Not `command.main`, which would turn Ctrl-C and a closed pipe into exit codes of its own.

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import gc
 import marshal
 import os
 import queue
@@ -70,7 +69,6 @@ class Keeper:
                 client.sendall(reply)
             if is_over:
                 return
-            gc.collect()
             trim_heap()
 
     def close(self) -> None:

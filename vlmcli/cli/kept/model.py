@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+import os
 import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, closing, contextmanager, nullcontext
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from vlmcli import kernels
@@ -14,6 +14,7 @@ from vlmcli.cli.terminal import output
 from vlmcli.engine.identity import engine_identity
 from vlmcli.engine.store import file_identity
 from vlmcli.images import release_memory
+from vlmcli.models.catalogue import DEFAULT_MODEL
 from vlmcli.session.startup.link import early_link
 from vlmcli.settings import QUESTION_SETTINGS, SETTING_NAMES, Settings
 from vlmcli.system.units import MIB
@@ -107,14 +108,11 @@ class KeptModel:
             release_memory()  # The decoder's helper holds its last file open, and that may change.
 
     def _open(self, settings: Settings, workload: Workload) -> Runner:
-        from vlmcli.models.locate import locate
         from vlmcli.session.runner import Runner
 
-        if self._runner:
-            located = locate(settings, download=True, on_progress=self._report)
-            if _files_of(located, settings) == self._files:
-                self._runner.renew(workload)
-                return self._runner
+        if self._runner and _files_of(self._runner.pair, settings) == self._files:
+            self._runner.renew(workload)
+            return self._runner
         self.close()
         self._runner = Runner(
             settings, workload, owns_process=True, reserved_bytes=_CLIENT_BYTES, on_progress=self._report, kept=True
@@ -128,11 +126,13 @@ class KeptModel:
 
 
 def _files_of(pair: Pair, settings: Settings) -> object:
-    """As they were named, since the record shows that, and as they are on the disk."""
-    projector = [pair.family.header.path] if pair.projector else []
-    paths = [*pair.text.header.shards, *projector, *(Path(name).expanduser() for name in settings.lora)]
-    library = file_identity(str(kernels.LIBRARY)) if kernels.LIBRARY.exists() else None
-    return [(path, file_identity(str(path))) for path in paths], engine_identity(), library
+    """Changes if `settings` may now lead to other files. It reads no header, which would be slow."""
+    folder, named = pair.text.header.path.parent, os.path.expanduser(settings.model or DEFAULT_MODEL)
+    paths = [*pair.text.header.shards, *sorted(folder.glob("*.gguf")), kernels.LIBRARY]
+    paths += [pair.family.header.path] if pair.projector else []
+    paths += [adapter.path for adapter in pair.adapters]
+    files = [path.exists() and file_identity(str(path)) for path in paths]
+    return files, os.path.exists(named) and os.path.realpath(named), engine_identity()
 
 
 current: KeptModel | None = None  # Set in the kept process.
