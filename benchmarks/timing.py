@@ -80,7 +80,7 @@ def predictions(machine: Machine, models: dict[str, Path]) -> dict[str, object]:
 
 
 def kept_overhead(machine: Machine, name: str, model: Path) -> dict[str, float]:
-    """The whole command's time less the engine's encoding, prefill and decoding, for new questions about one picture."""
+    """The command's time less encoding, prefill and decoding, for new questions about one picture."""
     line = ["run", machine.picture(f"kept-{name}", (640, 480)), "-m", model, "-n", 2, "--ignore-eos", "--json"]
 
     def overhead(*more: object) -> float:

@@ -8,6 +8,7 @@ import stat
 import subprocess
 import sys
 import tempfile
+from dataclasses import replace
 from pathlib import Path
 
 import psutil
@@ -17,6 +18,7 @@ from tests.asking import noise
 from tests.program import COMMAND, engines, is_gone, start, vlmcli, wait_for
 from tests.sabotage import LOADING, WRITING, sabotage
 from vlmcli.cli.kept import client, model
+from vlmcli.machine.claims import Claim, Ledger
 from vlmcli.settings import Settings
 
 pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs Unix sockets")
@@ -127,6 +129,19 @@ def test_ctrl_c_ends_the_run_and_a_terminal_is_a_terminal(scripted, picture, tmp
         assert (running.communicate(), running.returncode) == ((b"", b""), 130)
     wait_for(lambda: is_gone(keeper))  # Its engine would not stop.
     assert not list(sockets.iterdir())
+
+
+def test_it_gives_way_and_loads_again(scripted, picture):
+    line = ["run", picture(), *scripted("Hi!").flags]
+    vlmcli(*line, *KEEP)
+    (keeper,) = keepers()
+    (engine,) = engines(keeper.pid)
+    ledger = Ledger()
+    ledger.write(replace(Claim.of_this_process({0}, lasting=False), wants_memory=True, is_first_in_line=True))
+    wait_for(lambda: is_gone(engine))
+    ledger.remove()
+    assert vlmcli(*line).out == "Hi!\n"
+    assert engines(keeper.pid)
 
 
 def test_it_expires(scripted, picture, sockets):

@@ -71,7 +71,7 @@ def test_time_gives_the_most_detail_that_fits_and_never_fails(wide):
         assert planned(time="1h").images == planned(time="1s", fit="error").images == whole.images
 
         hopeless = planned(time="0.5s")
-        assert hopeless.images[0].tokens == planned(image_max_tokens=1).images[0].tokens
+        assert hopeless.images[0].tokens == 16  # This family's least.
         assert "more than --time allows" in hopeless.notices[-1]
         again = runner.plan(request(runner, ["1400x1400"]), seen=True)
         assert again.estimated_seconds < whole.estimated_seconds / 20
