@@ -36,7 +36,7 @@ from vlmcli.system.units import MIB
 
 _QUESTION, _OTHER_QUESTION = "What does the sign say?", "What colour is the sign?"
 _CAPTION = "Describe this image in detail."
-_PROFILES = WORK / "profiles"
+_PROFILES = WORK / "shape-profiles"
 _SCHEMA = json.dumps({"type": "array", "items": {"type": "string", "maxLength": 40}, "minItems": 300})
 _TWO_TILES = (1024, 480)
 _PEER_COUNTS = ("-lv", 4)  # The level at which it logs its tokens.

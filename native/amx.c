@@ -33,6 +33,7 @@ static void attend(const Attention *attention, Worker *worker) {
     restore_tiles(&before);
 }
 
+static void map(const Elementwise *step, Worker *worker) { avx512_kernels.map(step, worker); }
 static void convolve(const Convolution *convolution, Worker *worker) { avx512_kernels.convolve(convolution, worker); }
 static void recur(const Recurrence *recurrence, Worker *worker) { avx512_kernels.recur(recurrence, worker); }
 
@@ -51,5 +52,5 @@ static double spin(Arithmetic arithmetic, int64_t rounds) {
     return 2.0 * SQUARE * SQUARE * STEP * (double)rounds;
 }
 
-const Kernels amx_kernels = {"amx", is_faster, multiply, can_attend, attend, convolve, recur, spin};
+const Kernels amx_kernels = {"amx", is_faster, multiply, can_attend, attend, map, convolve, recur, spin};
 #endif

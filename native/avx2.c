@@ -101,4 +101,4 @@ static bool is_faster(const Product *product) {
     return product->rows >= (format == FORMAT_OTHER ? 128 : 32) && product->weights.block < MAX_BLOCK;
 }
 
-const Kernels avx2_kernels = {"avx2", is_faster, multiply, can_attend, attend, convolve, recur, spin};
+const Kernels avx2_kernels = {"avx2", is_faster, multiply, can_attend, attend, map, convolve, recur, spin};

@@ -10,4 +10,4 @@ static bool is_faster(const Product *product) {
     return is_unpacked(format) || (product->rows >= least_rows[format] && product->weights.block < MAX_BLOCK);
 }
 
-const Kernels avx512_kernels = {"avx512", is_faster, multiply, can_attend, attend, convolve, recur, spin};
+const Kernels avx512_kernels = {"avx512", is_faster, multiply, can_attend, attend, map, convolve, recur, spin};

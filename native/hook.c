@@ -3,6 +3,7 @@
 // The engine's scheduler shows every node to a callback before it computes any. `kernels_rewrite` turns those that
 // the kernels do faster into custom operations, which then run on the engine's threads and in its buffers.
 #include "hook/attention.h"
+#include "hook/elementwise.h"
 #include "hook/products.h"
 #include "hook/recurrent.h"
 #include "hook/tables.h"
@@ -23,6 +24,10 @@ EXPORT bool kernels_rewrite(Tensor *node, bool ask, void *userdata) {
             take_convolution(hook, node);
         else if (strcmp(op, "GATED_DELTA_NET") == 0)
             take_recurrence(hook, node);
+        else if (strcmp(op, "CLAMP") == 0)
+            take_clamp(hook, node);
+        else if (strstr(op, "GLU"))
+            take_gate(hook, node, op);
         else if (strcmp(op, "GET_ROWS") == 0)
             take_look_up(hook, node);
     }

@@ -66,6 +66,15 @@ typedef struct {
     float *out;
 } Convolution;
 
+// out = activation(values) * factors, or without factors, the values clamped. The width is a multiple of WIDEST_LANES.
+typedef struct {
+    const float *values, *factors;
+    int64_t rows, width;
+    Activation activation;
+    float least, most;
+    float *out;
+} Elementwise;
+
 // The gated delta rule, for one sequence. Each head has a square state, with a row for each place in the values:
 //   state *= exp(gate);  state += rate * (value - state . key) x key;  out = state . query / sqrt(size)
 typedef struct {
@@ -87,6 +96,7 @@ typedef struct {
     void (*multiply)(const Product *, Worker *);
     bool (*can_attend)(const Attention *);
     void (*attend)(const Attention *, Worker *);
+    void (*map)(const Elementwise *, Worker *);
     void (*convolve)(const Convolution *, Worker *);
     void (*recur)(const Recurrence *, Worker *);
     double (*spin)(Arithmetic, int64_t rounds); // Runs the bare instruction, and returns the count of operations.

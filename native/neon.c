@@ -71,4 +71,4 @@ static bool is_faster(const Product *product) {
     return is_unpacked(format) ? product->rows >= BYTE_ROWS : format == FORMAT_BF16 && product->rows >= 16;
 }
 
-const Kernels neon_kernels = {"neon", is_faster, multiply, can_attend, attend, convolve, recur, spin};
+const Kernels neon_kernels = {"neon", is_faster, multiply, can_attend, attend, map, convolve, recur, spin};

@@ -218,6 +218,16 @@ static Attention random_attention(void) {
     return attention;
 }
 
+static Elementwise random_elementwise(void) {
+    Elementwise step = {.rows = 1 + below(99), .width = WIDEST_LANES * (1 + below(99)), .least = -1, .most = 0.5f};
+    float *values = random_floats(step.rows * step.width);
+    for (int64_t at = 0; at < step.rows * step.width; at += 7)
+        values[at] *= PICK(0, 30, 1e15);
+    step.values = values, step.factors = below(2) ? random_floats(step.rows * step.width) : NULL;
+    step.activation = below(2) ? (Activation){1.5957691f, 0.0713548f} : (Activation){1, 0};
+    return step;
+}
+
 static Convolution random_convolution(void) {
     Convolution convolution = {.tokens = 1 + below(PICK(1, 40)), .channels = WIDEST_LANES * (1 + below(40))};
     convolution.inputs = random_floats(convolution.channels * (convolution.tokens + TAPS - 1));
@@ -241,10 +251,11 @@ static Recurrence random_recurrence(void) {
     return recurrence;
 }
 
-// One of the four has an output.
+// One of the five has an output.
 typedef struct {
     Product product;
     Attention attention;
+    Elementwise step;
     Convolution convolution;
     Recurrence recurrence;
     float *out;
@@ -267,6 +278,10 @@ static Case random_case(int64_t seed) {
         one.convolution = random_convolution();
         one.convolution.out = add_outputs(&one, one.convolution.tokens * one.convolution.channels);
         reference_convolution(&one.convolution, one.expected);
+    } else if (seed % 16 == 5) {
+        one.step = random_elementwise();
+        one.step.out = add_outputs(&one, one.step.rows * one.step.width);
+        reference_elementwise(&one.step, one.expected);
     } else if (seed % 16 == 3) {
         Recurrence *recurrence = (one.recurrence = random_recurrence(), &one.recurrence);
         int64_t outputs = recurrence->tokens * recurrence->heads * recurrence->size;
@@ -303,6 +318,8 @@ static void *work(void *argument) {
         thread->kernels->multiply(&one->product, &worker);
     else if (one->attention.out)
         thread->kernels->attend(&one->attention, &worker);
+    else if (one->step.out)
+        thread->kernels->map(&one->step, &worker);
     else if (one->convolution.out)
         thread->kernels->convolve(&one->convolution, &worker);
     else

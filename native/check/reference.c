@@ -61,9 +61,10 @@ static float other_at(const BlockOther *block, int at) { return block->values[at
 #define FORMATS(X)                                                                                                     \
     X(F32, f32, float, 1)                                                                                              \
     X(F16, f16, uint16_t, 1)                                                                                           \
-    X(BF16, bf16, uint16_t, 1) X(Q8_0, q8_0, BlockQ8, BLOCK) X(Q4_0, q4_0, BlockQ4, BLOCK)                             \
-        X(Q4_K, q4_k, BlockQ4K, MAX_BLOCK) X(Q5_K, q5_k, BlockQ5K, MAX_BLOCK) X(Q6_K, q6_k, BlockQ6K, MAX_BLOCK)       \
-            X(IQ4_XS, iq4_xs, BlockIQ4, MAX_BLOCK) X(OTHER, other, BlockOther, MAX_BLOCK)
+    X(BF16, bf16, uint16_t, 1)                                                                                         \
+    X(Q8_0, q8_0, BlockQ8, BLOCK) X(Q4_0, q4_0, BlockQ4, BLOCK) X(Q4_K, q4_k, BlockQ4K, MAX_BLOCK)                     \
+        X(Q5_K, q5_k, BlockQ5K, MAX_BLOCK) X(Q6_K, q6_k, BlockQ6K, MAX_BLOCK) X(IQ4_XS, iq4_xs, BlockIQ4, MAX_BLOCK)   \
+            X(OTHER, other, BlockOther, MAX_BLOCK)
 
 #define DEFINE_TO_FLOAT(NAME, name, Block, size)                                                                       \
     static void name##_to_float(const void *row, float *values, int64_t count) {                                       \
@@ -101,6 +102,8 @@ static double *lengths_of(const float *rows, int64_t count, int64_t size) {
     return lengths;
 }
 
+static double activated(Activation shape, double x) { return x / (1 + exp(-x * (shape.linear + shape.cubic * x * x))); }
+
 void reference_product(const Product *product, Expected *expected) {
     int64_t depth = product->depth;
     float *inputs = read_rows(&product->inputs, product->rows, 0, depth);
@@ -116,7 +119,7 @@ void reference_product(const Product *product, Expected *expected) {
             row = product->places[row].input / product->inputs.stride;
         double x = dot(inputs + row * depth, weights + column * depth, depth) + bias;
         if (product->activation.linear != 0)
-            x /= 1 + exp(-x * (product->activation.linear + product->activation.cubic * x * x));
+            x = activated(product->activation, x);
         double magnitude = input_lengths[row] * weight_lengths[column] + (fabs(bias) + fabs(residual)) / 10;
         expected[to] = (Expected){x + residual, magnitude};
     }
@@ -197,6 +200,15 @@ void reference_attention(const Attention *attention, Expected *expected) {
         free(cells.keys), free(cells.values), free(cells.key_lengths), free(cells.scores);
     }
     free(is_seen);
+}
+
+void reference_elementwise(const Elementwise *step, Expected *expected) {
+    for (int64_t at = 0; at < step->rows * step->width; at++) {
+        double x = step->values[at];
+        expected[at] = step->factors
+                           ? (Expected){activated(step->activation, x) * step->factors[at], fabs(x * step->factors[at])}
+                           : (Expected){fmax(step->least, fmin(step->most, x)), 0};
+    }
 }
 
 void reference_convolution(const Convolution *convolution, Expected *expected) {

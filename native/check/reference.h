@@ -15,5 +15,6 @@ float half_to_float(uint16_t half);
 // One for each output, in the order of `out`.
 void reference_product(const Product *product, Expected *expected);
 void reference_attention(const Attention *attention, Expected *expected);
+void reference_elementwise(const Elementwise *step, Expected *expected);
 void reference_convolution(const Convolution *convolution, Expected *expected);
 void reference_recurrence(const Recurrence *recurrence, Expected *expected); // The new states follow the outputs.

@@ -24,7 +24,7 @@ typedef struct {
     CustomParams custom;
     Work work;
     Activation activation;
-    float scale, softcap;
+    float scale, softcap, least, most;
     int snapshots;
 } Params;
 

@@ -1,7 +1,7 @@
 // Matrix products, with the steps that follow them or with experts.
 #pragma once
 
-#include "nodes.h"
+#include "elementwise.h"
 
 enum { WEIGHTS, INPUTS, BIAS, RESIDUAL, CHOICES = BIAS };
 enum { MIN_COLUMNS = 32, MIN_DEPTH = 32, MAX_PLACES = 512 };
@@ -91,14 +91,6 @@ static bool take_product(Hook *hook, Tensor *node, Work work) {
     return true;
 }
 
-static Activation activation_named(const char *name) {
-    const float gelu = 1.5957691f; // 2 * sqrt(2 / pi)
-    return strcmp(name, "GELU") == 0         ? (Activation){gelu, gelu * 0.044715f}
-           : strcmp(name, "GELU_QUICK") == 0 ? (Activation){1.702f, 0}
-           : strcmp(name, "SILU") == 0       ? (Activation){1, 0}
-                                             : (Activation){0, 0};
-}
-
 // Lets the product do the next node's work too. That node must overwrite the product's result: the engine's allocator
 // arranges that only when nothing else needs it.
 static bool fuse(Hook *hook, Tensor *node, const char *op) {
@@ -118,7 +110,8 @@ static bool fuse(Hook *hook, Tensor *node, const char *op) {
         else
             return false;
     } else {
-        if (params.activation.linear != 0 || (params.activation = activation_named(op)).linear == 0)
+        if (strstr(op, "GLU") || params.activation.linear != 0 ||
+            (params.activation = activation_named(op)).linear == 0)
             return false;
         memcpy(product->op_params, &params, sizeof params);
     }

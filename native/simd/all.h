@@ -18,6 +18,7 @@
 #pragma once
 
 #include "attention.h"
+#include "elementwise.h"
 #include "peak.h"
 #include "product_int16.h"
 #include "product_int8.h"

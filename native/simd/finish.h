@@ -28,7 +28,7 @@ INLINE void finish_vector(const Product *product, Target target, int64_t at, int
     else if (product->bias)
         x += load_some(product->bias + target.column + column, count);
     if (target.is_last && product->activation.linear != 0)
-        x *= sigmoid(x * (product->activation.linear + product->activation.cubic * x * x));
+        x = activated(product->activation, x);
     if (target.is_last && product->residual)
         x += load_some(product->residual + at, count);
     memcpy(product->out + at, &x, min(count, LANES) * sizeof(float));

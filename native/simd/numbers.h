@@ -78,3 +78,4 @@ INLINE Floats scaled_power_of_two(Floats x, int bits) {
 
 INLINE Floats power_of_two(Floats x) { return scaled_power_of_two(x, 0); }
 INLINE Floats sigmoid(Floats x) { return reciprocal(1 + power_of_two(smaller(floats(60), x * -LOG2_E))); }
+INLINE Floats activated(Activation shape, Floats x) { return x * sigmoid(x * (shape.linear + shape.cubic * x * x)); }

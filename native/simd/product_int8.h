@@ -201,6 +201,12 @@ static void run_strips(const Round *round, int64_t first, int64_t end, int64_t f
                        Floats *totals) {
     const Product *product = round->product;
     size_t strip_bytes = STRIP * product->weights.stride;
+    for (size_t at = 0; at < strip_bytes / CHUNK_BLOCKS;
+         at += CACHE_LINE) // No strip comes before the first to fetch it.
+        UNROLL(stream, CHUNK_BLOCKS)
+            prefetch((const void *)((uintptr_t)product->weights.data + first * strip_bytes +
+                                    stream * strip_bytes / CHUNK_BLOCKS + at),
+                     1);
     for (int64_t strip = first; strip < end; strip++) {
         Target target = {strip * STRIP, min(STRIP, product->columns - strip * STRIP), true, true};
         const char *weights = row_at(&product->weights, target.column + target.columns - STRIP, 0);
@@ -208,7 +214,7 @@ static void run_strips(const Round *round, int64_t first, int64_t end, int64_t f
             int64_t rows = min(round->group, end_row - row);
             prefetch_target(product, target, round->first_row + row, rows);
             const InputBlock *inputs = round->inputs + row * round->blocks;
-            Fetch next = {(uintptr_t)weights + strip_bytes, strip_bytes / CHUNK_BLOCKS};
+            Fetch next = {(uintptr_t)weights + (strip + 1 < end) * strip_bytes, strip_bytes / CHUNK_BLOCKS};
             if (rows == 1)
                 multiply_row(product, weights, inputs, next, totals);
             else

@@ -143,3 +143,16 @@ def test_delta_rule(name, tokens, snapshots, gates):
         operands += [-RANDOM.random((2, tokens, 4, gates)), RANDOM.random((2, tokens, 4, 1)), noise(2, 4, 64, 64)]
         tensors = list(map(graph.tensor, operands))
         assert taken(graph, lambda op: [op("gated_delta_net", *tensors, snapshots)], name, 1e-5) == (gates == 1)
+
+
+@pytest.mark.parametrize(
+    ("step", "count"),
+    [("clamp", 1), ("geglu_split", 1), ("geglu_quick_split", 1), ("swiglu_split", 1), ("reglu_split", 0)],
+)
+def test_steps_on_each_value(name, step, count):
+    """The engine's GELU comes from a table of f16. A gate after a product is not taken for that product's activation."""
+    with Graph(threads=3) as graph:
+        weights, inputs = graph.tensor(noise(1024, 32) / 3, "f32"), graph.tensor(noise(70, 32))
+        others = (-1.0, 0.5) if step == "clamp" else (graph.tensor(noise(70, 1024)),)
+        found = taken(graph, lambda op: [op(step, op("mul_mat", weights, inputs), *others)], name)
+    assert found == count + (name != "neon")
