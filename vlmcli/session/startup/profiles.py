@@ -51,7 +51,8 @@ def profiled(pair: Pair, settings: Settings, link: Link, devices: Sequence[Devic
     flash, cache_types = settings.flash_attn != "off", (settings.cache_type_k, settings.cache_type_v)
     if not flash and settings.cache_type_v not in _FLOAT_CACHES:
         raise UsageError(f"-ctv {settings.cache_type_v} needs flash attention. Leave out -fa off, or -ctv.")
-    pair = replace(pair, adapters=tuple(open_adapter(Path(path).expanduser(), pair.text) for path in settings.lora))
+    adapters = (open_adapter(Path(path).expanduser(), pair.text) for path in settings.lora)
+    pair = replace(pair, adapters=(*pair.adapters, *adapters))
     chosen = kernels.chosen(settings.kernels)
     pair = replace(pair, kernels=chosen, kernel_bytes=kernels.scratch_bytes(chosen, thread_count(settings)))
     family, text = pair.projector, pair.text
