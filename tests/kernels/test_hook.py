@@ -150,7 +150,7 @@ def test_delta_rule(name, tokens, snapshots, gates):
     [("clamp", 1), ("geglu_split", 1), ("geglu_quick_split", 1), ("swiglu_split", 1), ("reglu_split", 0)],
 )
 def test_steps_on_each_value(name, step, count):
-    """The engine's GELU comes from a table of f16. A gate after a product is not taken for that product's activation."""
+    """The engine's GELU comes from a table of f16. A gate must not pass for the activation of its product."""
     with Graph(threads=3) as graph:
         weights, inputs = graph.tensor(noise(1024, 32) / 3, "f32"), graph.tensor(noise(70, 32))
         others = (-1.0, 0.5) if step == "clamp" else (graph.tensor(noise(70, 1024)),)
