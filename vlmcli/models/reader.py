@@ -73,6 +73,27 @@ def token_text(header: Header, key: str) -> str:
         return cursor.string()
 
 
+def token_texts(header: Header) -> Iterator[str]:
+    tokens = header.values[_TOKENS]
+    assert isinstance(tokens, Array)
+    with _mapped(header.path) as data:
+        cursor = _Cursor(header.path, data, tokens.start)
+        yield from (cursor.string() for _ in range(tokens.length * (tokens.item_type is ValueType.STRING)))
+
+
+def tensor_place(header: Header, name: str) -> tuple[Path, int] | None:
+    """The file that holds a tensor's data, and where in it they start."""
+    for shard in header.shards:
+        with _mapped(shard) as data:
+            cursor = _Cursor(shard, data, 4)
+            part = _parse(cursor)
+        if name in part.tensors:
+            alignment = part.integer("general.alignment", 32)
+            earlier = list(part.tensors.values())[: list(part.tensors).index(name)]
+            return shard, sum(size + -size % alignment for size in (cursor.offset, *(one.size for one in earlier)))
+    return None
+
+
 @contextmanager
 def _mapped(path: Path) -> Iterator[mmap.mmap]:
     try:
