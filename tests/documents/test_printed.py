@@ -131,6 +131,12 @@ def test_a_paragraph_goes_on_over_a_page_number(written):
     assert text == f"{' '.join(PROSE)} council.\n\nIt met."
 
 
+def test_a_line_that_heads_the_next_page_too_is_a_running_head(written):
+    head, body = at(40, 40, "Harbour board minutes"), lines(40, 100, [*PROSE * 5, "council."])
+    assert written([head + body] * 2).count("minutes") == 0
+    assert written([head + body]).count("minutes") == 1
+
+
 def picture(image):
     keys = b"/Subtype/Image/Width %d/Height %d/ColorSpace/DeviceGray/BitsPerComponent 8" % image.size
     return {"objects": [pdf_stream(image.tobytes(), keys)]}

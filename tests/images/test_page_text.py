@@ -85,8 +85,8 @@ def test_superscripts_are_marked_and_cells_are_lines():
 
 
 def test_right_to_left_text_is_in_logical_order():
-    found = text_of(pdf_text("12.50 cba fed"), **mapped(zip("abcdef", "אבגדהו", strict=True)))
-    assert found.text == "דהו אבג 12.50"
+    found = text_of(pdf_text("12.50 \\(cba\\) fed"), **mapped(zip("abcdef", "אבגדהו", strict=True)))
+    assert found.text == "דהו (אבג) 12.50"
 
 
 def test_only_web_and_mail_links_are_kept():

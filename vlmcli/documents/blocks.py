@@ -14,7 +14,9 @@ MARGIN = 1 / 8  # Of the height: at the top and at the bottom, where running hea
 FURNITURE = ("page_header", "page_footer")
 GAP = "gap"  # The kind of block that stands where something could not be read.
 
-PAGE_NUMBER = re.compile(r"[-–—\s]*(?:page\s+)?\d{1,4}(?:\s*(?:/|of)\s*\d{1,4})?[-–—\s]*", re.IGNORECASE)
+PAGE_NUMBER = re.compile(
+    r"[-–—\s]*(?:page:?\s+)?(?:\d{1,4}|(?-i:[ivx]{1,5}))(?:\s*(?:/|of)\s*\d{1,4})?[-–—\s]*", re.IGNORECASE
+)
 
 
 @dataclass(frozen=True)

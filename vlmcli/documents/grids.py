@@ -80,7 +80,8 @@ def pieces_of(row: Row, plumb: Sequence[Box]) -> Row:
     for line in row:
         start = 0
         for end, (word, following) in enumerate(pairwise(line.words), 1):
-            if _are_apart(word, following, plumb):
+            span = around([word.box, following.box])  # Where the direction turns, other words lie between the two.
+            if _are_apart(word, following, plumb) and sum(holds(span, other.box) for other in line.words) <= 2:
                 pieces.append(replace(line, words=line.words[start:end]))
                 start = end
         pieces.append(replace(line, words=line.words[start:]))

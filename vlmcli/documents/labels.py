@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from statistics import median
@@ -11,7 +11,7 @@ from statistics import median
 from vlmcli.documents.arrangement import Part
 from vlmcli.documents.blocks import FURNITURE, MARGIN, PAGE_NUMBER, Code, Heading, ListItem, Prose, Table, without_start
 from vlmcli.documents.grids import cells_of, rows_of
-from vlmcli.documents.paragraphs import BULLET, SENTENCE_END, Paragraph, are_level, paragraphs_of
+from vlmcli.documents.paragraphs import BULLET, LEADER, SENTENCE_END, Paragraph, are_level, paragraphs_of
 from vlmcli.documents.wording import Vocabulary, code_text, running_text
 from vlmcli.images.info import Dimensions
 from vlmcli.images.text import PageText
@@ -28,6 +28,7 @@ class Labeller:
     page: PageText
     size: Dimensions
     vocabulary: Vocabulary
+    margins: Callable[[], str]  # What the pages around this one have at their tops and bottoms.
 
     @cached_property
     def _body_size(self) -> float:
@@ -90,6 +91,8 @@ class Labeller:
         text, scale = paragraph.text, paragraph.size / self._body_size
         if len(paragraph.lines) > 3 or len(text) > 200 or not any(map(str.isalpha, text)) or BULLET.match(text):
             return False
+        if LEADER.search(text[-20:]):
+            return False
         is_sentence = text.endswith((".", ",", "。"))
         if said == "heading":
             return paragraph.is_bold or scale > 1.1 or not (is_sentence or len(text) > 80 or text[0].islower())
@@ -112,10 +115,15 @@ class Labeller:
         if (
             (is_outermost and PAGE_NUMBER.fullmatch(paragraph.text) and gap > 0.8 and (depth < MARGIN or not is_top))
             or (said in FURNITURE and depth < MARGIN and (gap > 0.5 or depth < _EDGE))
+            or (depth < MARGIN and gap > 0.8 and len(above if is_top else below) < 4 and self._recurs(paragraph))
             or (is_outermost and depth < _EDGE and gap > 1.2 and said != "heading" and len(paragraph.lines) == 1)
         ):
             return FURNITURE[not is_top]
         return None
+
+    def _recurs(self, paragraph: Paragraph) -> bool:
+        own, around = ("".join(filter(str.isalpha, text)) for text in (paragraph.text, self.margins()))
+        return len(own) > 5 and own in around and len(self.page.lines) > 9
 
 
 def _with_code_joined(parts: Sequence[Part], is_typewritten: bool) -> list[Part]:

@@ -18,7 +18,13 @@ def in_order(parts: Sequence[Part], marks: Sequence[Block], lines: Sequence[Line
     """That of the file if it was written to be read, or else the model's. Nothing comes before what is above it."""
     numbers = {word.box[2:]: number for number, line in enumerate(lines) for word in line.words}
     places = {part: sorted(numbers.get(line.words[-1].box[2:], 0) for line in part.lines) for part in parts}
-    waiting = sorted(parts, key=lambda part: places[part] or [len(lines)])
+
+    def place(part: Part) -> float:
+        """A picture comes before the first text that is under it or to its right."""
+        later = (places[one][0] for one in parts if one.lines and one.box[3] > part.box[1] and one.box[2] > part.box[0])
+        return places[part][0] if part.lines else min(later, default=len(lines)) - 0.5
+
+    waiting = sorted(parts, key=place)
     if not _is_orderly(waiting, places):
         ranks, keys, rank = {id(mark): rank for rank, mark in enumerate(marks)}, {}, -1
         for part in waiting:  # What the model missed stays after its neighbour in the file.

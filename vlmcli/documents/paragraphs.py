@@ -15,6 +15,7 @@ from vlmcli.images.text import Line, around
 BULLET = re.compile(r"[•·▪■●○◦‣∙▶►➢✓]\s*|[*–—\-o\ufffd]\s+")
 MARKER = re.compile(rf"{BULLET.pattern}|(?:\d{{1,3}}[.)]|\(?[a-z]\)|\(?[ivx]{{1,4}}\)|\(\d{{1,3}}\)|\[\d{{1,3}}\])\s+")
 SENTENCE_END = re.compile(r"[.!?:。！？؟][\"'”’)\]]*(?:\^\S+)?$")
+LEADER = re.compile(r"(?:\. ?){4} ?\w{1,5}$")  # Ends an entry in a table of contents.
 _NUMBERING = re.compile(rf"(?:{MARKER.pattern}|[A-Z]?[\d.]{{1,8}}\s)$")
 _WIDEST_STEP = 2.6  # From line to line, in font sizes. Double spacing is less.
 _LOOK_BACK = 40
@@ -157,7 +158,7 @@ def _split(column: list[Line]) -> list[list[Line]]:
         near = column[max(0, index - 2) : index + 4]
         usual = min(steps[max(0, index - 1) : index + 2])
         is_spaced = step > usual + 0.25 * line.size or (step > 1.7 * line.size and not _runs_on(column, index))
-        if is_spaced or _begins_paragraph(parts[-1], line, near):
+        if is_spaced or LEADER.search(column[index].text[-20:]) or _begins_paragraph(parts[-1], line, near):
             parts.append([])
         parts[-1].append(line)
     return parts

@@ -51,7 +51,10 @@ def _is_a_whole_table(grid: Box, lines: Sequence[Line], outside: Sequence[Line])
 
 def _aligned_tables(loose: Sequence[Line], prose: list[Box]) -> Iterator[Box]:
     run: list[Row] = []
-    for row in [*rows_of(loose), []]:
+    rows = [
+        row if row[0].words[0].is_monospaced else pieces_of(row, ()) for row in rows_of(loose)
+    ]  # Code has gaps too.
+    for row in [*rows, []]:
         if run and not (row and _goes_on(run, row)):
             yield from _table_in(run, prose)
             run = []
@@ -78,14 +81,16 @@ def _table_in(run: list[Row], prose: list[Box]) -> Iterator[Box]:
     wide = sum(len(row) > 2 for row in aligned)
     valued = sum(any(is_numeric(line.text) for line in row[1:]) or row[0].text.endswith(":") for row in aligned)
     length = median(len(line.text) for row in aligned for line in row)
-    if length < 28 and (wide >= 3 or valued >= 3 or (valued and (wide == 2 or length < 16))):
+    labelled = sum(len(row[0].text) < 20 and not row[-1].text[0].islower() for row in aligned)
+    if length < 28 and (max(wide, valued, labelled - 1) >= 3 or (valued and (wide == 2 or length < 16))):
         first = next(row for row in rows if row in aligned or len(row) > 2)
         box = around(line.box for row in rows[rows.index(first) : rows.index(aligned[-1]) + 1] for line in row)
         for line in (row[0] for row in run if len(row) == 1):  # The last row's cells may wrap.
             is_under = 0 < line.box[3] - box[3] < 1.7 * line.size
             if is_under and any(abs(line.box[0] - cell.box[0]) < 3 for cell in aligned[-1][1:]):
                 box = around([box, line.box])
-        yield box
+        if not any(4 * overlap(box, other) > min(area(box), area(other)) for other in prose):
+            yield box
 
 
 def _aligned(row: Row, other: Row) -> bool:
@@ -101,6 +106,10 @@ def widened(box: Box, evident: Sequence[Box]) -> list[Box]:
 
 def table_lines(box: Box, lines: Sequence[Line]) -> list[Line]:
     """Those of the table that is roughly in this box. None if they make no table."""
+    for line in sorted(lines, key=lambda line: -line.box[3]):  # Headings over its later columns, level or slanted.
+        is_over = box[0] + (box[2] - box[0]) / 5 < line.box[0] < box[2] and line.box[2] < box[2] + 3 * line.size
+        if is_over and -line.size < box[1] - line.box[3] < 0.6 * line.size and len(line.text) < 40:
+            box = around([box, line.box])
     found = [line for line in lines if holds(box, line.box)]
     prose = sum(len(paragraph.text) for paragraph in paragraphs_of(found) if paragraph.is_prose)
     return [] if prose > 0.9 * sum(len(line.text) for line in found) else _without_captions(found)

@@ -24,6 +24,8 @@ class Bitmap:
     width: int
     height: int
     pixels: bytes = field(repr=False)
+    frames: int = 1  # With 2, `pixels` holds two frames of a clip, which the encoder merges.
+    number: int = 0  # How many images came before it, for a model that is told so.
 
 
 @dataclass(frozen=True)

@@ -98,6 +98,8 @@ def _insert(line: list[Glyph], run: list[Glyph], head: Glyph) -> None:
 
 def _line(glyphs: list[Glyph]) -> Line:
     glyphs = _with_accents(glyphs)
+    for before, glyph in pairwise(glyphs):  # PDFium sees no space after a raised or lowered character.
+        glyph.follows_space |= before.size != glyph.size and glyph.start - before.end > 0.2 * glyph.size
     sides = [_side(glyph) for glyph in glyphs]
     is_right_to_left = sides.count("R") > sides.count("L")
     if "R" in sides:
@@ -170,7 +172,19 @@ def _in_logical_order(glyphs: list[Glyph], is_right_to_left: bool) -> list[Glyph
     for before_index, index in pairwise([order[0], *order]):
         for number, glyph in enumerate(parts[index]):
             glyph.follows_space = not number and not parts[before_index]
-    return [glyph for index in order for glyph in parts[index]]
+    return _with_brackets_righted([glyph for index in order for glyph in parts[index]])
+
+
+def _with_brackets_righted(glyphs: list[Glyph]) -> list[Glyph]:
+    """Files disagree on whether a mirrored bracket is named by its shape. One that begins a word opens."""
+    for index, glyph in enumerate(glyphs):
+        begins = glyph.follows_space or not index
+        following = glyphs[index + 1] if index + 1 < len(glyphs) else None
+        ends = following is None or following.follows_space or not following.text.isalnum()
+        for pair in ("()", "[]", "{}"):
+            if glyph.text in pair and begins != ends:
+                glyph.text = pair[ends]
+    return glyphs
 
 
 def _levels(sides: list[str], parts: list[list[Glyph]], is_right_to_left: bool) -> list[int]:

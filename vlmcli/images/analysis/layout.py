@@ -34,6 +34,11 @@ def document_words(info: ImageInfo) -> frozenset[str]:
     return frozenset(ask_helper(info.name, "PDF", "words", info.original)[0])
 
 
+def neighbours_margins(info: ImageInfo) -> str:
+    """The text at the top and the bottom of the pages around this page of a PDF. Some may be hidden."""
+    return str(ask_helper(info.name, "PDF", "margins", info.original)[0])
+
+
 def has_print(info: ImageInfo, least_lines: int) -> bool:
     """Whether the picture looks like lines of text on a plain ground."""
     from vlmcli.images.analysis import ink

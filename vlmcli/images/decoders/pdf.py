@@ -92,6 +92,17 @@ def words(info: ImageInfo) -> set[str]:
     return found
 
 
+def margins(info: ImageInfo) -> str:
+    """Two pages each way, since left and right pages have running heads of their own."""
+    found = []
+    for number in {*range(max(0, info.frame - 2), min(info.pages, info.frame + 3))} - {info.frame}:
+        with suppress(InputError), _page(info.source, number + 1) as page, closing(page.get_textpage()) as layer:
+            _, bottom, _, top = page.get_bbox()
+            depth = (top - bottom) / 10
+            found += [layer.get_text_bounded(bottom=top - depth), layer.get_text_bounded(top=bottom + depth)]
+    return "\n".join(found)[:_MAX_TEXT_CHARACTERS]
+
+
 def text_turn(info: ImageInfo) -> int | None:
     """The clockwise turn that sets most of the page's visible text upright, if it has enough to tell."""
     with _page(info.source, info.frame + 1) as page, closing(page.get_textpage()) as layer:

@@ -16,7 +16,7 @@ from pypdfium2 import PdfMatrix, raw
 
 from vlmcli.images.adjust import original_box
 from vlmcli.images.analysis.boxes import grown, merged
-from vlmcli.images.analysis.regions import clusters, details, differences, rules
+from vlmcli.images.analysis.regions import CONTRAST, clusters, details, differences, rules
 from vlmcli.images.decoders.pdf_annotations import form_fields, links
 from vlmcli.images.decoders.pdf_content import is_visible
 from vlmcli.images.decoders.pdf_glyphs import address, glyphs_of
@@ -61,7 +61,7 @@ class _Sight:
             return self._draw(self._size)
 
     def has_mark(self, box: tuple[float, float, float, float]) -> bool:
-        return bool(details(self.ground.crop(grown(self.small(box), 1))).getbbox())
+        return _is_varied(self.ground.crop(grown(self.small(box), 1)))
 
     def small(self, box: tuple[float, float, float, float]) -> Box:
         left, top, right, bottom = (edge * self.scale for edge in box)
@@ -247,8 +247,7 @@ def _regions(
     for item in sight.objects:
         if item.type == raw.FPDF_PAGEOBJ_IMAGE and area(box := sight.small(_bounds(item, to_pixels))):
             inside = sight.ground.crop(grown(box, -min(2, (box[2] - box[0] - 1) // 2, (box[3] - box[1] - 1) // 2)))
-            darkest, lightest = inside.getextrema()
-            if lightest - darkest > 48 and min(inside.size) > 4:  # type: ignore[operator]
+            if _is_varied(inside) and min(inside.size) > 4:
                 pictures.append(box)
     pictures = merged(pictures, 2)
     for box in pictures:
@@ -259,6 +258,11 @@ def _regions(
         *(("drawing", box) for box in drawings if not any(overlap(box, other) == area(box) for other in pictures)),
         *(("text", box) for box in clusters(unread, _LEAST_TEXT)),
     ]
+
+
+def _is_varied(grey: Image.Image) -> bool:
+    levels = [level for level, count in enumerate(grey.histogram()) if count]
+    return bool(levels) and levels[-1] - levels[0] > 2 * CONTRAST
 
 
 def _bounds(item: Any, to_pixels: PdfMatrix) -> tuple[float, float, float, float]:

@@ -22,7 +22,7 @@ from vlmcli.documents.paragraphs import holds
 from vlmcli.engine.job_protocol import Passage
 from vlmcli.images import PageText
 from vlmcli.images.analysis.boxes import grown
-from vlmcli.images.analysis.layout import document_words, has_print
+from vlmcli.images.analysis.layout import document_words, has_print, neighbours_margins
 from vlmcli.images.info import Box
 from vlmcli.images.text import UNKNOWN, Line, area
 from vlmcli.procedures.read.attempts import PAGE_TOKENS, Attempts, Transcription, unless_given
@@ -83,7 +83,12 @@ def _blocks(attempts: Attempts, page: PageText, parts: list[Part], marks: Sequen
         with attempts.asker.decoding():
             return document_words(attempts.info)
 
-    blocks = Labeller(page, attempts.info.size, vocabulary).blocks(in_order(parts, marks, page.lines))
+    @cache
+    def margins() -> str:
+        with attempts.asker.decoding():
+            return neighbours_margins(attempts.info)
+
+    blocks = Labeller(page, attempts.info.size, vocabulary, margins).blocks(in_order(parts, marks, page.lines))
     return with_columns_joined(blocks, vocabulary)
 
 
