@@ -26,7 +26,7 @@ native.start(verbose=False)
 
 
 def _config(context=256, sequences=1, micro_batch=256, flash=True, cache_types=("f16", "f16")):
-    return EngineConfig(context, sequences, micro_batch, flash, False, False, cache_types=cache_types)
+    return EngineConfig(context, sequences, micro_batch, flash, False, cache_types=cache_types)
 
 
 def _opening(files, limits=(-1, -1)):

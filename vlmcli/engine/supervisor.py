@@ -27,6 +27,8 @@ _ENVIRONMENT = {
     "MALLOC_ARENA_MAX": "1",
     "OPENBLAS_NUM_THREADS": "1",  # NumPy only sees single rows of logits.
 }
+# At a barrier, OpenMP's threads spin for milliseconds. Then one that shares its core cannot move to an idle one.
+_BRIEF_SPINS = {} if "OMP_WAIT_POLICY" in os.environ else {"GOMP_SPINCOUNT": "3000"}
 _TICK_SECONDS = 0.5
 _HANG_SECONDS = 20.0  # With work to do, and no use of the CPU.
 _SILENCE_SECONDS = 7200.0  # With work to do, and no word. One pass of a large encoder on a CPU can take an hour.
@@ -57,7 +59,7 @@ class Supervisor:
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
-            env=os.environ | _ENVIRONMENT | environment,
+            env=_BRIEF_SPINS | os.environ | _ENVIRONMENT | environment,
         )
         self.join(watch)
         self._log_reader = threading.Thread(target=self._read_log, daemon=True)
