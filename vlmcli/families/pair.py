@@ -26,6 +26,8 @@ class Pair:
     kernels: str = "engine"  # The CPU kernels that will run it, and their scratch memory.
     kernel_bytes: int = 0
     notice: str = ""  # On how the profile was made.
+    label: str = ""  # For messages, where the file's name says nothing.
+    origin_notices: tuple[str, ...] = ()  # On files that belong to another tool.
 
     @property
     def family(self) -> Family:
@@ -35,7 +37,7 @@ class Pair:
 
     @property
     def name(self) -> str:
-        return self.text.header.path.name
+        return self.label or self.text.header.path.name
 
     @property
     def language(self) -> TextProfile:
