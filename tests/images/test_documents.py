@@ -74,12 +74,12 @@ def test_pages_in_turn_are_found_without_reading_the_file_again(tmp_path, monkey
     infos = images.probe(source, images.parse_pages("1981-"))
     monkeypatch.setattr(decoder, "_unlocked", lambda *given, real=decoder._unlocked: opened.append(1) or real(*given))
     monkeypatch.setattr(decoder, "resident_bytes", lambda pid: MIB)
-    assert [(decoder.text(info, None), info.pages) for info in infos] == [
+    assert [(decoder.page_text(info).text, info.pages) for info in infos] == [
         (f"Page {n}", 2000) for n in range(1981, 2001)
     ]
     assert len(opened) == 1
     path.write_bytes(pdf([pdf_text("New")] * 2000))
-    assert decoder.text(infos[0], None) == "New"
+    assert decoder.page_text(infos[0]).text == "New"
     open_file.close()
 
 
