@@ -50,6 +50,8 @@ def _session_home(tmp_path_factory):
         patch.setenv("VLMCLI_HOME", str(tmp_path_factory.mktemp("home")))
         patch.setenv("VLMCLI_CLAIMS_DIR", str(tmp_path_factory.mktemp("claims")))
         patch.setenv("VLMCLI_PROFILE_DIR", str(tmp_path_factory.mktemp("profiles")))
+        for name in ("OLLAMA_MODELS", "HF_HUB_CACHE", "LLAMA_CACHE", "VLMCLI_LMSTUDIO_MODELS"):  # Other tools' models.
+            patch.setenv(name, str(tmp_path_factory.mktemp("empty")))
         patch.setenv("OMP_WAIT_POLICY", "passive")
         yield
 

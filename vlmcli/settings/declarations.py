@@ -101,7 +101,7 @@ class Settings:
         _MODEL,
         v.PATH,
         "-m --model -hf --hf-repo MODEL",
-        "A GGUF file, a folder, a catalogue name or a Hugging Face repo.",
+        "A GGUF file, a folder, a catalogue name, a Hugging Face repo or ollama:NAME.",
     )
     read_model: str | None = _setting(_FILES_ONLY, v.PATH, "", "The model for `read`, where it differs from `model`.")
     mmproj: str | None = _setting(
