@@ -78,6 +78,7 @@ def main() -> None:
     parser.add_argument("folder", type=Path, help="the ten sample pages of olmOCR-Bench")
     parser.add_argument("--part", choices=_SEEDS, default="score")
     parser.add_argument("--scans", type=int, default=3, help="how many questions to ask of the scan")
+    parser.add_argument("--every", type=int, default=1, help="ask only every Nth question")
     parser.add_argument("--model")
     parser.add_argument("--threads", type=int)
     options = parser.parse_args()
@@ -87,6 +88,7 @@ def main() -> None:
         "handbook": write_handbook(paths["handbook"], options.part, _SEEDS[options.part]),
         "joined": write_joined(paths["joined"], options.folder, options.part),
     }
+    questions = {name: asked[:: options.every] for name, asked in questions.items()}
     write_scan(paths["scan"], paths["handbook"])
     questions["scan"] = questions["handbook"][: options.scans]
     with vlmcli.Session(model=options.model, threads=options.threads, no_cache=True) as session:
@@ -96,7 +98,7 @@ def main() -> None:
         page_s = round(cpu_seconds() - started, 1)
     results = {name: summary(asked) for name, asked in rows.items()} | {"one_page_from_pixels_cpu_s": page_s}
     print(json.dumps(results))
-    save("document_questions", results | {"part": options.part, "questions": rows})
+    save("document_questions", results | {"part": options.part, "every": options.every, "questions": rows})
 
 
 if __name__ == "__main__":

@@ -105,13 +105,6 @@ def render(info: ImageInfo, size: Dimensions, box: Box | None = None, *, watched
         return image.rotate(-rotation_of(info), expand=True) if rotation_of(info) else image
 
 
-def text_layer(info: ImageInfo) -> str:
-    """The text that a PDF page holds, seen or hidden, in the order of its content. Other formats have none."""
-    if info.format != "PDF" or info.failure:
-        return ""
-    return str(ask_helper(info.name, "PDF", "text", info.original, info.adjustment and original_box(info))[0])
-
-
 def ask_helper(name: str, format_name: str, action: str, *arguments: object) -> list[Any]:
     with _request(name, format_name, action, *arguments) as replies:
         return list(replies)

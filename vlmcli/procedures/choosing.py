@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from vlmcli.procedures import tiles
+from vlmcli.procedures import pages, tiles
 from vlmcli.procedures.asker import Asker, Procedure
-from vlmcli.procedures.fields.questions import answer_fields, longest_question
+from vlmcli.procedures.fields.answer import answer_fields
+from vlmcli.procedures.fields.questions import longest_question
 from vlmcli.procedures.keywords import KeywordList, asks_for_keywords
 from vlmcli.procedures.zoom.look import look, plan_look
 from vlmcli.record import Record
@@ -21,12 +22,12 @@ def answer(asker: Asker, request: Request, look: Procedure = look) -> Record:
     `look` gives whatever is answered from pixels.
     """
     if request.settings.fields:
-        return answer_fields(asker, request)
+        return answer_fields(asker, request, look)
     if request.settings.fit == "tile":
         return tiles.answer_tiles(asker, request)
     if asks_for_keywords(request):
         return KeywordList()(asker, request)
-    return look(asker, request)
+    return pages.answer_pages(asker, request, look) if pages.applies(request) else look(asker, request)
 
 
 @dataclass(frozen=True)
@@ -44,7 +45,12 @@ def plan(runner: Runner, request: Request) -> Record:
     """What `answer` would do, from headers alone."""
     fields = request.settings.fields or ()
     request = longest_question(request) if fields else request
-    record = tiles.plan_tiles(runner, request) if request.settings.fit == "tile" else plan_look(runner, request)
+    if request.settings.fit == "tile":
+        record = tiles.plan_tiles(runner, request)
+    elif pages.applies(request) and not asks_for_keywords(request):
+        record = pages.plan_pages(runner, request, plan_look)
+    else:
+        record = plan_look(runner, request)
     if fields[1:] and record.estimated_seconds:
         further = (len(fields) - 1) * (runner.plan(request, seen=True).estimated_seconds or 0)
         record = replace(record, estimated_seconds=record.estimated_seconds + further)
@@ -53,5 +59,11 @@ def plan(runner: Runner, request: Request) -> Record:
 
 def workload_of(requests: Sequence[Request], items: int = 1) -> Workload:
     """For questions that are known in advance, about `items` sets of images."""
-    tiled = any(request.settings.fit == "tile" for request in requests)
-    return Workload.of(requests=len(requests), items=items, tiled=tiled)
+    return Workload.of(requests=len(requests), items=items, tiled=any(map(_takes_many_looks, requests)))
+
+
+def _takes_many_looks(request: Request) -> bool:
+    settings = request.settings
+    return (
+        settings.fit == "tile" or bool(settings.fields and settings.fit in ("auto", "zoom")) or pages.searches(request)
+    )

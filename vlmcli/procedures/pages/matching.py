@@ -7,6 +7,7 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Sequence
+from statistics import fmean
 from typing import NamedTuple
 
 _UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"  # Thai, kana and Han, which are matched two characters at a time.
@@ -26,31 +27,35 @@ _EMPTY_WORDS = frozenset(
 
 
 class Tally(NamedTuple):
-    """All that is kept of a text: its length in terms, and how often it has each of the question's."""
+    """All that is kept of a text: its length, how often it has each term of the question, and how near it comes."""
 
     length: int
     counts: tuple[int, ...]
+    nearness: tuple[float, ...]
+
+
+def words_in(text: str) -> list[str]:
+    """Those that carry a meaning, without case and accents."""
+    joined = re.sub(r"(?<=\w)[-\u00ad]\n", "", text.casefold())
+    plain = unicodedata.normalize("NFC", re.sub("[\u0300-\u036f]", "", unicodedata.normalize("NFKD", joined)))
+    return [word for word in map("".join, _TERM.findall(plain)) if word not in _EMPTY_WORDS]
 
 
 def terms_in(text: str) -> list[str]:
-    """The stems of its words, without case and accents."""
-    joined = re.sub(r"(?<=\w)[-\u00ad]\n", "", text.casefold())
-    plain = unicodedata.normalize("NFC", re.sub("[\u0300-\u036f]", "", unicodedata.normalize("NFKD", joined)))
-    words = (pair or word for pair, word in _TERM.findall(plain))
-    return [_stem(word) for word in words if word not in _EMPTY_WORDS]
+    return list(map(_stem, words_in(text)))
 
 
-def tally(text: str, terms: Sequence[str]) -> Tally:
+def tally(text: str, terms: Sequence[str], nearness: tuple[float, ...]) -> Tally:
     counts = Counter(terms_in(text))
-    return Tally(counts.total(), tuple(counts[term] for term in terms))
+    return Tally(counts.total(), tuple(counts[term] for term in terms), nearness)
 
 
-def scores(tallies: Sequence[Tally]) -> list[float]:
+def shared_words(tallies: Sequence[Tally]) -> list[float]:
     """BM25, as a share of what a text of the usual length would get for having each term once."""
     count = len(tallies)
     usual = max(1, sum(one.length for one in tallies)) / max(1, count)
     having = (sum(map(bool, column)) for column in zip(*(one.counts for one in tallies), strict=True))
-    weights = [math.log(1 + (count - max(1, some) + 0.5) / (max(1, some) + 0.5)) for some in having]
+    weights = [_rarity(some, count) for some in having]
 
     def score(one: Tally) -> float:
         damping = _SATURATION * (1 - _LENGTH_WEIGHT + _LENGTH_WEIGHT * one.length / usual)
@@ -58,6 +63,21 @@ def scores(tallies: Sequence[Tally]) -> list[float]:
         return sum(weight * share for weight, share in zip(weights, shares, strict=True)) / (sum(weights) or 1)
 
     return list(map(score, tallies))
+
+
+def shared_meanings(tallies: Sequence[Tally]) -> list[float]:
+    """By how much each text is nearer to the question's words than most are."""
+    usual = [fmean(column) for column in zip(*(one.nearness for one in tallies), strict=True)]
+    return [(sum(one.nearness) - sum(usual)) / max(1, len(usual)) for one in tallies]
+
+
+def rarities(texts: Sequence[set[str]]) -> dict[str, float]:
+    """How much each term tells these texts apart."""
+    return {term: _rarity(some, len(texts)) for term, some in Counter(term for one in texts for term in one).items()}
+
+
+def _rarity(having: int, count: int) -> float:
+    return math.log((count + 1) / (max(1, having) + 0.5))
 
 
 def _stem(word: str) -> str:

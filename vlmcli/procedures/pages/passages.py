@@ -14,8 +14,11 @@ _SHORTEST, _LONGEST = 300, 600  # Characters.
 
 
 class Quote(NamedTuple):
+    """A row without its words, which take many times the memory."""
+
     text: str
     box: Box
+    starts_paragraph: bool
 
 
 @dataclass(frozen=True, slots=True)
@@ -52,7 +55,7 @@ def _parts(rows: Iterable[Row]) -> Iterator[list[Quote]]:
         if has_ended or (row.starts_paragraph and size > _SHORTEST):
             yield part
             part, size = [], 0
-        part.append(Quote(row.text, row.box))
+        part.append(Quote(row.text, row.box, row.starts_paragraph))
         size += len(part[-1].text) + 1
     if part:
         yield part
