@@ -17,6 +17,7 @@ MIB = 1 << 20
 MEASURE = """
 import json, os, sys
 import psutil
+from vlmcli import images
 from vlmcli import images, machine
 from vlmcli.images.decoders import helper
 
@@ -86,3 +87,14 @@ def test_a_400_megapixel_png_is_read_in_a_few_megabytes(tmp_path):
     peak, estimate, extrema = measure(b"\x89PNG\r\n\x1a\n" + chunk(header) + chunk(pixels) + chunk(b"IEND"), tmp_path)
     assert peak <= estimate < 12 * MIB
     assert extrema == [[255, 255]] * 3
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux frees a strip's pages at once")
+@pytest.mark.parametrize("options", [{}, {"subsampling": 0}, {"exif": b"Exif\0\0" + bytes(40_000)}])
+def test_a_jpeg_is_decoded_in_strips_with_the_same_pixels(options, tmp_path):
+    Image.effect_mandelbrot((3001, 2003), (-2, -1, 1, 1), 8).convert("RGB").save(tmp_path / "a.jpg", **options)
+    (info,) = images.probe(images.as_source(tmp_path / "a.jpg"))
+    box = 1200, 1491, 1712, 2003
+    assert images.render_peak_bytes(images.cropped(info, box), (512, 512)) < 4 * 3001 * 2003 * 0.7
+    with Image.open(tmp_path / "a.jpg") as whole:
+        assert images.render(images.cropped(info, box), (512, 512)).tobytes() == whole.crop(box).tobytes()

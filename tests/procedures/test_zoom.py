@@ -108,7 +108,7 @@ def test_one_look_is_all_where_a_closer_one_is_not_wanted_or_cannot_help(seeing,
     assert (len(runner.views), record.evidence, record.images[0].box) == (1, [], None)
 
 
-@pytest.mark.parametrize(("thing", "reach", "most_looks"), [(LABEL, 4000, 4), (None, 0, 51)])
+@pytest.mark.parametrize(("thing", "reach", "most_looks"), [(LABEL, 4000, 4), (None, 0, 35)])
 def test_what_is_large_or_absent_is_answered_from_the_whole_picture(seeing, pictures, thing, reach, most_looks):
     runner = seeing(thing, reach)
     record = running.run(runner, request(runner, [pictures / "busy.jpg"], "What colour is the truck?"))
@@ -137,7 +137,7 @@ def test_a_later_turn_zooms_into_the_picture_of_an_earlier_one(seeing, pictures)
 def test_a_plan_says_what_the_search_may_cost(seeing, pictures):
     runner = seeing()
     asked = request(runner, [pictures / "busy.jpg"], "What is the serial number?")
-    assert "up to 37 more looks" in choosing.plan(runner, asked).notices[-1]
+    assert "up to 33 more looks" in choosing.plan(runner, asked).notices[-1]
 
 
 @pytest.mark.parametrize(
@@ -181,7 +181,7 @@ def test_what_a_prompt_is_after(prompt, scope, subject):
 @given(st.integers(1, 20_000), st.integers(1, 20_000), st.data())
 def test_any_point_can_be_reached_at_full_detail(width, height, data):
     x, y = data.draw(st.integers(0, width - 1)), data.draw(st.integers(0, height - 1))
-    boxes, limit = squares.first_squares(Size(width, height), 512), (0, 0, width, height)
+    boxes, limit = squares.coarse_squares(Size(width, height), 512), (0, 0, width, height)
     while boxes:
         assert all(holds(limit, box) for box in boxes)
         limit = next(box for box in boxes if holds(box, (x, y, x + 1, y + 1)))
@@ -190,7 +190,7 @@ def test_any_point_can_be_reached_at_full_detail(width, height, data):
 
 
 def test_a_tall_picture_is_searched_in_bands():
-    assert {(box[0], box[2]) for box in squares.first_squares(Size(1440, 8300), 512)} == {(0, 1440)}
+    assert {(box[0], box[2]) for box in squares.coarse_squares(Size(1440, 8300), 512)} == {(0, 1440)}
 
 
 def test_text_is_cut_between_its_lines_and_columns():

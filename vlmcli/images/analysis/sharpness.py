@@ -59,6 +59,11 @@ class DetailMap:
             marks.paste(0, (column - reach, row - reach, column + reach + 1, row + reach + 1))
             yield self._pixel(column, row)
 
+    def likeness(self, box: Box) -> int:
+        """How much the likeliest place in `box` looks like a label."""
+        cells, left, top = self._under(box)
+        return cast(int, self.marks.crop((left, top, left + cells.width, top + cells.height)).getextrema()[1])
+
     def within(self, box: Box) -> Box | None:
         """The part of `box` that holds its fine detail, or `None` if it has none."""
         cells, left, top = self._under(box)

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import re
 import struct
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
+from functools import partial
 from typing import TYPE_CHECKING, BinaryIO, cast
 
 from PIL import Image, UnidentifiedImageError
@@ -13,7 +14,7 @@ from PIL import Image, UnidentifiedImageError
 from vlmcli.images import formats
 from vlmcli.images.geometry import Resizing, resizing_of, turned
 from vlmcli.images.info import Box, DamagedError, Dimensions, ImageInfo, check_size, with_square_pixels
-from vlmcli.images.raster import png
+from vlmcli.images.raster import jpeg, png
 from vlmcli.images.raster.colour import colour_notices, needs_conversion, to_srgb
 from vlmcli.images.raster.decoder_memory import decode_cost, in_memory_cost
 from vlmcli.images.raster.pillow_guard import DAMAGE, decoding, pillow_settings
@@ -65,7 +66,7 @@ def render(info: ImageInfo, size: Dimensions, box: Box | None) -> Image.Image:
         if layout is not None:
             png.fix_colour_key(image, layout)
             if layout.in_strips:
-                return _render_png_strips(source, stream, image, layout, resizing)
+                return _render_strips(source, image, partial(png.decode_strips, stream, image, layout), resizing)
         levels = None
         with decoding(source):
             if image.format == "TIFF":
@@ -74,7 +75,10 @@ def render(info: ImageInfo, size: Dimensions, box: Box | None) -> Image.Image:
                 levels = tiff.load_page(cast("TiffImageFile", image))
             elif resizing.reduction > 1:
                 image.draft(None, (image.width // resizing.reduction, image.height // resizing.reduction))
-            image.load()
+            if info.cost.pixel_bytes or info.format != "JPEG":
+                image.load()
+        if info.format == "JPEG" and not info.cost.pixel_bytes:
+            return _render_strips(source, image, partial(jpeg.decode_strips, stream, image), resizing)
         if info.cost.passing_bytes > _WORTH_TRIMMING_BYTES:
             trim_heap()
         return render_loaded(image, resizing, levels)
@@ -103,11 +107,11 @@ def _content_chunks(image: Image.Image) -> Iterator[bytes]:
             yield from (strip.tobytes() for strip in cut_strips(image))
 
 
-def _render_png_strips(
-    source: ImageSource, stream: BinaryIO, image: Image.Image, layout: png.PngLayout, resizing: Resizing
+def _render_strips(
+    source: ImageSource, image: Image.Image, decode: Callable[[], Iterator[Image.Image]], resizing: Resizing
 ) -> Image.Image:
     def strips() -> Iterator[Image.Image]:
-        reader = png.decode_strips(stream, image, layout)
+        reader = decode()
         while True:
             with decoding(source):
                 strip = next(reader, None)

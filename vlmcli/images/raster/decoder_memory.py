@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, BinaryIO, cast
 from PIL import Image
 
 from vlmcli.images.info import DecodeCost
-from vlmcli.images.raster import png
+from vlmcli.images.raster import jpeg, png
 from vlmcli.images.raster.colour import needs_conversion
 from vlmcli.system.units import MIB
 
@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from PIL.JpegImagePlugin import JpegImageFile
 
 _JPEG_BLOCK_BYTES = 8 * 8 * 2
+_JPEG_STRIP_BYTES = 4 * MIB  # The strip that is being written, and what the last read has decoded beyond it.
 _AVIF_HEADER_BYTES = 1 << 16
 _AV1_HIGH_DEPTH, _AV1_SUBSAMPLED = 0x40, 0x0C
 _AV1_THREAD_BYTES = MIB // 4
@@ -50,6 +51,8 @@ def decode_cost(image: Image.Image, stream: BinaryIO) -> DecodeCost:
     file_bytes = stream.seek(0, io.SEEK_END)
     if image.format in ("JPEG", "MPO"):
         passing = _jpeg_coefficient_bytes(cast("JpegImageFile", image), stream, header_end)
+        if jpeg.HAS_STRIPS and image.mode == "RGB" and not passing:
+            held, kept = 0, _JPEG_STRIP_BYTES
     elif image.format == "PNG":
         if png.read_layout(stream, image).in_strips:
             held = 0

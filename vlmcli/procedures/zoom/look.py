@@ -13,9 +13,8 @@ from vlmcli.images.info import Box
 from vlmcli.images.picture import Picture
 from vlmcli.images.records import name_with_size
 from vlmcli.procedures.asker import Asker
-from vlmcli.procedures.zoom import squares
 from vlmcli.procedures.zoom.intent import Intent, Scope, intent_of
-from vlmcli.procedures.zoom.search import CLOSER_LOOKS, SPOTS, Search, probe_request, probe_side
+from vlmcli.procedures.zoom.search import CLOSER_LOOKS, SPOTS, Search, first_squares, probe_request, probe_side
 from vlmcli.procedures.zoom.transcript import transcribe
 from vlmcli.record import Evidence, ImageRecord, Record
 from vlmcli.session.request import Request
@@ -95,8 +94,8 @@ def plan_look(runner: Runner, request: Request) -> Record:
 
 def _search_cost(runner: Runner, request: Request, picture: Picture, intent: Intent) -> tuple[int, float]:
     """The most looks that a search takes, and their seconds."""
-    boxes = squares.first_squares(picture.size, probe_side(runner, request.settings))
-    looks = 1 + 2 * SPOTS + len(boxes) + CLOSER_LOOKS
+    boxes = first_squares(picture.size, probe_side(runner, request.settings), intent)
+    looks = 1 + SPOTS + len(boxes) + CLOSER_LOOKS
     probes = [probe_request(cropped(picture.info, boxes[0]), one, request.settings) for one in intent.probes]
     try:
         plans = [runner.plan(probe, count=False, seen=index > 0) for index, probe in enumerate(probes)]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import islice
@@ -27,14 +27,14 @@ from vlmcli.settings import Settings
 if TYPE_CHECKING:
     from vlmcli.images.analysis.sharpness import DetailMap
 
-CLOSER_LOOKS = 12  # After the first squares: three times four quarters.
-SPOTS = 6
+CLOSER_LOOKS = 16  # Into quarters of the first squares.
+SPOTS, _WAVE = 4, 4
 _MAP_PIXELS = 3_200_000
 _CONTEXT = 1.15  # The answer's view is this much larger than the square, whose edge may cut what it found.
 # Scores are the log odds of yes.
 _LEAST_ODDS = 1e-6
-_DECISIVE, _SURE, _LIKELY, _HOPELESS = 3.0, 1.0, -1.5, -3.0
-_CLEARLY, _NEARLY = 1.5, 2.5
+_DECISIVE, _SURE, _LIKELY = 3.0, 1.0, -1.5
+_STANDS_OUT, _CLEARLY, _NEARLY = 1.0, 1.5, 2.5
 
 
 class Sighting(NamedTuple):
@@ -54,6 +54,11 @@ def probe_side(runner: Runner, settings: Settings) -> int:
     """The side at which this model sees a square in one cheap look."""
     (seen,) = runner.plan(probe_request(placeholder_image("1024x1024"), "?", settings), count=False).images
     return seen.used_width or 1
+
+
+def first_squares(size: Size, side: int, intent: Intent) -> list[Box]:
+    """What must be there is searched for until it is found. What may not be gets about the time of one look."""
+    return squares.fine_squares(size, side) if intent.is_presumed else squares.coarse_squares(size, side)
 
 
 def _log_odds(answer: Record) -> float:
@@ -97,29 +102,18 @@ class Search:
 
         With `thorough`, every part is looked at closely, so that finding nothing means that it is not there.
         """
-        insists = self.settings.fit == "zoom"
-        cover = squares.closest_squares if thorough else squares.first_squares
-        boxes = cover(Size(*self.info.size), self.side)
-        boxes = squares.around_detail(boxes, self.detail.within, self.side) or boxes * insists
+        insists, size = self.settings.fit == "zoom", Size(*self.info.size)
+        cover = squares.closest_squares(size, self.side) if thorough else first_squares(size, self.side, intent)
+        boxes = squares.around_detail(cover, self.detail.within, self.side) or cover * insists
         if not boxes:
             return None
         overview = -math.inf if insists else self.scored([self.whole], intent.probes)[0].score
         if overview > _SURE and not (intent.is_read or thorough):  # It is large enough to be seen from afar.
             return None
-        spots = self._spots() if len(boxes) > SPOTS and not thorough else iter(())
-
-        def is_found(one: Sighting) -> bool:
-            # "What colour is the star?" says that there is one, so less proof is needed than for "Is there a star?".
-            score, least = (max(one.score, one.around), _LIKELY) if intent.is_presumed else (one.score, _SURE)
-            return score >= least and (thorough or score >= overview + _CLEARLY)
-
-        # What looks like a label is tried before the squares, and again if they show nothing.
-        best = max(self.scored(list(islice(spots, SPOTS)), intent.probes), default=Sighting(-math.inf, self.whole))
-        if best.score < _DECISIVE:
-            best = max(best, self._closest(self.scored(boxes, intent.probes), intent))
-        if intent.is_presumed and max(best.score, best.around) < _DECISIVE:
-            best = max([best, *self.scored(list(islice(spots, SPOTS)), intent.probes)])
-        if not (insists or is_found(best)):
+        best = self._best(boxes, intent, spots=SPOTS * (len(boxes) > SPOTS and not thorough))
+        # "What colour is the star?" says that there is one, so less proof is needed than for "Is there a star?".
+        score, least = (max(best.score, best.around), _LIKELY) if intent.is_presumed else (best.score, _SURE)
+        if not insists and (score < least or (score < overview + _CLEARLY and not thorough)):
             return None
         left, top, right, bottom = best.box
         return squares.grown(best.box, round(_CONTEXT * max(right - left, bottom - top)), self.whole)
@@ -132,28 +126,36 @@ class Search:
         odds = map(_log_odds, answers)
         return [Sighting(mean(islice(odds, len(prompts))), box) for box in boxes]
 
-    def _spots(self) -> Iterator[Box]:
-        for x, y in self.detail.spots(apart=self.side // 2):
-            yield squares.grown((x, y, x, y), round(_CONTEXT * self.side), self.whole)
+    def _best(self, boxes: list[Box], intent: Intent, spots: int) -> Sighting:
+        """What looks most like a label is tried first, a few squares at a time, until one is beyond doubt."""
+        places = islice(self.detail.spots(apart=self.side // 2), spots)
+        closest = [squares.grown((x, y, x, y), round(_CONTEXT * self.side), self.whole) for x, y in places]
+        found, scores = self.scored(closest, intent.probes), list[float]()
+        waiting, most_looks = sorted(boxes, key=self.detail.likeness, reverse=True), self.looks + CLOSER_LOOKS
+        while waiting and not any(max(one.score, one.around) >= _DECISIVE for one in found):
+            wave = self.scored(waiting[:_WAVE], intent.probes)
+            waiting, most_looks = waiting[_WAVE:], most_looks + len(wave)
+            scores += [one.score for one in wave]
+            found += self._closer(wave, min(0, median(scores) + _STANDS_OUT), intent, most_looks)
+        return self._centred(max(found, key=lambda one: one.score + max(one.score, one.around)), found)
 
-    def _closest(self, frontier: list[Sighting], intent: Intent) -> Sighting:
+    def _closer(self, frontier: list[Sighting], least: float, intent: Intent, most_looks: int) -> list[Sighting]:
         """Always goes on with the likeliest square, so a wrong first guess gives way to the next."""
-        most, usual = self.looks + CLOSER_LOOKS, median(one.score for one in frontier)
         while True:
             likeliest = max(frontier)
             best = self._centred(likeliest, frontier)
             boxes = squares.around_detail(squares.quarters(best.box, self.side), self.detail.within, self.side)
-            if not boxes or self.looks + len(boxes) > most or best.score < min(_HOPELESS, usual + _CLEARLY):
-                return best
+            if not boxes or self.looks + len(boxes) > most_looks or best.score < least:
+                return frontier
             try:
                 closer = self.scored(boxes, intent.probes)
-            except DoesNotFitError:  # A closer look takes more memory to decode.
+            except DoesNotFitError:  # A closer look may take more memory to decode.
                 if self.settings.keeps_detail:
                     raise
-                return best
+                return frontier
             if 0 < max(closer).score < min(_DECISIVE, best.score - _CLEARLY):  # No quarter holds all of it.
-                return best
-            frontier.remove(likeliest)
+                return frontier
+            frontier = [one for one in frontier if one is not likeliest]
             frontier += [one._replace(around=max(best.score, best.around)) for one in closer]
 
     def _centred(self, best: Sighting, others: list[Sighting]) -> Sighting:

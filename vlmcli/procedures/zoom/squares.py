@@ -12,17 +12,23 @@ from vlmcli.planning.tiling import is_strip, tile_boxes
 _FIRST_SQUARES = 12  # About what one look at a large picture costs.
 _QUARTER = 0.6  # Of a side, so that what lies on the middle line is whole in one quarter.
 # As multiples of the side at which a square is seen.
-_CLOSEST, _FARTHEST, _FARTHEST_BAND = 1.7, 4.5, 2.25
+_CLOSEST, _FINE, _FARTHEST = 1.7, 2.35, 4.5
 
 
-def first_squares(size: Size, seen_side: int) -> list[Box]:
+def coarse_squares(size: Size, seen_side: int) -> list[Box]:
     """They overlap, and cover the picture. Those of a tall or wide picture are bands that go right across it."""
     closest = round(_CLOSEST * seen_side)
     farthest = round(_FARTHEST * seen_side)
     if is_strip(size):
-        farthest = min(farthest, max(min(size), round(_FARTHEST_BAND * seen_side)))
+        farthest = min(farthest, max(min(size), round(_FINE * seen_side)))
     sides = range(closest, farthest)
     return _cover(size, closest + bisect_left(sides, True, key=lambda side: len(_cover(size, side)) <= _FIRST_SQUARES))
+
+
+def fine_squares(size: Size, seen_side: int) -> list[Box]:
+    """Small enough for a label to be made out."""
+    coarse = coarse_squares(size, seen_side)
+    return coarse if is_strip(size) else max(coarse, _cover(size, round(_FINE * seen_side)), key=len)
 
 
 def closest_squares(size: Size, seen_side: int) -> list[Box]:
