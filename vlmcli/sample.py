@@ -5,6 +5,7 @@
 
 from __future__ import annotations
 
+import random
 import sys
 from pathlib import Path
 
@@ -69,9 +70,24 @@ def _page() -> Image.Image:
     return image
 
 
+def _warehouse() -> Image.Image:
+    """24 megapixels of crates. One has a label, whose letters are 20 pixels high."""
+    image, rng = Image.new("RGB", (6000, 4000), "dimgray"), random.Random(0)
+    draw = ImageDraw.Draw(image)
+    for top in range(40, 4000, 660):
+        draw.rectangle((0, top + 590, 6000, top + 630), "steelblue")
+        for left in range(40, 5500, 660):
+            colour = rng.choice(("tan", "burlywood", "peru", "sienna"))
+            draw.rectangle((left, top + rng.randrange(20, 160), left + 620, top + 590), colour, "saddlebrown", 8)
+    draw.rectangle((4190, 2300, 4450, 2410), "white", "black", 2)
+    draw.multiline_text((4214, 2324), "Serial number:\nKX-48213", "black", ImageFont.load_default(20), spacing=12)
+    return image
+
+
 def draw_samples(folder: Path) -> None:
     pictures = {
         "sign.png": draw_sample(),
+        "warehouse.jpg": _warehouse(),
         "page.pdf": _page(),
         "photos/a.jpg": _house(),
         "photos/b.jpg": _truck(),

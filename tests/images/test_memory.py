@@ -10,6 +10,7 @@ import pytest
 from PIL import Image
 
 from tests.images.making import dng, video
+from vlmcli import images
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="reads peaks from /proc")
 

@@ -11,9 +11,10 @@ from pathlib import Path
 from typing import Any
 
 from vlmcli.errors import ContextError, DoesNotFitError, VlmError
-from vlmcli.images import ImageInfo, ImageSource, PageSelection, as_source
+from vlmcli.images import ImageInfo, ImageSource, PageSelection, as_source, image_record
 from vlmcli.images.picture import Picture
 from vlmcli.planning.search import thought_tokens
+from vlmcli.procedures.pages import applies as uses_page_text
 from vlmcli.procedures.stream import AnswerStream
 from vlmcli.record import ImageRecord, Record
 from vlmcli.session.items import selected_pages
@@ -134,6 +135,9 @@ class Conversation:
         tokens = len(turn.question.text.encode(errors="replace")) // _BYTES_PER_TOKEN
         tokens += min(_LATER_TURNS_TOKENS, self._context_limit // 4)
         request = self.request(Message("user", (*pictures, "x" * tokens)), len(self.turns))
+        if uses_page_text(request):  # Each question decides anew which of their text and pixels it needs.
+            turn.images = [image_record(picture.info) for picture in pictures]
+            return
         with suppress(DoesNotFitError):  # Then the question's own plan decides.
             plan = self._runner.plan(self._with_whole_answer(request), count=False)
             _keep_sizes(turn, plan.images)
@@ -191,7 +195,7 @@ class Conversation:
         begin()
         record = stream.record
         turn.finish_reason = record.finish_reason
-        if had_new_images and not turn.images:
+        if had_new_images and not turn.images and not record.evidence:  # A closer view is for this answer only.
             _keep_sizes(turn, record.images[sum(len(one.images) for one in self.turns[first:]) :])
         tell(record.notices)
         return record
