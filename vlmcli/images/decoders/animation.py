@@ -28,7 +28,8 @@ def frames(first: ImageInfo, most: int) -> list[ImageInfo]:
     middles = (middle for _, middle in sampling.spans(starts[-1], most))
     chosen = range(count) if count <= most else sorted({bisect_right(starts, time) - 1 for time in middles})
     infos = [_frame(first, starts, index) for index in chosen]
-    return sampling.distinct((info, render(info, sampling.THUMBNAIL, (0, 0, *info.size))) for info in infos)
+    size = sampling.preview_size(first.size)
+    return sampling.distinct((info, render(info, size, (0, 0, *info.size))) for info in infos)
 
 
 def frame_at(first: ImageInfo, time_s: float) -> ImageInfo:

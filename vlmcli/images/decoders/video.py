@@ -45,7 +45,8 @@ def frames(source: ImageSource, most: int | None) -> list[ImageInfo]:
             if frame is None:
                 missing += 1
             else:
-                yield _describe(source, clip, frame), _pixels(frame, sampling.THUMBNAIL).convert("RGB")
+                size = sampling.preview_size((frame.width, frame.height))
+                yield _describe(source, clip, frame), _pixels(frame, size).convert("RGB")
 
     with _reading(source) as clip:
         spans = sampling.spans(clip.duration_s, most)
