@@ -71,6 +71,14 @@ def test_a_hung_child_is_noticed(tiny, break_at, monkeypatch):
     assert "hung" in record.notices[0]
 
 
+@pytest.mark.parametrize(("backends", "attempts"), [(["metal"], 1), ([], 2)])
+def test_a_wait_is_no_hang_where_there_may_be_a_gpu(tiny, break_at, monkeypatch, backends, attempts):
+    monkeypatch.setattr(link, "gpu_backends", lambda: backends)
+    monkeypatch.setattr(supervisor, "_HANG_SECONDS", 1)
+    break_at(ENCODING, f"if calls == 1: time.sleep({2.5 if backends else 60})")
+    assert ask(tiny, [noise()]).attempts == attempts
+
+
 def test_a_timeout_costs_one_item(tiny, break_at, monkeypatch):
     calls = break_at(ENCODING, "while args[0].width == 140: pass")
     handle, first_engine = JobQueue.handle, []

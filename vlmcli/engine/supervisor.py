@@ -31,6 +31,8 @@ _ENVIRONMENT = {
 _BRIEF_SPINS = {} if "OMP_WAIT_POLICY" in os.environ else {"GOMP_SPINCOUNT": "3000"}
 _TICK_SECONDS = 0.5
 _HANG_SECONDS = 20.0  # With work to do, and no use of the CPU.
+# Metal compiles its shaders in another process, and Vulkan and RPC sleep while the device works.
+_GPU_HANG_SECONDS = 600.0
 _SILENCE_SECONDS = 7200.0  # With work to do, and no word. One pass of a large encoder on a CPU can take an hour.
 
 
@@ -44,9 +46,11 @@ class Supervisor:
         verbose: bool,
         environment: dict[str, str],
         watch: Watch,
+        may_use_gpus: bool,
     ) -> None:
         self.has_jobs = self.has_questions = False  # With neither, silence is no hang.
         self._on_event, self._on_death, self._verbose = on_event, on_death, verbose
+        self._hang_seconds = _hang_seconds(_GPU_HANG_SECONDS if may_use_gpus else _HANG_SECONDS)
         self._verdict: Death | None = None
         self._log: deque[str] = deque(maxlen=8)
         self._idle_ticks = self._silent_ticks = 0
@@ -157,8 +161,7 @@ class Supervisor:
 
     def _notice_hangs(self) -> None:
         """Time is counted in ticks, so a suspended laptop or a Ctrl-Z does not look like a hang."""
-        hang_seconds = _hang_seconds()
-        spent = 0.0
+        hang_seconds, spent = self._hang_seconds, 0.0
         while not self._ended.wait(_TICK_SECONDS):
             if not (self.has_jobs or self.has_questions):
                 self._idle_ticks = self._silent_ticks = 0
@@ -170,7 +173,7 @@ class Supervisor:
                 self.kill(Death(Cause.HUNG, "The engine hung: it had work to do and made no progress"))
 
 
-def _hang_seconds() -> float:
+def _hang_seconds(usual: float) -> float:
     with suppress(ValueError):
         return max(1.0, float(os.environ.get("VLMCLI_HANG_SECONDS", "")))
-    return _HANG_SECONDS
+    return usual

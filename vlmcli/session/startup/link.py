@@ -11,6 +11,7 @@ from contextlib import suppress
 from typing import TypeVar
 
 from vlmcli.engine.deaths import Cause, Death
+from vlmcli.engine.install import gpu_backends
 from vlmcli.engine.job_protocol import Delta, Failed, Finished
 from vlmcli.engine.protocol import Command, Event, LoadProgress, Open, Probe, Probed
 from vlmcli.engine.supervisor import Supervisor
@@ -155,8 +156,9 @@ class Link:
                     questions.popleft().set_exception(EngineDiedError(death))
             self.on_death(child, death)
 
+        may_use_gpus = self._environment is not _WITHOUT_GPUS and bool(self._settings.rpc or gpu_backends())
         try:
-            child = Supervisor(on_event, on_death, self._settings.verbose, self._environment, self._watch)
+            child = Supervisor(on_event, on_death, self._settings.verbose, self._environment, self._watch, may_use_gpus)
         except (OSError, RuntimeError) as error:
             raise EngineDiedError(Death(Cause.CRASH, f"The engine could not be started ({error})")) from None
         self._questions, self._started_at = questions, time.monotonic()
