@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import math
 import os
 import sys
 import tempfile
@@ -82,6 +83,10 @@ class Context:
         # Rows for a draft, which has to be taken back when it is wrong. Each sequence keeps one row of its own.
         self._spare_outputs = params.n_outputs_max - config.sequences if self.shares_cells else 0
         self._drafted = 0
+        self._outputs: list[int] = []
+        count = ctypes.c_int32(0)
+        tokens = llama.llama_vocab_get_suppress_tokens(model.vocab, ctypes.byref(count))
+        self._suppressed = [tokens[index] for index in range(count.value)]
         self._position = (llama.llama_pos * 4)()
         self._has_embeddings = self._non_causal = False
 
@@ -199,6 +204,7 @@ class Context:
     def ask_for_logits(self) -> int:
         """For the row that was added last; the result names it to `logits` and to a sampler."""
         llama.llama_batch_ext_set_output_logits(self._batch, self.rows - 1, True)
+        self._outputs.append(self.rows - 1)
         return self.rows - 1
 
     def run(self) -> None:
@@ -212,6 +218,14 @@ class Context:
         self.rows, self._drafted, self._non_causal = 0, 0, False
         if status != 0:
             raise failure(f"process a batch (status {status})", "engine")
+        self._suppress_tokens()
+
+    def _suppress_tokens(self) -> None:
+        """The model's file lists tokens that it must never write, and the engine leaves that to its caller."""
+        while self._outputs:
+            logits = llama.llama_get_logits_ith(self.handle, self._outputs.pop())
+            for token in self._suppressed:
+                logits[token] = -math.inf
 
     def logits(self, row: int) -> Any:
         """The engine's own row as a NumPy array: what is written to it is what the sampler sees."""
