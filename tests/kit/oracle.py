@@ -104,33 +104,73 @@ def _zeroed_allocations():
         perturb(_M_PERTURB, 0)
 
 
-@_zeroed_allocations()
+class Clip:
+    """A video for the engine's own helper, which chooses the frames and writes what goes between them."""
+
+    def __init__(self, frames, fps, stamp_every):
+        rest = iter(frames)
+
+        def describe(_, path, data, length, info):
+            info[0] = mtmd.mtmd_helper_video_stream_info(*frames[0].size, fps, len(frames), len(frames) / fps)
+            return 1
+
+        def read(_, pixels, width, height):
+            frame = next(rest, None)
+            if frame and pixels:
+                ctypes.memmove(pixels, frame.resize((width, height)).tobytes(), 3 * width * height)
+            return frame is not None
+
+        self._decoder = mtmd.mtmd_helper_video_decoder(
+            open=mtmd.mtmd_helper_video_open_callback(describe),
+            read_frame=mtmd.mtmd_helper_video_read_frame_callback(read),
+            close=mtmd.mtmd_helper_video_close_callback(lambda _: None),
+        )
+        self._video = mtmd.mtmd_helper_video_init_params(
+            fps, None, round(1000 * stamp_every / fps), True, ctypes.pointer(self._decoder)
+        )
+
+    def bitmap(self, handle):
+        data, options = (ctypes.c_uint8 * 64)(), mtmd.mtmd_helper_init_opt(self._video)
+        return mtmd.mtmd_helper_bitmap_init_from_buf(handle, data, len(data), False, options)
+
+
+def _bitmap(handle, image):
+    if isinstance(image, Clip):
+        return image.bitmap(handle)
+    pixels = image.tobytes()
+    return mtmd.mtmd_bitmap_init(*image.size, ctypes.cast(pixels, ctypes.POINTER(ctypes.c_uint8)))
+
+
 def reference_logprobs(files, before, image, after):
-    """Log probabilities of the first answer token, by the engine's own helpers and nothing of vlmcli's batching."""
+    return reference(files, before, [image], after)[0]
+
+
+@_zeroed_allocations()
+def reference(files, before, images, after):
+    """The first answer token's log probabilities and the prompt's length, by the engine's own helpers alone."""
     config = _config(context=8192, micro_batch=512)
     model = Model(str(files.model), config)
     context = Context(model, config, 1, False)
     projector = Projector(_opening(files), config, model)
-    pixels = image.tobytes()
-    bitmap = mtmd.mtmd_bitmap_init(*image.size, ctypes.cast(pixels, ctypes.POINTER(ctypes.c_uint8)))
-    prompt = f"{before}<__media__>{after}".encode()
+    prompt = f"{before}{'<__media__>' * len(images)}{after}".encode()
     text, chunks, past = (
         mtmd.mtmd_input_text(prompt, len(prompt), True, True),
         mtmd.mtmd_input_chunks_init(),
         llama.llama_pos(0),
     )
-    bitmaps = (mtmd.mtmd_bitmap_p_ctypes * 1)(bitmap)
-    assert mtmd.mtmd_tokenize(projector._handle, chunks, ctypes.byref(text), bitmaps, 1) == 0
+    bitmaps = (mtmd.mtmd_bitmap_p_ctypes * len(images))(*(_bitmap(projector._handle, image) for image in images))
+    assert mtmd.mtmd_tokenize(projector._handle, chunks, ctypes.byref(text), bitmaps, len(images)) == 0
     status = mtmd.mtmd_helper_eval_chunks(
         projector._handle, context.handle, chunks, 0, 0, 512, True, ctypes.byref(past)
     )
     assert status == 0
-    scores = log_softmax(context.logits(-1))
+    scores, tokens = log_softmax(context.logits(-1)), mtmd.mtmd_helper_get_n_tokens(chunks)
     mtmd.mtmd_input_chunks_free(chunks)
-    mtmd.mtmd_bitmap_free(bitmap)
+    for bitmap in bitmaps:
+        mtmd.mtmd_bitmap_free(bitmap)
     for part in (projector, context, model):
         part.free()
-    return scores
+    return scores, tokens
 
 
 def tensor_types():

@@ -21,6 +21,7 @@ FAMILIES = {
     "pixtral": "llama",
     "mistral3": "llama",
     "lfm2": "lfm2",
+    "lfm3": "lfm2",
     "gemma4": "gemma4",
     "qwen35": "qwen35",
     "qwen3moe": "qwen3vlmoe",

@@ -29,8 +29,30 @@ def _head_norms(draft, width, value=1.0):
             draft.constants[f"v.blk.{layer}.{name}.weight"] = value
 
 
-def _gemma4(draft, family, width, output, patches):
+def _gemma4_audio(draft, width, output):
+    """The published projector holds this second encoder, which the engine loads though no sound is given."""
+    sizes = {"embedding_length": width, "attention.head_count": 1, "feed_forward_length": 2 * width, "block_count": 1}
+    keys = sizes | {"projection_dim": output, "attention.layer_norm_epsilon": 1e-6, "num_mel_bins": 128}
+    draft.keys |= {f"clip.audio.{key}": value for key, value in keys.items()}
+    draft.keys |= {"clip.has_audio_encoder": True, "clip.audio.projector_type": "gemma4a"}
+    for index, (inputs, outputs) in enumerate([(1, 8), (8, 4)]):
+        draft.floats(f"a.conv1d.{index}.weight", 3, 3, inputs, outputs)
+    draft.matrix("a.input_projection", 128, width)
+    for part in ("attn_q", "attn_k", "attn_v", "attn_out", "conv_pw2"):
+        draft.matrix(f"a.blk.0.{part}", width, width)
+    draft.matrix("a.blk.0.conv_pw1", width, 2 * width)
+    draft.floats("a.blk.0.conv_dw.weight", 5, width)
+    for half in ("", "_1"):
+        draft.norm(f"a.blk.0.ffn_norm{half}", width, bias=False)
+        draft.matrix(f"a.blk.0.ffn_up{half}", width, 2 * width)
+        draft.matrix(f"a.blk.0.ffn_down{half}", 2 * width, width)
+    draft.matrix("mm.a.input_projection", width, output)
+
+
+def _gemma4(draft, family, width, output, patches, audio_width=32):
     """Neither its merge of 3 nor its limits are in the file."""
+    if audio_width:
+        _gemma4_audio(draft, audio_width, output)
     draft.keys["clip.vision.projector_type"] = draft.keys.pop("clip.projector_type")
     draft.floats("v.position_embd.weight", width, 10240, 2)
     _head_norms(draft, width, 0.4)
@@ -59,6 +81,21 @@ def _lfm2(draft, family, width, output, patches):
     draft.norm("mm.input_norm", 4 * width)
     draft.matrix("mm.1", 4 * width, output, bias=True)
     draft.matrix("mm.2", output, output, bias=True)
+
+
+def _lfm3(draft, family, width, output, patches):
+    """Every other layer is a convolution."""
+    draft.tensors["v.patch_embd.weight.1"] = draft.tensors["v.patch_embd.weight"]
+    _keys(draft, image_resize_algo="bicubic", spatial_merge_size=2, image_min_pixels=65536, image_max_pixels=16777216)
+    _keys(draft, attention__head_count_kv=draft.keys["clip.vision.attention.head_count"])
+    draft.norm("v.embedding_norm", width, bias=False)
+    for stem in (f"v.blk.{layer}" for layer in range(0, draft.keys["clip.vision.block_count"], 2)):
+        draft.tensors = {name: one for name, one in draft.tensors.items() if not name.startswith(f"{stem}.attn_")}
+        draft.matrix(f"{stem}.conv2d_in_proj", width, 3 * width)
+        draft.floats(f"{stem}.conv2d_spatial.weight", 3, 3, 1, width)
+        draft.matrix(f"{stem}.conv2d_out_proj", width, width)
+    draft.norm("mm.input_norm", width)
+    _merger(draft, 4 * width, output, "mm.0")
 
 
 def _paddleocr(draft, family, width, output, patches):
@@ -154,6 +191,7 @@ FINISHERS = {
     "gemma4": _gemma4,
     "minicpmv46": _minicpmv46,
     "lfm2": _lfm2,
+    "lfm3": _lfm3,
     "paddleocr": _paddleocr,
     "glmocr": _glmocr,
     "hunyuanocr": _hunyuanocr,

@@ -20,6 +20,7 @@ _KINDS = {
     "pixtral": ("pixtral", 1024, 16),
     "mistral3": ("pixtral", 1540, 14),
     "lfm2": ("lfm2", 256, 16),
+    "lfm3": ("lfm3vl", 256, 16),
     "gemma4": ("gemma4v", 224, 16),
     "qwen35": ("qwen3vl_merger", 768, 16),
     "qwen3moe": ("qwen3vl_merger", 768, 16),
