@@ -3,15 +3,16 @@
 from fractions import Fraction
 
 import pytest
-from PIL import Image
+from PIL import Image, ImageDraw, ImageFont
 
 import vlmcli
 from tests.images.making import video
 from tests.kit import make_pair
 from vlmcli import images
 from vlmcli.errors import InputError
+from vlmcli.families.clips import CLIP_FORMATS
 from vlmcli.session.items import items_of
-from vlmcli.session.prepare.frames import labelled
+from vlmcli.session.prepare.labels import labelled
 from vlmcli.session.request import question
 from vlmcli.settings import Settings
 
@@ -72,6 +73,24 @@ def test_frames_that_look_alike_are_seen_once(tmp_path):
     frames = frames_of(video(tmp_path / "a.mp4", [still] * 40 + [moved] * 40))
     assert [info.time_s >= 4 for info in frames] == [False, True]
     assert "6 of 8 frames" in images.notices_of(frames)[1]
+
+
+def screen(number, ink):
+    image, font = Image.new("RGB", (1280, 720), "white"), ImageFont.load_default(20)
+    draw = ImageDraw.Draw(image)
+    draw.multiline_text((40, 40), "Orders that are waiting in the queue\n" * 8, "black", font)
+    draw.text((901, 403), str(number), ink, font)
+    return image
+
+
+@pytest.mark.parametrize(("name", "ink"), [("a.mp4", "black"), ("a.mp4", "grey"), ("a.gif", "black")])
+def test_a_small_number_that_changes_makes_a_frame_differ(name, ink, tmp_path):
+    first, *rest = screens = [screen(number, ink) for number in (105, 106, 106, 108, 103, 103)]
+    if name == "a.gif":
+        first.save(tmp_path / name, save_all=True, append_images=rest, duration=1000)
+    else:
+        video(tmp_path / name, screens, rate=1, key_frames=2)
+    assert [info.time_s for info in frames_of(tmp_path / name, frames=6)] == [0, 1, 3, 4]
 
 
 @pytest.mark.parametrize(("degrees", "flip"), [(90, False), (180, False), (-90, False), (0, True)])
@@ -144,7 +163,7 @@ def test_all_frames_are_trimmed_alike(tmp_path):
 
 def test_fewer_frames_are_taken_before_each_becomes_too_small(tmp_path):
     path = video(tmp_path / "a.mp4", [face.resize((448, 448)) for face in clock_faces(60)[::5]], rate=1)
-    files = make_pair(tmp_path)
+    files = make_pair(tmp_path, "glmocr")
     options = {"model": files.model, "mmproj": files.mmproj, "max_tokens": 8}
     assert len(vlmcli.plan(path, "What happens?", **options).images) == 12
     record = vlmcli.ask(path, "What happens?", ctx_size=512, **options)
@@ -159,7 +178,9 @@ def test_fewer_frames_are_taken_before_each_becomes_too_small(tmp_path):
     assert record.prompt == "What happens?"
 
 
-def test_each_frame_follows_its_time(tmp_path):
+def test_smolvlm_gets_each_frame_after_its_time(tmp_path):
     request = question(frames_of(video(tmp_path / "a.mp4", clock_faces(60)), frames=2), "What happens?", Settings())
-    prompt = "".join(part if isinstance(part, str) else "*" for part in labelled(request)[0].parts)
+    prompt = "".join(
+        part if isinstance(part, str) else "*" for part in labelled(request, CLIP_FORMATS["idefics3"]).messages[0].parts
+    )
     assert prompt.endswith("0:06 long, in order.\n\nFrame from 0:01:*\nFrame from 0:04:*\n\nWhat happens?")

@@ -8,8 +8,9 @@ import pytest
 from tests.images.making import pdf, pdf_stream, pdf_text
 from vlmcli import images
 from vlmcli.errors import DoesNotFitError, InputError
+from vlmcli.families.clips import ClipFormat
 from vlmcli.session.items import items_in, items_of, selected_pages
-from vlmcli.session.prepare.frames import labelled
+from vlmcli.session.prepare.labels import labelled
 from vlmcli.session.request import question
 from vlmcli.settings import Settings
 from vlmcli.system import watch
@@ -114,7 +115,7 @@ def test_together_makes_one_item_with_numbered_pages():
     assert [len(item) for item in items_of([source])] == [1, 1, 1]
     (item,) = items_of([source], images.parse_pages("1,3"), settings)
     request = question(item, "Who signed?", settings)
-    words = [part for part in labelled(request)[0].parts if isinstance(part, str)]
+    words = [part for part in labelled(request, ClipFormat()).messages[0].parts if isinstance(part, str)]
     assert (words, request.prompt) == (["Page 1:", "Page 3:", "Who signed?"], "Who signed?")
     assert list(items_in(source, images.parse_pages("9"), settings)) == []
     with pytest.raises(InputError, match="has 3 pages"):

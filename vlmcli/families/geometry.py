@@ -37,7 +37,7 @@ class Size(NamedTuple):
 class View:
     """One way to show an image to the model."""
 
-    pixels: Size  # What is rendered and handed to the engine.
+    pixels: Size  # What is handed to the engine.
     used: Size  # The size at which the encoder sees the whole image.
     tokens: int
     piece: Size  # The largest input of one pass through the encoder.
@@ -48,6 +48,7 @@ class View:
     prepared_area: int  # The pixels that it holds as floats at one time.
     slack: int = 0  # Pixels that a side may lose to the patch grid without counting as a downscale.
     bitmaps: int = 1
+    padded_from: Size | None = None  # The image's own part of `pixels`, if black fills the rest.
 
     def shrinks(self, size: Size) -> bool:
         return self.used.width < size.width - self.slack or self.used.height < size.height - self.slack

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -13,6 +13,7 @@ from vlmcli.families.geometry import Geometry, Size, View
 from vlmcli.families.grid import Grid
 
 _SHORTEST_SIDE = 8  # Below this the engine's arithmetic can round a slice's side to nothing.
+_MOST_STRETCH = 1.04
 _CLOSE_ASPECTS = math.log(1.07)  # Probes that are further apart can agree and yet have another grid between them.
 
 
@@ -56,7 +57,7 @@ class Square(Geometry):
 class Lattice(Geometry):
     """An image is handed over as it is where the probes around it agree, and otherwise at the size of the nearest.
 
-    That keeps the count exact, and stretches an ordinary picture by 3% at most.
+    That keeps the count exact. An ordinary picture is stretched by 3% at most, and any other is padded.
     """
 
     aspects: tuple[float, ...]  # Width over height, rising.
@@ -71,13 +72,14 @@ class Lattice(Geometry):
         pixels, outcome = self._settled(size)
         if self.small and outcome.passes == 1:
             return self.small.auto_view(size)
-        used = max((size.fitted_in(frame) for frame in _frames(outcome)), key=lambda fitted: fitted.area)
+        used = _seen(size, outcome)
         # The engine chooses again from what it is handed, so it gets fewer pixels only if its choice stands.
         for side in (max(used), *(side for side in self.sides if max(used) < side < max(pixels))):
             fewer, other = self._settled(size.with_long_side(side))
             if max(used) <= max(fewer) < max(pixels) and other.counts == outcome.counts:
-                return _view(fewer, used, other)
-        return _view(pixels, used if max(pixels) >= min(max(size), max(used)) else pixels, outcome)
+                return _padded(size, _view(fewer, used, other), other)
+        used = used if max(pixels) >= min(max(size), max(used)) else pixels
+        return _padded(size, _view(pixels, used, outcome), outcome)
 
     def low_view(self, size: Size) -> View:
         return self.view(size.with_long_side(min(max(size), self.usual_side)))
@@ -109,10 +111,20 @@ def _around(values: Sequence[float], value: float) -> list[int]:
     return sorted({below, above}, key=lambda index: abs(math.log(values[index] / value)))
 
 
-def _frames(outcome: Outcome) -> list[Size]:
-    """The ways to lay out the tiles. The engine does not tell its own, which is the one that suits the image."""
+def _seen(size: Size, outcome: Outcome) -> Size:
+    """The image on its tiles. The engine does not tell their layout, which is the one that suits the image."""
     tile, count = outcome.tile, outcome.tiles
-    return [Size(n * tile.width, count // n * tile.height) for n in range(1, count + 1) if count % n == 0]
+    frames = (Size(n * tile.width, count // n * tile.height) for n in range(1, count + 1) if count % n == 0)
+    return max(map(size.fitted_in, frames), key=lambda fitted: fitted.area)
+
+
+def _padded(size: Size, view: View, outcome: Outcome) -> View:
+    """The image keeps its shape, where the probe's is too far from it."""
+    inside = size.fitted_in(view.pixels)
+    if view.pixels.area <= _MOST_STRETCH * inside.area:
+        return view
+    used = min(inside, size.fitted_in(_seen(view.pixels, outcome)), key=lambda one: one.area)
+    return replace(view, used=used, padded_from=inside)
 
 
 def _view(pixels: Size, used: Size, outcome: Outcome) -> View:

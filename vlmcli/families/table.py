@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from vlmcli.errors import ModelError
 from vlmcli.families.checks import Vit
+from vlmcli.families.clips import CLIP_FORMATS, ClipFormat
 from vlmcli.families.family import Family
 from vlmcli.families.header import Header
 from vlmcli.families.known import KNOWN
 
 _MISSING_FROM_ENGINE = {"mllama": "Llama 3.2 Vision (mllama)", "paligemma": "PaliGemma"}
+_NUMBERING_IMAGES = ("hunyuanvl", "minicpm_ocr_1_0", "minicpmv4_6", "minicpmv4_7")
 
 
 def projector_type(header: Header) -> str:
@@ -32,4 +36,8 @@ def family_of(header: Header) -> Family:
     if header.values.get("clip.has_vision_encoder") is not True:
         raise ModelError(f"{header.path} has no vision encoder. Give the model's image projector with --mmproj.")
     vit = Vit(header)
-    return KNOWN[kind](header, vit) if kind in KNOWN else Family(header, kind)
+    family = KNOWN[kind](header, vit) if kind in KNOWN else Family(header, kind)
+    clips = CLIP_FORMATS.get(kind, ClipFormat())
+    if "v.patch_embd.weight.1" not in header.tensors:  # For the second frame. Without it the engine aborts.
+        clips = replace(clips, merges_frames=False)
+    return replace(family, clip_format=clips, numbers_images=kind in _NUMBERING_IMAGES)

@@ -27,6 +27,7 @@ _OPEN_ENDED_CONTEXT = 4096
 _USUAL_THOUGHT, _THOUGHT_MARKS = 3072, 8
 _TOKENIZING_BYTES = 200  # For each token of the text, for a moment.
 _CHOICE_BYTES, _CHOICE_CHARACTER_BYTES = 700, 16
+_SECOND_FRAME_COPIES = 3  # As floats: prepared, staged and as the encoder's input. A profile measures one frame.
 _PIXEL_COPIES = 10  # Bytes for each pixel while Pillow's four become three: the image, its chunks and their join.
 
 
@@ -161,12 +162,14 @@ class _Search:
         for picture, detail in zip(self.pictures, self.ranges, strict=True):
             view = detail.within(cap)
             rendering = max(render_peak_bytes(picture.info, view.pixels), view.pixels.area * _PIXEL_COPIES)
-            decoding = max(decoding, demand.pixel_bytes + rendering)
-            demand = demand.combined_with(self._image_demand(view))
+            first_frame = 3 * view.handed_area if picture.next_frame else 0
+            decoding = max(decoding, demand.pixel_bytes + first_frame + rendering)
+            demand = demand.combined_with(self._image_demand(view, len(picture.frames)))
         # While they are handed over, both processes hold the pixels.
         return replace(demand, decode_bytes=max(decoding, 2 * demand.pixel_bytes))
 
-    def _image_demand(self, view: View) -> Demand:
+    def _image_demand(self, view: View, frames: int) -> Demand:
+        copies = 1 + _SECOND_FRAME_COPIES * (frames - 1)
         return Demand(
             min_ubatch=view.piece_tokens if self.pair.vision.non_causal else 0,
             piece=view.piece,
@@ -174,8 +177,8 @@ class _Search:
             passes=view.passes,
             bitmaps=view.bitmaps,
             tokens=view.tokens,
-            pixel_bytes=3 * view.handed_area,
-            prepared_bytes=3 * F32 * view.prepared_area,
+            pixel_bytes=3 * frames * view.handed_area,
+            prepared_bytes=3 * F32 * copies * view.prepared_area,
         )
 
     def _ram_needed(self, cap: int, placement: Placement) -> int | None:

@@ -25,7 +25,7 @@ def answer_record(record: Record, planned: Planned, finished: Finished) -> Recor
         data = validated(text, settings.schema)
         text = text if data == json.loads(text) else json.dumps(data, ensure_ascii=False)
     images = [
-        replace(image, sha256=picture.info.source.sha256(), tokens=finished.image_tokens[index])
+        replace(image, sha256=picture.info.source.sha256(), tokens=finished.image_tokens.get(index, 0))
         for index, (image, picture) in enumerate(zip(record.images, planned.request.pictures, strict=True))
     ]
     return replace(

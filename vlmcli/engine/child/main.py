@@ -32,10 +32,13 @@ def main(verbosity: str) -> None:
         channel.flush()
 
     commands: queue.SimpleQueue[Command] = queue.SimpleQueue()
-    threading.Thread(target=_listen, args=(sys.stdin.buffer, commands), daemon=True).start()
+    cancelled: set[int] = set()
+    if sys.platform == "win32":  # There, loading NumPy waits for as long as another thread reads stdin (numpy#24290).
+        import numpy  # noqa: F401
+    threading.Thread(target=_listen, args=(sys.stdin.buffer, commands, cancelled), daemon=True).start()
     try:
         _start_engine(verbosity == "verbose")
-        _serve(commands, send)
+        _serve(commands, cancelled, send)
     except FatalError as error:
         send(Fatal(error.kind, str(error)))
     except MemoryError:
@@ -57,11 +60,15 @@ def _prefer_oom_kill() -> None:
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
 
 
-def _listen(stream: BinaryIO, commands: queue.SimpleQueue[Command]) -> None:
+def _listen(stream: BinaryIO, commands: queue.SimpleQueue[Command], cancelled: set[int]) -> None:
     """The pipe closes when the parent goes, however it goes; this thread runs even while the engine computes."""
     try:
         while True:
-            commands.put(pickle.load(stream))
+            command = pickle.load(stream)
+            if isinstance(command, Cancel):
+                cancelled.add(command.id)
+            commands.put(command)
+            del command  # A job's pixels would stay until the next one.
     except MemoryError:
         os.write(2, b"MemoryError\n")
     finally:
@@ -77,7 +84,7 @@ def _start_engine(verbose: bool) -> None:
     native.start(verbose)
 
 
-def _serve(commands: queue.SimpleQueue[Command], send: Callable[[Event], None]) -> None:
+def _serve(commands: queue.SimpleQueue[Command], cancelled: set[int], send: Callable[[Event], None]) -> None:
     from vlmcli.engine.child.llama import devices
     from vlmcli.engine.child.runtime import Runtime
     from vlmcli.engine.child.scheduler import Scheduler
@@ -100,7 +107,7 @@ def _serve(commands: queue.SimpleQueue[Command], send: Callable[[Event], None]) 
             send(measure_rates(command))
         elif isinstance(command, Open):
             runtime = Runtime(command, send)
-            scheduler = Scheduler(runtime, send)
+            scheduler = Scheduler(runtime, send, cancelled)
         elif isinstance(command, EngineConfig):
             runtime.configure(command)
         elif isinstance(command, Count):
@@ -111,3 +118,4 @@ def _serve(commands: queue.SimpleQueue[Command], send: Callable[[Event], None]) 
             scheduler.add(command)
         elif isinstance(command, Cancel) and scheduler:
             scheduler.cancel(command.id)
+            cancelled.discard(command.id)

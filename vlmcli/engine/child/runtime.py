@@ -100,9 +100,8 @@ class Runtime:
 
     def bitmap_key(self, bitmap: Bitmap) -> bytes:
         config = self.config
-        return make_key(
-            self._identity, config.flash, config.projector_device_name, bitmap.width, bitmap.height, bitmap.pixels
-        )
+        shape = bitmap.width, bitmap.height, bitmap.number
+        return make_key(self._identity, config.flash, config.projector_device_name, shape, bitmap.pixels)
 
     def prefix_key(self, units: list[Unit]) -> bytes:
         config = self.config
@@ -123,7 +122,7 @@ class Runtime:
             self._in_use[key] = encoded
         return encoded
 
-    def encode(self, key: bytes, bitmap: Bitmap, done: int, total: int) -> Encoded:
+    def encode(self, key: bytes, bitmap: Bitmap, done: int, total: int, is_cancelled: Callable[[], bool]) -> Encoded:
         if self._projector is None:
             if self.config.swap:
                 self.unload()
@@ -131,7 +130,9 @@ class Runtime:
             with self._loading("Loading the projector"):
                 self._projector = Projector(self.files, self.config, model)
             trim_heap()
-        encoded = self._projector.encode(bitmap, lambda part: self.report("Encoding the image", (done + part) / total))
+        encoded = self._projector.encode(
+            bitmap, lambda part: self.report("Encoding the image", (done + part) / total), is_cancelled
+        )
         self._in_use[key] = encoded
         if self.store:
             self.store.put(key, encoded.size, encoded.write)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from contextlib import contextmanager
 
 from vlmcli.engine.child.faults import JobError
@@ -15,8 +15,9 @@ from vlmcli.engine.protocol import Event
 
 
 class Scheduler:
-    def __init__(self, runtime: Runtime, send: Callable[[Event], None]) -> None:
-        self._runtime, self._send = runtime, send
+    def __init__(self, runtime: Runtime, send: Callable[[Event], None], cancelled: Container[int]) -> None:
+        """Another thread adds jobs to `cancelled` as soon as it hears of them, even in the middle of a step."""
+        self._runtime, self._send, self._cancelled = runtime, send, cancelled
         self._waiting: list[Sequence] = []
         self._active: list[Sequence] = []
         self._ready: set[Sequence] = set()  # Active, with every image encoded.
@@ -46,8 +47,7 @@ class Scheduler:
     def _encode_for_waiting(self) -> bool:
         for sequence in self._waiting:
             if missing := sequence.missing():
-                with self._guarding(sequence):
-                    sequence.encode_one(missing)
+                self._encode(sequence, missing)
                 return True
         return False
 
@@ -59,9 +59,13 @@ class Scheduler:
             if len(missing) <= 1:
                 self._ready.add(sequence)
             if missing:
-                with self._guarding(sequence):
-                    sequence.encode_one(missing)
+                self._encode(sequence, missing)
                 return
+
+    def _encode(self, sequence: Sequence, missing: list[bytes]) -> None:
+        job_id, cancelled = sequence.job.id, self._cancelled  # The projector keeps the function, and so not the job.
+        with self._guarding(sequence):
+            sequence.encode_one(missing, lambda: job_id in cancelled)
 
     def _start_waiting(self) -> bool:
         """In order of arrival, so that a large job is not starved by small ones. False if one has to wait for room."""

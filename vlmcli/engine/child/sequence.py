@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import time
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
 from typing import TYPE_CHECKING
 
@@ -113,10 +113,10 @@ class Sequence:
                 self._keep(key, encoded)
         return list(dict.fromkeys(unit for unit in units if isinstance(unit, bytes) and unit in self._bitmaps))
 
-    def encode_one(self, missing: list[bytes]) -> None:
+    def encode_one(self, missing: list[bytes], is_cancelled: Callable[[], bool]) -> None:
         runtime, key = self._runtime, missing[0]
         started, loading = time.perf_counter(), runtime.load_seconds
-        self._keep(key, runtime.encode(key, self._bitmaps[key], self._done, self._done + len(missing)))
+        self._keep(key, runtime.encode(key, self._bitmaps[key], self._done, self._done + len(missing), is_cancelled))
         self._done += 1
         self.seconds["encode_s"] += time.perf_counter() - started - (runtime.load_seconds - loading)
 

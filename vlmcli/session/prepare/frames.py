@@ -1,24 +1,17 @@
-"""A clip's frames in a request: their times in the prompt, and as many of them as fit."""
+"""A clip's frames in a request: as many of them as fit."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import replace
 
 from vlmcli.errors import DoesNotFitError
 from vlmcli.images.picture import Picture
-from vlmcli.images.records import clock_time
 from vlmcli.session.prepare.planned import Planned
 from vlmcli.session.request import Message, Request
 
 _LIMITS = {"context": "context", "memory": "memory budget", "time": "time allowed"}
-_USEFUL_TOKENS = 64  # For one frame. Rather than go below, a clip gets fewer frames.
-
-
-def labelled(request: Request) -> tuple[Message, ...]:
-    """The messages as the model gets them: a frame after its time, and with `together` a page after its number."""
-    numbered = request.settings.together and len(request.pictures) > 1
-    return tuple(replace(message, parts=tuple(_with_labels(message, numbered))) for message in request.messages)
+_USEFUL_TOKENS = 64  # For one frame, or two that are merged. Rather than go below, a clip gets fewer frames.
 
 
 def fit_frames(request: Request, plan: Callable[[Request], Planned]) -> Planned:
@@ -49,26 +42,9 @@ def _planned_or_limit(request: Request, plan: Callable[[Request], Planned]) -> P
     if planned.plan.is_late:
         return _LIMITS["time"]
     for picture, image in zip(request.pictures, planned.plan.images, strict=True):
-        if picture.info.time_s is not None and image.limited_by in _LIMITS and image.view.tokens < _USEFUL_TOKENS:
+        if picture.info.time_s is not None and image.limited_by in _LIMITS and 0 < image.view.tokens < _USEFUL_TOKENS:
             return _LIMITS[image.limited_by]
     return planned
-
-
-def _with_labels(message: Message, numbered: bool) -> Iterator[str | Picture]:
-    clip = None
-    for part in message.parts:
-        info = None if isinstance(part, str) else part.info
-        if clip and (info is None or info.time_s is None or info.source is not clip):
-            clip = None
-            yield "\n\n"
-        if info and info.time_s is not None:
-            if clip is None:
-                clip = info.source
-                yield f"These are frames of a video that is {clock_time(info.duration_s)} long, in order.\n"
-            yield f"\nFrame from {clock_time(info.time_s)}:"
-        elif info and info.page and numbered:
-            yield f"Page {info.page}:"
-        yield part
 
 
 def _clips(request: Request) -> list[list[Picture]]:

@@ -7,13 +7,15 @@ from dataclasses import replace
 
 from vlmcli.engine.job_protocol import Text
 from vlmcli.errors import ContextError, DoesNotFitError
+from vlmcli.families.clips import ClipFormat
 from vlmcli.families.geometry import View
 from vlmcli.families.pair import Pair
 from vlmcli.planning.search import Plan, plan_job
 from vlmcli.planning.terms import Budget, EngineConfig
 from vlmcli.planning.timing import Rates, Work
 from vlmcli.session.prepare.forecast import Forecast
-from vlmcli.session.prepare.frames import fit_frames, labelled
+from vlmcli.session.prepare.frames import fit_frames
+from vlmcli.session.prepare.labels import for_each_frame, labelled
 from vlmcli.session.prepare.planned import Planned
 from vlmcli.session.prepare.prompt import Prompter
 from vlmcli.session.request import Request
@@ -38,15 +40,20 @@ class Planner:
         return fit_frames(request, lambda fewer: self._plan(fewer, budget, count, extra_tokens))
 
     def _plan(self, request: Request, budget: Budget, count: Counter | None, extra_tokens: int) -> Planned:
-        prompt = self._prompter.prompt(replace(request, messages=labelled(request)))
+        family = self.pair.projector
+        shown = labelled(request, family.clip_format if family else ClipFormat())
+        prompt = self._prompter.prompt(shown)
+        if family and family.numbers_images:  # Its profile has the tokens of a number with one digit.
+            extra_tokens += sum(len(str(number)) - 1 for number in range(len(prompt.pictures)))
         # No token is shorter than a byte, but a tokenizer may add a space to each part, and one token at the start.
         tokens = 1 + sum(len(part.text.encode(errors="replace")) + 1 for part in prompt.parts if part) + extra_tokens
         work = self.forecast.work(request, tokens // _USUAL_TOKEN_BYTES)
-        if count and self._is_worth_counting(request, budget, tokens):
+        if count and self._is_worth_counting(shown, budget, tokens):
             tokens = count(prompt.parts) + extra_tokens
             work = replace(work, text_tokens=tokens)
-        plan = self._search(request, budget, tokens, None if self.forecast.allowance(request) is None else work)
+        plan = self._search(shown, budget, tokens, None if self.forecast.allowance(request) is None else work)
         work = replace(work, views=tuple(image.view for image in plan.images))
+        plan = for_each_frame(plan, prompt.pictures)
         return Planned(request, prompt, tokens, plan, budget, [*prompt.notices, *plan.notices], work)
 
     def _is_worth_counting(self, request: Request, budget: Budget, bound: int) -> bool:
@@ -72,7 +79,7 @@ class Planner:
             assert timed
             return forecast.seconds(replace(timed, views=views), budget, config) <= allowance
 
-        shapes = tuple((one.info.shape, one.detail, one.tokens) for one in pictures)
+        shapes = tuple((one.info.shape, one.detail, one.tokens, len(one.frames)) for one in pictures)
         key = shapes, budget, tokens, drafts, timed and (timed, forecast)
         settings, plan = self._plans.get(key, (None, None))
         if plan is None or settings != request.settings:

@@ -22,8 +22,10 @@ from vlmcli.engine.job_protocol import Text, Thought
 from vlmcli.errors import ContextError, ModelError, UsageError
 from vlmcli.families.formats import FORMATS, STOP_TEXTS
 from vlmcli.families.pair import Pair
+from vlmcli.images.picture import Picture
 from vlmcli.models.reader import missing_tokens, token_text
 from vlmcli.session.request import Message, Request
+from vlmcli.settings import Settings
 
 Outline = tuple[tuple[str, tuple[str, ...]], ...]  # Each message's role, and a stand-in for each of its parts.
 
@@ -47,14 +49,19 @@ _BYTES_PER_CELL = 16  # Four times what prose takes. A longer text is refused wi
 _ALWAYS_COUNTED_BYTES = 1 << 16
 
 
+class Markup(str):
+    """vlmcli's own text in a message, which may spell control tokens as the template's does."""
+
+
 @dataclass(frozen=True)
 class Prompt:
-    """`parts` has `None` for each image, and `stop` the texts that end an answer."""
+    """`parts` has `None` for each of `pictures`, and `stop` the texts that end an answer."""
 
     parts: list[Text | None]
     stop: tuple[str, ...]
     thought: Thought | None
     notices: list[str]
+    pictures: Sequence[Picture] = ()
 
 
 class _GenerationTag(Extension):
@@ -100,16 +107,14 @@ class Prompter:
         def stand_in(part: object) -> str:
             if not isinstance(part, str):
                 return _IMAGE
-            if not part.strip():
-                return part
+            if isinstance(part, Markup) or not part.strip():
+                return str(part)
             texts.append(part.strip())
             # Outer white space stays visible, so that a template's `trim` still works.
             return f"{part[: -len(part.lstrip())]}\ue000{len(texts) - 1}\ue001{part[len(part.rstrip()) :]}"
 
         outline = tuple((one.role, tuple(map(stand_in, self._without_thought(one)))) for one in request.messages)
-        variables = {"enable_thinking": settings.reasoning == "on"} | (settings.chat_template_kwargs or {})
-        thinks = bool(variables["enable_thinking"]) and settings.reasoning_budget != 0
-        variables["enable_thinking"] = thinks
+        variables, thinks = _template_variables(settings)
         rendered, format_name, notices = self._render_outline(outline, _encoded(variables, stand_in))
         rendered, thought = self._with_thought(rendered, thinks, settings.reasoning_budget)
         if thinks and thought is None:
@@ -122,7 +127,7 @@ class Prompter:
                 parts.append(Text(piece, trusted=True))
         if not parts or parts[-1] is None:  # The engine has logits only after text.
             parts.append(Text("\n", trusted=True))
-        return Prompt(parts, STOP_TEXTS.get(format_name, ()), thought, list(notices))
+        return Prompt(parts, STOP_TEXTS.get(format_name, ()), thought, list(notices), request.pictures)
 
     def _check_size(self, request: Request) -> None:
         """Tokenizing takes some fifty times a text's size in memory, so what cannot fit is refused before that."""
@@ -225,6 +230,14 @@ class Prompter:
             content = [image if part == _IMAGE else {"type": "text", "text": part} for part in parts]
         text = "".join(part for part in parts if part != _IMAGE)
         return {"role": role, "content": content, "text": text, "images": _IMAGE * parts.count(_IMAGE)}
+
+
+def _template_variables(settings: Settings) -> tuple[dict[str, Any], bool]:
+    """With whether the model is to think. Some templates tell a switch that is off from one that is left out: null."""
+    variables = dict(settings.chat_template_kwargs or {})
+    switch = variables.pop("enable_thinking", settings.reasoning == "on")
+    thinks = bool(settings.reasoning == "on" if switch is None else switch) and settings.reasoning_budget != 0
+    return variables | ({"enable_thinking": thinks} if thinks or switch is not None else {}), thinks
 
 
 def _encoded(variables: dict[str, Any], stand_in: Callable[[str], str]) -> str:
