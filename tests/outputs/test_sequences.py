@@ -17,7 +17,7 @@ import pytest
 from PIL import Image
 
 from tests.models.tiny_checkpoint import write_checkpoint
-from vlmcli.cli.main import _guarded
+from vlmcli.cli.app import guarded
 from vlmcli.system.outputs import Output
 
 pytestmark = pytest.mark.skipif(not hasattr(os, "fork"), reason="kills a fork")
@@ -116,7 +116,7 @@ class User:
         )
         if self.random.random() < 0.3:
             return line, "killed", run_until_killed(line, changes := self.random.randrange(12)), changes
-        code = _guarded(line, completing=False)
+        code = guarded(line, completing=False)
         assert code in (0, 1, 2, 3), (line, self.log)
         return line, code
 
@@ -153,7 +153,7 @@ def run_until_killed(line, changes):
 
     try:
         sys.addaudithook(kill)
-        os._exit(_guarded(line, completing=False))
+        os._exit(guarded(line, completing=False))
     finally:
         os._exit(99)
 

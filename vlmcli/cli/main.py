@@ -12,7 +12,7 @@ from vlmcli.cli.kept import client
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
-    from typing import Any, NoReturn
+    from typing import NoReturn
 
 _OWN_OPTIONS = ("-h", "--help", "--version", "--install-completion", "--show-completion")
 
@@ -40,11 +40,3 @@ def main() -> NoReturn:
     code = guarded(arguments, completing)
     gc.freeze()  # Otherwise Python searches all that was imported for garbage as it exits.
     sys.exit(code)
-
-
-def __getattr__(name: str) -> Any:  # Until the tests and tools import these from `app`.
-    if name not in ("COMMANDS", "build_app", "_guarded"):
-        raise AttributeError(name)
-    from vlmcli.cli import app
-
-    return getattr(app, name.lstrip("_"))
