@@ -1,17 +1,20 @@
 """Finding values among a page's words. No model is needed."""
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from PIL import Image, ImageDraw, ImageFont
 
 from tests.asking import noise
 from tests.fields.printing import pdf_of
 from vlmcli.images import as_source, page_text, probe
 from vlmcli.procedures.fields.ink_rows import ink_rows
-from vlmcli.procedures.fields.labelled import best_of, hits_in
+from vlmcli.procedures.fields.labelled import best_of, hits_in, place_of
 from vlmcli.procedures.fields.letterhead import issuer_of, name_in, with_legal_form_mended
+from vlmcli.procedures.fields.parsed import Reading
 from vlmcli.procedures.fields.sheet import Cell, Sheet
 from vlmcli.session.items import placeholder_image
-from vlmcli.settings.fields import parse_fields
+from vlmcli.settings.fields import Field, parse_fields
 
 
 def sheet_of(page):
@@ -44,6 +47,11 @@ def found(sheet, text):
         ("total:number", "Item|Total\nTea|5.00\nJam|5.00\nTotal excl. VAT|10.00\nTotal VAT|2.00\nTotal|12.00", 12),
         ("total:number", "Total (3 boxes)|$58.20 CR", -58.2),
         ("total:number", "Total|-kr 58,20", -58.2),
+        ("total", "Item|Total\nTea|9.00\nTotal|(10,80 €)", "(10,80 €)"),
+        ("date", "Invoice date: 3 May 2024 Page 1", "3 May 2024"),
+        ("company", "Name: Ann Lee\nCompany: Hill Farms", "Hill Farms"),
+        ("phone", "Email: ann@hill.example Phone: 0113 496", "0113 496"),
+        ("seat", "Flight|Seat|Gate\nLH 402|23A|B14", "23A"),
         ("tax:number", "Subtotal|100.00\nVAT 19%|19.00\nTotal incl. VAT|119.00", 19),
         ("weight:number", "Net weight: 11 kg\nWeight: 12.5 kg", 12.5),
         ("patient_name", "Patient: Ann Lee Ward: 4", "Ann Lee"),
@@ -62,6 +70,7 @@ def test_a_value_is_copied_from_beside_its_label(field, page, value):
         ("date:date", "Delivery date: 13/04/2024"),
         ("total:number", "Subtotal|9.00\nTotal items|3"),
         ("age:integer", "She retired at the age of 61 in May."),
+        ("revenue:number", "Revenue|3,423|2,950"),
         ("room:integer", "Room: 4\nRoom: 9"),
     ],
 )
@@ -80,6 +89,23 @@ def test_another_labels_value_is_not_sure(field, page):
 def test_a_total_is_found_in_lines_that_run_on(transcript, total):
     sheet = Sheet(placeholder_image("100x100"), (Cell(transcript, (0, 0, 100, 100)),), is_exact=False)
     assert found(sheet, "total:number")[0] == total
+
+
+_PIECES = st.lists(
+    st.sampled_from([*":.,-(*#$ \n\\İß０合", "Total", "date", "No", "1", "2.50", "3/4/21"]), max_size=9
+).map("".join)
+
+
+@given(
+    _PIECES.filter(str.strip), st.sampled_from(["text", "number", "date", "currency"]), _PIECES, _PIECES, st.booleans()
+)
+def test_any_label_can_be_looked_for_in_any_text(label, kind, rest, beside, is_exact):
+    cells = Cell(label + rest, (0, 0, 40, 10)), Cell(beside or "x", (50, 0, 90, 10))
+    sheet = Sheet(placeholder_image("100x100"), cells, is_exact)
+    for field in (Field(label, kind), Field("a", kind, labels=(label,)), Field("total", kind)):
+        if hits := hits_in(sheet, field):
+            assert best_of(hits, field)[0].reading(1).evidence.box[0] in (0, 50)
+        place_of(sheet, field, Reading(rest or 1, 1))
 
 
 def test_the_issuer_is_not_the_customer():

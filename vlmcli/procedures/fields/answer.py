@@ -17,11 +17,11 @@ from vlmcli.procedures.fields.currencies import main_currency
 from vlmcli.procedures.fields.excerpts import TextPage, with_excerpts
 from vlmcli.procedures.fields.labelled import LIKELY, SURE, UNSURE, Hit, best_of, hits_in, place_of
 from vlmcli.procedures.fields.labels import labels_of
-from vlmcli.procedures.fields.letterhead import issuer_of
+from vlmcli.procedures.fields.letterhead import issuer_of, name_in
 from vlmcli.procedures.fields.parsed import Reading
 from vlmcli.procedures.fields.questions import Readings, is_printed, longest_question
 from vlmcli.procedures.fields.sheet import Sheet
-from vlmcli.procedures.fields.values import conventions_of, letters_of
+from vlmcli.procedures.fields.values import conventions_of, is_same
 from vlmcli.procedures.fields.views import Views
 from vlmcli.procedures.merge import notices_in, reasoning_in
 from vlmcli.procedures.zoom.look import look
@@ -56,7 +56,6 @@ class _Form:
         self.hits: dict[Field, list[Hit]] = {field: [] for field in self.fields}
         self.pages: dict[Picture, TextPage] = {}
         self.bands: dict[Sheet, Bands] = {}
-        self.read: list[Bands] = []
 
     @property
     def sheets(self) -> list[Sheet]:
@@ -72,11 +71,11 @@ class _Form:
                     if (text := page_text(picture.info)).lines:
                         self.pages[picture] = TextPage.of(picture.info, text)
         for field in filter(is_printed, self.fields if self.pages else ()):
-            self.hits[field] = [hit for sheet in self.sheets for hit in hits_in(sheet, field)]
+            self.hits[field] = [hit for sheet in self.sheets for hit in _hits(sheet, field)]
             if self.hits[field]:
                 hit, confidence = best_of(self.hits[field], field)
                 self.readings[field] = hit.reading(confidence)
-            elif reading := _unlabelled(self.sheets, field):
+            elif reading := issuer_of(self.sheets[0]) if _is_issuer(field) else _currency(self.sheets, field):
                 self.readings[field] = reading
 
     def read_print(self) -> None:
@@ -90,7 +89,7 @@ class _Form:
             if wanted and picture.info.time_s is None and (picture not in self.pages or self.pages[picture].is_scan):
                 with self._optional():
                     if bands := Bands.of(self.asker, self.request, picture.info):
-                        self.read.append(bands)
+                        self.bands[bands.sheet] = bands
                         self.readings |= {field: one for field in wanted if (one := self._in_bands(bands, field))}
 
     def ask_the_rest(self) -> None:
@@ -144,17 +143,16 @@ class _Form:
                 raise
 
     def _in_bands(self, bands: Bands, field: Field) -> Reading | None:
-        if labels_of(field).kind == "issuer" and field.type == "text" and (reading := bands.issuer(field)):
-            return reading
-        self.bands[bands.sheet] = bands
-        self.hits[field] += (hits := hits_in(bands.sheet, field))
-        return bands.confirmed(field, *best_of(hits, field)) if hits else _unlabelled([bands.sheet], field)
+        self.hits[field] += (hits := _hits(bands.sheet, field))
+        if hits:
+            return bands.confirmed(field, *best_of(hits, field))
+        return bands.issuer(field) if _is_issuer(field) else _currency([bands.sheet], field)
 
     def _weighed(self, field: Field, answer: Reading) -> Reading:
         """The model's answer, against what the page's words hold."""
         found, sheets = self.readings.get(field), self.sheets
-        same = [hit for hit in self.hits[field] if letters_of(hit.parsed.value) == letters_of(answer.value)]
-        if found and letters_of(found.value) == letters_of(answer.value):
+        same = [hit for hit in self.hits[field] if is_same(hit.parsed.value, answer.value)]
+        if found and is_same(found.value, answer.value):
             return found._replace(confidence=max(found.confidence, LIKELY))
         if same:
             return max(same, key=lambda hit: hit.score).reading(UNSURE + 0.1 * answer.confidence)
@@ -173,7 +171,7 @@ class _Form:
 
     def _checked(self, reading: Reading) -> Reading:
         is_copied = reading.evidence and any(reading.evidence.page == one.info.page for one in self.pages)
-        is_text_only = not self.pictures or (is_copied and not self.read)
+        is_text_only = not self.pictures or (is_copied and not self.bands)
         if is_text_only or isinstance(reading.value, float) or not re.search(_HARD_TO_COUNT, str(reading.value)):
             return reading
         return reading.at_most(UNSURE)
@@ -182,13 +180,12 @@ class _Form:
         return longest_question(replace(self.request, messages=(Message("user", (DEFAULT_PROMPT,)),)))
 
     def _images(self) -> list[ImageRecord]:
-        """Each picture once: as it was seen whole, or else with the tokens that its bands took."""
-        if self.views.records and not self.pages and not self.pictures[1:]:
-            return list(dict.fromkeys(image for record in self.views.records for image in record.images))
-        if len(self.views.records) == 1 and not self.pages:
-            return self.views.records[0].images
-        seen = {(image.source, image.page): image for record in self.views.records for image in record.images}
-        tokens = {bands.info: bands.tokens for bands in self.read}
+        """As they were seen. One that was only read has the tokens that its bands took, or none."""
+        images = [image for record in self.views.records for image in record.images]
+        if images and not self.pages and (len(self.views.records) == 1 or len(self.pictures) == 1):
+            return list(dict.fromkeys(images))
+        seen = {(image.source, image.page): image for image in images}
+        tokens = {bands.info: bands.tokens for bands in self.bands.values()}
 
         def unseen(picture: Picture) -> ImageRecord:
             info = picture.info
@@ -199,9 +196,16 @@ class _Form:
         return [seen.get((one.info.source.name, one.info.page)) or unseen(one) for one in self.request.pictures]
 
 
-def _unlabelled(sheets: Sequence[Sheet], field: Field) -> Reading | None:
-    if labels_of(field).kind == "issuer" and field.type == "text" and sheets[0].is_exact:
-        return issuer_of(sheets[0])
+def _is_issuer(field: Field) -> bool:
+    return labels_of(field).kind == "issuer" and field.type == "text"
+
+
+def _hits(sheet: Sheet, field: Field) -> list[Hit]:
+    """After "From" or "Store" there may as well be a date or a number."""
+    return [hit for hit in hits_in(sheet, field) if not _is_issuer(field) or name_in(str(hit.parsed.value))]
+
+
+def _currency(sheets: Sequence[Sheet], field: Field) -> Reading | None:
     for sheet in sheets if field.type == "currency" else ():
         if found := main_currency(sheet.text):
             cell = sheet.cell_at(found.start)

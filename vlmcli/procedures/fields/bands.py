@@ -25,7 +25,7 @@ from vlmcli.procedures.fields.letterhead import has_legal_form, name_in, with_le
 from vlmcli.procedures.fields.parsed import Reading
 from vlmcli.procedures.fields.questions import plain_question, reading_of
 from vlmcli.procedures.fields.sheet import Cell, Sheet
-from vlmcli.procedures.fields.values import as_copied, letters_of
+from vlmcli.procedures.fields.values import as_copied, is_same, letters_of
 from vlmcli.session.request import DEFAULT_PROMPT, Message, Request
 from vlmcli.settings.fields import Field
 
@@ -84,8 +84,7 @@ class Bands:
         question = plain_question(self._about(band, DEFAULT_PROMPT), wanted, hit.label)
         again = reading_of(wanted, self.asker.ask(question), self.sheet.conventions)
         if wanted.type != "text":
-            is_same = str(again.value).lstrip("-") == str(reading.value).lstrip("-") or again.value == reading.value
-            return reading if is_same else reading.at_most(UNSURE)
+            return reading if is_same(again.value, reading.value) else reading.at_most(UNSURE)
         # A transcript does not say where a line ends, but an answer ends with the value.
         text, likeness = as_copied(str(again.value), str(reading.value), hit.label)
         return self.spelled(reading._replace(value=text) if likeness else reading.at_most(UNSURE), hit.cells[0])

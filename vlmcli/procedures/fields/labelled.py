@@ -3,37 +3,40 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from heapq import nlargest
 from itertools import islice, takewhile
 from typing import NamedTuple
 
 from vlmcli.procedures.fields.currencies import CURRENCY
 from vlmcli.procedures.fields.dates import dates_in
-from vlmcli.procedures.fields.labels import NUMBER, Labels, folded, is_usual_label, labels_of
+from vlmcli.procedures.fields.labels import NUMBER, Labels, folded, is_usual_label, labels_of, printed_type
 from vlmcli.procedures.fields.parsed import ParsedValue, Reading
 from vlmcli.procedures.fields.sheet import Cell, Sheet
-from vlmcli.procedures.fields.values import as_copied, letters_of, values_in
+from vlmcli.procedures.fields.values import as_copied, is_same, letters_of, read_value, values_in
 from vlmcli.settings.fields import Field
 
 SURE, LIKELY, UNSURE = 0.95, 0.7, 0.5
 
 # A value right after one of the surest labels scores 1, and these are taken off.
-_WEAKER_LABEL, _EXTRA_WORD, _BENEATH, _ODD, _IN_PROSE = 0.3, 0.02, 0.08, 0.25, 0.35
+_WEAKER_LABEL, _EXTRA_WORD, _BENEATH, _ODD, _GUESS = 0.3, 0.02, 0.08, 0.25, 0.42
 _UNLABELLED = 0.3
 _CLEAR, _WEAK, _TIE = 0.6, 0.5, 0.1
 _MOST_EXTRA_WORDS = 5  # With more, it is a sentence.
 _CASH_ROUNDING = 0.1
 _ADDRESS_LINES = 5
+_FAR = 0.4  # Of the page's width.
 _CODE = r"(?:[A-Z]{1,4} )?[\w/.-]*\d[\w/.-]*(?: (?=[A-Z]*\d)[A-Z\d-]+(?![^\s,;]))*"
+_BEFORE_AMOUNT, _AFTER_AMOUNT = rf"\(?[-−–]?(?:{CURRENCY}\s?)?[-−–]?$", rf"(?:\s?{CURRENCY})?(?:[-)](?!\w)| CR\b)?"
 _LEAD = " \t\n:.#=°)"
 
 
 class Hit(NamedTuple):
-    """`label` is as printed, and `quote` has it with the value."""
+    """`printed` is the value as it stands, with its sign and currency. `quote` has the label too."""
 
     score: float
     parsed: ParsedValue
+    printed: str
     label: str
     quote: str
     sheet: Sheet
@@ -54,28 +57,30 @@ def hits_in(sheet: Sheet, field: Field) -> list[Hit]:
                     for hit in _Label(sheet, cell, *match.span(), field, labels).hits():
                         hits.append(hit._replace(score=hit.score - rank * _WEAKER_LABEL))
                         taken.update(span)
-        if labels.kind == field.type == "date":
+        if labels.kind == printed_type(field) == "date":
             hits += _unlabelled_dates(sheet, cell, labels)
+    if field.type == "text" and printed_type(field) != "text":
+        return [hit._replace(parsed=ParsedValue(hit.printed)) for hit in hits]
     return hits
 
 
 def best_of(hits: Sequence[Hit], field: Field) -> tuple[Hit, float]:
     """The likeliest hit, and how sure its label makes it."""
     best = max(hits, key=lambda hit: hit.score)
-    is_total = labels_of(field).kind == "total" and field.type == "number"
+    is_total = labels_of(field).kind == "total" and printed_type(field) == "number"
     ties = [hit for hit in hits if hit.score >= best.score - (2 * _TIE if is_total else _TIE)]
     if is_total:
         least = max(map(_size, ties)) - _CASH_ROUNDING
         best = [hit for hit in ties if _size(hit) > least][-1]
     if all(hit.parsed.value == best.parsed.value for hit in ties):
-        is_only_date = field.type == "date" and all(hit.parsed.value == best.parsed.value for hit in hits)
+        is_only_date = printed_type(field) == "date" and all(hit.parsed.value == best.parsed.value for hit in hits)
         return (
             best,
             SURE if best.score >= _CLEAR else 0.85 if is_only_date else LIKELY if best.score >= _WEAK else UNSURE,
         )
     if is_total and best.score >= _WEAK:  # What is paid is usually printed more than once.
         amounts = [one.value for one in values_in("number", best.sheet.text, best.sheet.conventions)]
-        return best, 0.85 if amounts.count(best.parsed.value) > 1 and best.score >= _CLEAR else LIKELY
+        return best, 0.85 if sum(is_same(one, _size(best)) for one in amounts) > 1 and best.score >= _CLEAR else LIKELY
     return best, UNSURE
 
 
@@ -84,7 +89,7 @@ def place_of(sheet: Sheet, field: Field, answer: Reading) -> tuple[Cell, Reading
     if field.type != "text":
         for cell in sheet.cells:
             for one in values_in(field.type, cell.text, sheet.conventions):
-                if one.value == answer.value or (isinstance(one.value, int | float) and -one.value == answer.value):
+                if is_same(one.value, answer.value):
                     quote = None if sheet.is_exact else cell.text[one.start : one.end]
                     return cell, Reading(one.value, answer.confidence, one.doubt, sheet.evidence(cell, quote=quote))
         return None
@@ -111,7 +116,7 @@ def _sharing(sheet: Sheet, text: str) -> list[Cell]:
 
 
 def _size(hit: Hit) -> float:
-    return abs(float(str(hit.parsed.value)))
+    return abs(float(str(read_value("number", hit.printed, hit.sheet.conventions).value or 0)))
 
 
 def _extra_words(text: str) -> list[str]:
@@ -123,7 +128,8 @@ def _unlabelled_dates(sheet: Sheet, cell: Cell, labels: Labels) -> Iterator[Hit]
         before = [other.text for other in sheet.cells if cell in sheet.after(other)[:1]] if not date.start else []
         words = " ".join(_extra_words(" ".join([*before, cell.text[: date.start]]))[-3:])
         if date.value and not (labels.others and labels.others.search(words)):
-            yield Hit(_UNLABELLED, date, "date", cell.text[date.start : date.end], sheet, (cell,))
+            printed = cell.text[date.start : date.end]
+            yield Hit(_UNLABELLED, date, printed, "date", printed, sheet, (cell,))
 
 
 class _Label(NamedTuple):
@@ -138,16 +144,17 @@ class _Label(NamedTuple):
 
     @property
     def before(self) -> str:
-        """The words that lead up to it. In what the model has read, lines run on, so only the last few count."""
+        """The words that lead up to it. After another value, or where lines run on, only the last one counts."""
         words = re.split(r"[\d:\n|•,;]|\w{6}\. | - ", self.cell.text[: self.start])[-1]
-        return words if self.sheet.is_exact else "".join(re.findall(r"\S+\s*", words)[-1:])
+        is_whole = self.sheet.is_exact and ":" not in self.cell.text[: self.start]
+        return words if is_whole else "".join(re.findall(r"(?<![^\s(])[^\W\d]+\W*$", words))
 
     @property
     def rest(self) -> str:
         return self.cell.text[self.end :]
 
     def hits(self) -> Iterator[Hit]:
-        if self.field.type != "text":
+        if printed_type(self.field) != "text":
             yield from islice(self._typed(), 1)
         elif self.labels.kind == "code" and (code := next(self._codes(), None)):
             yield code
@@ -161,7 +168,7 @@ class _Label(NamedTuple):
         beneath = list(islice(self.sheet.beneath(self.cell), 2))
         # The heading of a column of numbers labels none of them.
         is_column = beneath[1:] and all(re.search(r"\d", cell.text) and not _extra_words(cell.text) for cell in beneath)
-        if beneath and not re.search(r"\d", self.rest) and not (is_column and self.field.type == "number"):
+        if beneath and not re.search(r"\d", self.rest) and not (is_column and printed_type(self.field) == "number"):
             yield _BENEATH, f"{self.rest}\t{beneath[0].text}", (beneath[0],)
 
     def _hit(self, cost: float, parsed: ParsedValue, text: str, cells: Sequence[Cell]) -> Iterator[Hit]:
@@ -171,15 +178,17 @@ class _Label(NamedTuple):
         if len(extra) > _MOST_EXTRA_WORDS or (self.labels.others and self.labels.others.search(" ".join(extra))):
             return
         cost += _EXTRA_WORD * len(extra) + _TIE * bool(extra and self.labels.kind != "total")
-        cost += _IN_PROSE * (printed.islower() and len(extra) > 1 and not re.search("[:\t]", between))
+        cost += _GUESS * (printed.islower() and len(extra) > 1 and not re.search("[:\t]", between))
         cells = (self.cell, *cells[: text.count("\t", 0, parsed.end)])
         end = parsed.end + len(re.split(r"\s(?!CR\b)", text[parsed.end :])[0])
         quote = " ".join(cell.text for cell in cells) if self.sheet.is_exact else self.before + printed + text[:end]
         label = " ".join(re.sub(CURRENCY, " ", printed + between).split()).strip(" :-(")
-        yield Hit(1 - cost, parsed, label, quote, self.sheet, cells)
+        lead, tail = re.search(_BEFORE_AMOUNT, between), re.match(_AFTER_AMOUNT, text[parsed.end :])
+        value = (lead[0] if lead else "") + text[parsed.start : parsed.end] + (tail[0] if tail else "")
+        yield Hit(1 - cost, parsed, " ".join(value.split()), label, quote, self.sheet, cells)
 
     def _typed(self) -> Iterator[Hit]:
-        kind, conventions = self.field.type, self.sheet.conventions
+        kind, conventions = printed_type(self.field), self.sheet.conventions
         for cost, text, cells in self._places():
             values = [one for one in values_in(kind, text, conventions) if one.value is not None]
             if self.labels.kind in ("total", "amount") and kind == "number":
@@ -190,6 +199,8 @@ class _Label(NamedTuple):
             # Words after the label has ended are another label, and the value is theirs. A weekday is none.
             later = re.sub(r"^[^:\t]*|\(.*?\)|\b\w+, *$", "", text[: values[0].start]) if values else ""
             if values and not _extra_words(later):
+                is_table = values[1:] and re.fullmatch(r"\W*\t\W*", text[values[0].end : values[1].start])
+                cost += _GUESS * bool(is_table and kind != "date")  # Any of its columns may be meant.
                 yield from self._hit(cost, values[0], text, cells)
 
     def _amounts(self, values: list[ParsedValue], text: str) -> tuple[list[ParsedValue], bool]:
@@ -220,30 +231,41 @@ class _Label(NamedTuple):
         more, colon, value = self.rest.replace("：", ":").partition(":")
         words = [word for word in _extra_words(f"{self.before * self.sheet.is_exact} {more}") if word != "name"]
         is_number = self.labels.kind != "code" and re.search(rf"\b{NUMBER}\b|#", folded(more))
-        if len(words) > 2 * bool(colon) or is_number or re.search(r"\d", more) or not (colon or self.sheet.is_exact):
+        stands_out = (
+            len(words) < 3 if colon else self.sheet.is_exact and len(words) <= len(_extra_words(self.before)[:1])
+        )
+        if is_number or re.search(r"\d", more) or not stands_out:
             return
-        cost = _ODD * len(words)
+        cost = len(words) * (_ODD if colon else _GUESS - _TIE)
         if value.strip(_LEAD):
             own = re.split(r"\s+[^\s:]+:\s|\n", value.strip())[0].strip()
-            start = self.rest.index(own, len(more))
+            start = self.rest.replace("：", ":").index(own, len(more))
             yield from self._hit(cost, ParsedValue(own, None, start, start + len(own)), self.rest, ())
             return
-        beside = [cell for cell in self.sheet.after(self.cell)[:1] if not _is_label(cell)]
-        beneath = list(takewhile(lambda cell: not _is_label(cell), self.sheet.beneath(self.cell)))
-        is_far = bool(beside) and abs(beside[0].box[0] - self.cell.box[0]) > 0.4 * self.sheet.info.width
-        is_address = "address" in self.field.name.lower()
-        if beside and is_address:
-            beside += takewhile(lambda cell: not _is_label(cell), self.sheet.beneath(beside[0]))
-        for cells, odd in (
-            (beside, 2 * _BENEATH * is_far),
-            (beneath, _BENEATH * (2 if colon else 1) * bool(beside and not is_far)),
-        ):
-            if cells := cells[: _ADDRESS_LINES if is_address else 1]:
-                text = "\t".join([self.rest, *(cell.text for cell in cells)])
-                parsed = ParsedValue(
-                    ", ".join(cell.text.strip(" :,") for cell in cells), None, len(self.rest) + 1, len(text)
-                )
-                yield from self._hit(cost + odd + _ODD * (self.cell.is_bold and cells[0].is_bold), parsed, text, cells)
+        for odd, cells in self._neighbours(bool(colon)):
+            text = "\t".join([self.rest, *(cell.text for cell in cells)])
+            joined = ", ".join(cell.text.strip(" :,") for cell in cells)
+            yield from self._hit(cost + odd, ParsedValue(joined, None, len(self.rest) + 1, len(text)), text, cells)
+
+    def _neighbours(self, has_colon: bool) -> Iterator[tuple[float, list[Cell]]]:
+        """What stands beside the label and what beneath it, and how unlikely each is to be its value."""
+
+        def lines(cells: Iterable[Cell]) -> list[Cell]:
+            most = _ADDRESS_LINES if "address" in self.field.name.lower() else 1
+            return list(islice(takewhile(lambda cell: not _is_label(cell), cells), most))
+
+        def unlikeness(cell: Cell, other: list[Cell]) -> float:
+            """Another heading is as bold as this one, and has no digit."""
+            is_heading = other and re.search(r"\d", other[0].text) and not re.search(r"\d", cell.text) and not has_colon
+            return _ODD * bool(is_heading or (self.cell.is_bold and cell.is_bold))
+
+        beside = lines(one for cell in self.sheet.after(self.cell)[:1] for one in (cell, *self.sheet.beneath(cell)))
+        beneath = lines(self.sheet.beneath(self.cell))
+        is_near = bool(beside) and abs(beside[0].box[0] - self.cell.box[0]) < _FAR * self.sheet.info.width
+        if beside:
+            yield 2 * _BENEATH * (not is_near) + unlikeness(beside[0], beneath), beside
+        if beneath:
+            yield _BENEATH * is_near * (1 + has_colon) + unlikeness(beneath[0], beside * is_near), beneath
 
 
 def _is_label(cell: Cell) -> bool:

@@ -34,9 +34,18 @@ def spoken_name(field: Field) -> str:
     return field.labels[0] if field.labels else re.sub(r"_|(?<=[a-z])(?=[A-Z][a-z])", " ", field.name)
 
 
+def printed_type(field: Field) -> str:
+    """A text that is named like a date or a total is looked for as one."""
+    if field.type != "text":
+        return field.type
+    kind = labels_of(field).kind
+    is_date = kind == "date" or re.search(r"\bdate\b|datum\b", folded(spoken_name(field)))
+    return "number" if kind in ("total", "amount") else "date" if is_date else "text"
+
+
 @functools.lru_cache(maxsize=256)
 def labels_of(field: Field) -> Labels:
-    name = " ".join(word for word in _words(spoken_name(field)) if word not in _SMALL_WORDS)
+    name = " ".join(word for word in _words(re.sub(r"[*.]", " ", spoken_name(field))) if word not in _SMALL_WORDS)
     printed = field.labels or (name, " ".join(reversed(name.split())) if name.count(" ") == 1 else name)
     kind = "code" if any(re.search(_CODE_WORDS, folded(label)) for label in (*printed[:1], field.name)) else ""
     if field.labels:
@@ -44,11 +53,11 @@ def labels_of(field: Field) -> Labels:
     usual = _usual(name) or _usual(name.removesuffix(" name")) or (field.type == "currency" and _usual("currency"))
     if not usual:
         return Labels((pattern_of((*printed, name.removesuffix(" name"))),), kind=kind)
-    groups = [pattern_of(group.split(",")) for group in usual["labels"]]
-    if usual.get("kind") != "issuer" and not any(group.fullmatch(name) for group in groups) and " " in name:
-        groups[0] = pattern_of((name, *usual["labels"][0].split(",")))
+    groups = [group.split(",") for group in usual["labels"]]
+    if name not in _NUMBER_WORDS and not any(pattern_of(group).fullmatch(name) for group in groups[:2]):
+        groups[0 if " " in name or not groups[1:] else 1].append(name.removesuffix(" name"))
     others = pattern_of(usual["others"].split(",")) if "others" in usual else None
-    return Labels(tuple(groups), others, usual.get("kind", ""))
+    return Labels(tuple(map(pattern_of, groups)), others, usual.get("kind", ""))
 
 
 def is_usual_label(text: str) -> bool:

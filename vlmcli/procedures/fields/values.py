@@ -108,3 +108,12 @@ def _without_full_stop(answer: str) -> str:
 def letters_of(text: object) -> str:
     """What is left to compare without case, spaces and punctuation."""
     return re.sub(r"[\W_]", "", str(text).casefold())
+
+
+def is_same(one: object, other: object) -> bool:
+    """Whether two readings agree, but for a text's punctuation or a sign that the model has dropped."""
+    if isinstance(one, int | float) and isinstance(other, int | float):
+        return abs(one) == abs(other)
+    return one == other or (
+        isinstance(one, str) and isinstance(other, str) and letters_of(one) == letters_of(other) != ""
+    )
