@@ -70,8 +70,8 @@ def test_fields_over_tiles_name_the_tile(scripted):
 
 
 @pytest.fixture(scope="module")
-def reader(smolvlm):
-    with runner_for(smolvlm, max_tokens=None) as runner:
+def reader(real_model):
+    with runner_for(real_model("smolvlm-500m"), max_tokens=None) as runner:
         yield runner
 
 

@@ -30,6 +30,7 @@ from vlmcli.session.request import DEFAULT_PROMPT, Message, Request
 from vlmcli.settings.fields import Field
 
 _TRANSCRIBE = "Transcribe all the text in this image, exactly as it is written."
+_DESCRIPTION = r"(The|This) (image|picture|photo)\b"  # The smallest models describe print, and invent its words.
 _BAND_ROWS, _MOST_ROWS = 5, 80
 _TOKENS_PER_ROW = 22
 _WIDEST_ROW = 48  # In its own heights: what one cheap look still reads.
@@ -131,7 +132,7 @@ class Bands:
         names: list[tuple[str, _Copy]] = []
         for row in [row for row in self.rows if row[2] - row[0] > widest / 5][:_HEAD_ROWS]:
             (copy,) = self._copied([(row,)])
-            name = name_in(with_legal_form_mended(copy.cell.text)) if copy.sureness > _GUESSWORK else None
+            name = name_in(with_legal_form_mended(copy.cell.text))
             if name and has_legal_form(f"- {name}"):
                 # A short line ends a name that began above it, unless it repeats a logo.
                 above = [
@@ -150,8 +151,10 @@ class Bands:
         new = [rows for rows in parts if rows not in self._copies]
         for rows, record in zip(new, self.asker.ask_all(self._about(rows, _TRANSCRIBE) for rows in new), strict=True):
             logprobs = [entry.logprob for entry in record.logprobs or ()]
-            cell = Cell(re.sub(r"[*`]{2,}", "", record.text or "").strip(), self._box_of(rows))
-            self._copies[rows] = _Copy(cell, math.exp(sum(logprobs) / max(1, len(logprobs))))
+            sureness = math.exp(sum(logprobs) / max(1, len(logprobs)))
+            text = re.sub(r"[*`]{2,}", "", record.text or "").strip()
+            is_copy = sureness > _GUESSWORK and not re.match(_DESCRIPTION, text)
+            self._copies[rows] = _Copy(Cell(text * is_copy, self._box_of(rows)), sureness)
             self.tokens += record.images[0].tokens
         return [self._copies[rows] for rows in parts]
 

@@ -164,9 +164,3 @@ def reading_of(field: Field, record: Record, conventions: Conventions) -> Readin
     if record.finish_reason != "stop" and value is not None and field.type in _ANSWER_TOKENS:
         doubt = f"was cut after {record.usage.completion_tokens} tokens. Allow more with -n"
     return Reading(value, math.exp(sum(entry.logprob for entry in record.logprobs or ())), doubt)
-
-
-def answer_fields(asker: Asker, request: Request) -> Record:
-    from vlmcli.procedures.fields import answer
-
-    return answer.answer_fields(asker, request)
