@@ -48,7 +48,7 @@ def with_excerpts(request: Request, pages: Mapping[Picture, TextPage], field: Fi
     """The same for every field while the text is short, so that the model reads it once."""
     passages = [(picture, text) for picture, page in pages.items() for text in page.passages]
     terms = matching.terms_in(" ".join((spoken_name(field), *field.labels, *field.choices)))
-    scores = matching.scores([matching.tally(text, terms) for _, text in passages])
+    scores = matching.shared_words([matching.tally(text, terms, ()) for _, text in passages])
     ranked = sorted(range(len(passages)), key=lambda index: -scores[index])
     sizes = accumulate(len(passages[index][1]) for index in ranked)
     chosen = [index for index, size in zip(ranked, sizes, strict=True) if size <= min(_MOST_CHARACTERS, context_tokens)]
