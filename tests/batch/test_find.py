@@ -147,7 +147,7 @@ def test_an_unsure_glance_gets_a_bounded_closer_look_whose_state_is_not_kept(loo
     record, (glance, close) = looks(0.6, 0.1)
     assert glance.tokens < close.tokens == record.images[0].tokens <= 5 * glance.tokens
     assert (glance.is_kept, close.is_kept, record.text) == (True, False, "no")
-    assert 0.1 < record.probabilities["yes"] < 0.5
+    assert record.probabilities["yes"] == pytest.approx(0.1)
     assert len(looks(0.5, size=(56, 56))[1]) == 1
 
 
@@ -165,3 +165,8 @@ def test_calibration_keeps_the_order_and_the_side_of_one_half(looks):
     assert shares == sorted(set(shares))
     assert [share > 0.5 for share in shares] == [share > 0.5 for share in raw]
     assert shares[4] < 0.9
+
+
+@pytest.mark.parametrize(("prompt", "text"), [("Is there a dog?", "no"), ("Is the door open?", "yes")])
+def test_a_weak_yes_is_not_enough_for_a_thing_to_be_there(looks, prompt, text):
+    assert looks(0.7, 0.7, prompt=prompt)[0].text == text

@@ -11,13 +11,15 @@ from dataclasses import replace
 
 from vlmcli.procedures import choosing
 from vlmcli.procedures.asker import Asker
+from vlmcli.procedures.zoom.intent import intent_of
 from vlmcli.record import Record
 from vlmcli.session.request import Message, Request
 
 _INSTRUCTION = "\nAnswer yes or no."  # Without it, small models lean toward yes.
-_UNSURE = (-2.0, 2.0)  # Log-odds of yes at a glance.
+_UNSURE = (-3.0, 2.0)  # Log-odds of yes at a glance.
 _CLOSE_TOKENS = 5  # Times those of a glance. It bounds the time and the cache that a large photo takes.
-_TRUST_IN_YES = 0.5  # A model's log-odds overstate a yes. Scaling them moves no answer across one half.
+_RARITY = 1.5  # Off the log-odds that a thing is there: most pictures lack it, which a model does not expect.
+_TRUST_IN_YES = 0.4  # A model's log-odds overstate a yes. Scaling them moves no answer across one half.
 _SUREST = 1e-9
 _DETAIL_SETTINGS = ("detail", "resize", "image_max_tokens", "image_min_tokens", "time")
 
@@ -37,8 +39,11 @@ def answer_yes_or_no(asker: Asker, request: Request) -> Record:
         worded = replace(request, messages=(*earlier, Message(last.role, (*last.parts, _INSTRUCTION))))
     zooms = request.settings.fit == "zoom"
     record = choosing.answer(asker, worded) if zooms else choosing.answer(asker, worded, _look)
-    odds = log_odds(record)
-    return _with_log_odds(replace(record, prompt=request.prompt), min(odds, odds * _TRUST_IN_YES))
+    intent = intent_of(request.prompt or "")
+    odds = _log_odds(record) - (_RARITY if intent.subject and not intent.is_presumed else 0)
+    yes = 1 / (1 + math.exp(-min(odds, odds * _TRUST_IN_YES)))
+    text = "yes" if yes >= 0.5 else "no"
+    return replace(record, prompt=request.prompt, text=text, probabilities={"yes": yes, "no": 1 - yes})
 
 
 def advice_on(question: str) -> str | None:
@@ -62,7 +67,7 @@ def advice_on(question: str) -> str | None:
     return None
 
 
-def log_odds(record: Record) -> float:
+def _log_odds(record: Record) -> float:
     yes = min(max((record.probabilities or {}).get("yes", 0.0), _SUREST), 1 - _SUREST)
     return math.log(yes / (1 - yes))
 
@@ -76,15 +81,9 @@ def _look(asker: Asker, request: Request) -> Record:
         return asker.ask(replace(request, settings=once, revisited=True))
     glance = asker.ask(replace(request, settings=replace(once, detail="low"), revisited=True))
     tokens = [image.tokens for image in glance.images]
-    if not tokens or not _UNSURE[0] < log_odds(glance) < _UNSURE[1]:
+    if not tokens or not _UNSURE[0] < _log_odds(glance) < _UNSURE[1]:
         return glance
     closer = replace(request, settings=replace(once, image_max_tokens=_CLOSE_TOKENS * max(tokens)))
     if sum(image.tokens for image in asker.runner.plan(closer, count=False).images) <= sum(tokens):
         return glance
-    close = asker.ask(closer)
-    return _with_log_odds(close, (log_odds(glance) + log_odds(close)) / 2)
-
-
-def _with_log_odds(record: Record, odds: float) -> Record:
-    yes = 1 / (1 + math.exp(-odds))
-    return replace(record, text="yes" if odds >= 0 else "no", probabilities={"yes": yes, "no": 1 - yes})
+    return asker.ask(closer)
