@@ -71,12 +71,11 @@ INLINE Floats add_pairs(Floats a, Floats b) {
     return (Floats)_mm256_permute4x64_pd((__m256d)_mm256_hadd_ps(a, b), 0xd8);
 }
 
-INLINE void load_four_columns(Ints columns[4], const char *from, size_t stride) {
+INLINE void load_four_columns(Ints columns[4], Lines lines, size_t offset) {
     __m256i x[4];
     UNROLL(row, 4) {
-        const char *low = from + row * stride;
-        __m256i first = _mm256_castsi128_si256(_mm_loadu_si128((const void *)low));
-        x[row] = _mm256_inserti128_si256(first, _mm_loadu_si128((const void *)(low + 4 * stride)), 1);
+        __m256i first = _mm256_castsi128_si256(_mm_loadu_si128(line_at(lines, row, offset)));
+        x[row] = _mm256_inserti128_si256(first, _mm_loadu_si128(line_at(lines, row + 4, offset)), 1);
     }
     __m256i a = _mm256_unpacklo_epi32(x[0], x[1]), b = _mm256_unpackhi_epi32(x[0], x[1]);
     __m256i c = _mm256_unpacklo_epi32(x[2], x[3]), d = _mm256_unpackhi_epi32(x[2], x[3]);
@@ -86,9 +85,9 @@ INLINE void load_four_columns(Ints columns[4], const char *from, size_t stride) 
     columns[3] = (Ints)_mm256_unpackhi_epi64(b, d);
 }
 
-INLINE void load_columns(Ints columns[8], const char *from, size_t stride) {
+INLINE void load_columns(Ints columns[8], Lines lines, size_t offset) {
     UNROLL(half, 2)
-        load_four_columns(columns + 4 * half, from + 16 * half, stride);
+        load_four_columns(columns + 4 * half, lines, offset + 16 * half);
 }
 
 #include "simd/all.h"

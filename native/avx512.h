@@ -54,13 +54,6 @@ INLINE Floats add_pairs(Floats a, Floats b) {
     return _mm512_permutex2var_ps(a, (__m512i)even, b) + _mm512_permutex2var_ps(a, (__m512i)(even + 1), b);
 }
 
-// From one of four bases that the compiler cannot see through. It would keep 16 pointers, and spill them.
-INLINE const void *row_of(const char *from, size_t stride, int row) {
-    const char *base = from + row / 4 * 4 * stride;
-    __asm__("" : "+r"(base));
-    return base + row % 4 * stride;
-}
-
 // Transposes the 4x4 blocks in each quarter of four vectors.
 INLINE void transpose_quarters(Ints *x) {
     __m512i a = _mm512_unpacklo_epi32((__m512i)x[0], (__m512i)x[1]);
@@ -73,11 +66,11 @@ INLINE void transpose_quarters(Ints *x) {
     x[3] = (Ints)_mm512_unpackhi_epi64(b, d);
 }
 
-INLINE void load_columns(Ints columns[8], const char *from, size_t stride) {
+INLINE void load_columns(Ints columns[8], Lines lines, size_t offset) {
     Ints x[8];
     UNROLL(row, 8) {
-        __m512i half = _mm512_castsi256_si512(_mm256_loadu_si256(row_of(from, stride, row + row / 4 * 4)));
-        x[row] = (Ints)_mm512_inserti64x4(half, _mm256_loadu_si256(row_of(from, stride, row + row / 4 * 4 + 4)), 1);
+        __m512i half = _mm512_castsi256_si512(_mm256_loadu_si256(line_at(lines, row + row / 4 * 4, offset)));
+        x[row] = (Ints)_mm512_inserti64x4(half, _mm256_loadu_si256(line_at(lines, row + row / 4 * 4 + 4, offset)), 1);
     }
     transpose_quarters(x);
     transpose_quarters(x + 4);
@@ -87,12 +80,12 @@ INLINE void load_columns(Ints columns[8], const char *from, size_t stride) {
     }
 }
 
-INLINE void load_four_columns(Ints columns[4], const char *from, size_t stride) {
+INLINE void load_four_columns(Ints columns[4], Lines lines, size_t offset) {
     UNROLL(row, 4) {
-        __m512i x = _mm512_castsi128_si512(_mm_loadu_si128(row_of(from, stride, row)));
-        x = _mm512_inserti32x4(x, _mm_loadu_si128(row_of(from, stride, row + 4)), 1);
-        x = _mm512_inserti32x4(x, _mm_loadu_si128(row_of(from, stride, row + 8)), 2);
-        columns[row] = (Ints)_mm512_inserti32x4(x, _mm_loadu_si128(row_of(from, stride, row + 12)), 3);
+        __m512i x = _mm512_castsi128_si512(_mm_loadu_si128(line_at(lines, row, offset)));
+        x = _mm512_inserti32x4(x, _mm_loadu_si128(line_at(lines, row + 4, offset)), 1);
+        x = _mm512_inserti32x4(x, _mm_loadu_si128(line_at(lines, row + 8, offset)), 2);
+        columns[row] = (Ints)_mm512_inserti32x4(x, _mm_loadu_si128(line_at(lines, row + 12, offset)), 3);
     }
     transpose_quarters(columns);
 }

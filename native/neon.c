@@ -45,10 +45,10 @@ INLINE WordSums dot_words(WordSums sums, Ints a, Ints b) {
     return (WordSums){vmlal_s16(sums.low, vget_low_s16(x), vget_low_s16(y)), vmlal_high_s16(sums.high, x, y)};
 }
 
-INLINE void load_four_columns(Ints columns[4], const char *from, size_t stride) {
+INLINE void load_four_columns(Ints columns[4], Lines lines, size_t offset) {
     Ints x[4];
     UNROLL(row, 4)
-        x[row] = load_ints(from + row * stride);
+        x[row] = load_ints(line_at(lines, row, offset));
     Ints a = vzip1q_s32(x[0], x[2]), b = vzip2q_s32(x[0], x[2]);
     Ints c = vzip1q_s32(x[1], x[3]), d = vzip2q_s32(x[1], x[3]);
     columns[0] = vzip1q_s32(a, c);
@@ -57,9 +57,9 @@ INLINE void load_four_columns(Ints columns[4], const char *from, size_t stride) 
     columns[3] = vzip2q_s32(b, d);
 }
 
-INLINE void load_columns(Ints columns[8], const char *from, size_t stride) {
+INLINE void load_columns(Ints columns[8], Lines lines, size_t offset) {
     UNROLL(half, 2)
-        load_four_columns(columns + 4 * half, from + 16 * half, stride);
+        load_four_columns(columns + 4 * half, lines, offset + 16 * half);
 }
 
 #include "simd/all.h"

@@ -86,7 +86,8 @@ static void round_steps(const Rows *rows, const char *from, int64_t count, float
 INLINE void transpose_tile(const Ints *from, int64_t stride, Ints *to) {
     Ints columns[LANES];
     UNROLL(half, 2)
-        load_columns(columns + 8 * half, (const char *)from + half * sizeof(Ints) / 2, stride * sizeof(Ints));
+        load_columns(columns + 8 * half,
+                     lines_from((const char *)from + half * sizeof(Ints) / 2, stride * sizeof(Ints)), 0);
     UNROLL(index, LANES)
         to[index] = columns[index];
 }

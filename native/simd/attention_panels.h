@@ -168,7 +168,7 @@ static Floats mask_scores(const Attention *attention, const CellBlock *block, co
     Floats top = floats(NO_SCORE);
     for (int64_t base = first / 8 * 8; base < end; base += 8) {
         Ints columns[8];
-        load_columns(columns, (const char *)&masks[0][base], sizeof masks[0]);
+        load_columns(columns, lines_from(&masks[0][base], sizeof masks[0]), 0);
         for (int64_t cell = max(base, first); cell < min(base + 8, end); cell++) {
             Floats *score = &block->scores[cell][lane / LANES % TILE_VECTORS];
             *score = capped_and_masked(attention, *score, (Floats)columns[cell - base]);
@@ -247,7 +247,7 @@ static void write_panel(const Attention *attention, int64_t kv_head, const Query
     for (int64_t base = 0; base < panel->count; base += 8) {
         for (int64_t at = 0; at < size; at += LANES) {
             Ints columns[8];
-            load_columns(columns, (const char *)((float *)panel->out + at * PANEL + base), PANEL * sizeof(float));
+            load_columns(columns, lines_from((float *)panel->out + at * PANEL + base, PANEL * sizeof(float)), 0);
             UNROLL(index, 8)
                 rows[index][at / LANES] = (Floats)columns[index];
         }

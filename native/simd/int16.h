@@ -51,7 +51,7 @@ static void put_in_panel(const int16_t *words, int64_t padded, Ints *panel, int 
     Ints *to = panel + panel_offset(padded / 2, vector);
     for (int64_t step = 0; step < padded / 2; step += 8) {
         Ints columns[8];
-        load_columns(columns, (const char *)(words + 2 * step), padded * sizeof *words);
+        load_columns(columns, lines_from(words + 2 * step, padded * sizeof *words), 0);
         UNROLL(index, 8)
             to[(step + index) * TILE_VECTORS] = columns[index];
     }

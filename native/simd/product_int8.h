@@ -9,8 +9,9 @@
 enum {
     STRIP_VECTORS = 2, // With 4 rows, the sums and one step's operands fit in AVX2's 16 registers.
     BYTE_ROWS = 4,
+    MOST_ROWS = LANES == 16 ? 6 : 4, // VNNI needs ten sums to hide its latency.
     STRIP = STRIP_VECTORS * LANES,
-    GROUP_ROWS = 128,
+    GROUP_ROWS = 132,
     PRIVATE_VALUES = 24576, // So few inputs take each thread less time to round than to wait for.
 };
 
@@ -69,7 +70,7 @@ static void round_row(const Round *round, int64_t row, float *buffer) {
     }
 }
 
-typedef Floats Tile[BYTE_ROWS][STRIP_VECTORS];
+typedef Floats Tile[MOST_ROWS][STRIP_VECTORS];
 
 typedef struct {
     int rows, vectors;
@@ -77,10 +78,10 @@ typedef struct {
 
 // Adds the products of `count` quads, from number `first` on, to the sums.
 INLINE void add_quads(int bits, Shape shape, int first, int count, const Unpacked *weights, const InputBlock *inputs,
-                      Ints sums[BYTE_ROWS][STRIP_VECTORS]) {
+                      Ints sums[MOST_ROWS][STRIP_VECTORS]) {
 #ifdef NARROW_BYTE_SUMS
     const int run = min(count, bits == 8 ? 1 : 128 >> bits); // So many pairs of products cannot overflow 16 bits.
-    Ints narrow[BYTE_ROWS][STRIP_VECTORS] = {0};
+    Ints narrow[MOST_ROWS][STRIP_VECTORS] = {0};
 #endif
     (void)bits;
     UNROLL(step, count)
@@ -103,7 +104,7 @@ INLINE void add_quads(int bits, Shape shape, int first, int count, const Unpacke
 // The tile: a block of some inputs meets that block of some vectors of columns.
 INLINE void add_block(Codes codes, Shape shape, const Unpacked *weights, const InputBlock *inputs, Tile tile) {
     UNROLL(half, 1 + codes.has_halves) {
-        Ints sums[BYTE_ROWS][STRIP_VECTORS];
+        Ints sums[MOST_ROWS][STRIP_VECTORS];
         UNROLL(row, shape.rows)
             UNROLL(vector, shape.vectors)
                 sums[row][vector] = ints(inputs[row * CHUNK_BLOCKS].starts[half]);
@@ -134,6 +135,8 @@ INLINE void add_chunk(Format format, int rows, int blocks, const Unpacked *weigh
 INLINE void add_rows(Format format, int64_t rows, int blocks, const Unpacked *weights, const InputBlock *inputs,
                      Floats *totals) {
     int64_t row = 0;
+    for (; MOST_ROWS > BYTE_ROWS && row + MOST_ROWS <= rows && rows - row != 2 * BYTE_ROWS; row += MOST_ROWS)
+        add_chunk(format, MOST_ROWS, blocks, weights, inputs + row * CHUNK_BLOCKS, totals + row * STRIP_VECTORS);
     for (; row + BYTE_ROWS <= rows; row += BYTE_ROWS)
         add_chunk(format, BYTE_ROWS, blocks, weights, inputs + row * CHUNK_BLOCKS, totals + row * STRIP_VECTORS);
     for (; row < rows; row++)
@@ -163,22 +166,24 @@ NOINLINE void multiply_group(const Product *product, const char *strip, const In
 }
 
 // One input meets each block as it is unpacked, in registers. Its sums are those that it would get in a group.
-INLINE Floats add_blocks(Format format, Chunk chunk, int blocks, Fetch fetch, const InputBlock *inputs, Floats total) {
+INLINE Floats add_blocks(Format format, Lines chunk, int blocks, Fetch fetch, const InputBlock *inputs, Floats total) {
     Tile tile = {{total}};
     UNROLL(block, CHUNK_BLOCKS) {
+        if (ends_before(format, block, blocks, fetch))
+            break;
+        Unpacked weights;
         fetch_piece(format, fetch, block);
-        if (has_block(format, block, blocks)) {
-            Unpacked weights;
-            unpack_block(format, chunk, block, &weights);
-            add_block(codes_of(format), (Shape){1, 1}, &weights, inputs + block, tile);
-        }
+        unpack_block(format, chunk, block, &weights);
+        add_block(codes_of(format), (Shape){1, 1}, &weights, inputs + block, tile);
     }
     return tile[0][0];
 }
 
 #define DEFINE_ROW(name, format)                                                                                       \
-    static Floats name(Chunk chunk, int blocks, Fetch fetch, const InputBlock *inputs, Floats total) {                 \
-        return add_blocks(format, chunk, blocks, fetch, inputs, total);                                                \
+    static Floats name(const char *data, size_t stride, int blocks, Fetch fetch, const InputBlock *inputs,             \
+                       Floats total) {                                                                                 \
+        SpareChunk spare;                                                                                              \
+        return add_blocks(format, chunk_lines(format, data, stride, blocks, spare), blocks, fetch, inputs, total);     \
     }
 
 FOR_EACH_FORMAT(add_to_row, DEFINE_ROW);
@@ -188,10 +193,11 @@ static void multiply_row(const Product *product, const char *strip, const InputB
     Format format = product->weights.format;
     size_t stride = product->weights.stride, chunk_bytes = codes_of(format).chunk_bytes, piece = piece_bytes(format);
     for (int vector = 0; vector < STRIP_VECTORS; vector++) {
-        Chunk chunk = {strip + vector * LANES * stride, stride};
+        const char *chunk = strip + vector * LANES * stride;
         Floats total = {0};
-        for (int64_t start = 0; start < product->depth; start += CHUNK, chunk.data += chunk_bytes, fetch.next += piece)
-            total = add_to_row[format](chunk, blocks_from(start, product->depth), fetch, inputs + start / BLOCK, total);
+        for (int64_t start = 0; start < product->depth; start += CHUNK, chunk += chunk_bytes, fetch.next += piece)
+            total = add_to_row[format](chunk, stride, blocks_from(start, product->depth), fetch, inputs + start / BLOCK,
+                                       total);
         totals[vector] = total;
     }
 }
@@ -257,7 +263,7 @@ static int64_t most_byte_rows(const Product *product) {
 static void multiply_in_bytes(const Product *product, Worker *worker) {
     int64_t rows = even_part(product->rows, most_byte_rows(product), 1);
     Round round = {
-        .product = product, .group = even_part(rows, GROUP_ROWS, BYTE_ROWS), .blocks = padded_blocks(product)};
+        .product = product, .group = even_part(rows, GROUP_ROWS, MOST_ROWS), .blocks = padded_blocks(product)};
     for (round.first_row = 0; round.first_row < product->rows; round.first_row += rows) {
         round.rows = min(rows, product->rows - round.first_row);
         run_round(&round, worker);

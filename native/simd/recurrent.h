@@ -10,14 +10,14 @@ static void convolve_channels(const Convolution *convolution, int64_t first, int
     size_t length = convolution->tokens + TAPS - 1;
     Ints weights[CHANNELS_PER_TASK / LANES][TAPS];
     for (int64_t channel = first; channel < end; channel += LANES)
-        load_four_columns(weights[(channel - first) / LANES], (const char *)(convolution->weights + channel * TAPS),
-                          TAPS * sizeof(float));
+        load_four_columns(weights[(channel - first) / LANES],
+                          lines_from(convolution->weights + channel * TAPS, TAPS * sizeof(float)), 0);
     for (int64_t token = 0; token < convolution->tokens; token++)
         for (int64_t channel = first; channel < end; channel += LANES) {
             Ints inputs[TAPS];
             Floats sum = {0};
-            load_four_columns(inputs, (const char *)(convolution->inputs + channel * length + token),
-                              length * sizeof(float));
+            load_four_columns(inputs,
+                              lines_from(convolution->inputs + channel * length + token, length * sizeof(float)), 0);
             UNROLL(tap, TAPS)
                 sum += (Floats)inputs[tap] * (Floats)weights[(channel - first) / LANES][tap];
             store_floats(convolution->out + token * convolution->channels + channel, sum);
@@ -36,7 +36,7 @@ static void transpose(const float *from, int64_t stride, int64_t rows, int64_t c
     for (int64_t row = 0; row < rows; row += LANES)
         for (int64_t column = 0; column < columns; column += 8) {
             Ints turned[8];
-            load_columns(turned, (const char *)(from + row * stride + column), stride * sizeof(float));
+            load_columns(turned, lines_from(from + row * stride + column, stride * sizeof(float)), 0);
             UNROLL(index, 8)
                 store_floats(to + (column + index) * to_stride + row, (Floats)turned[index]);
         }

@@ -48,3 +48,24 @@ INLINE int32_t load_i32(const void *from) {
     memcpy(&x, from, sizeof x);
     return x;
 }
+
+// LANES rows in memory, by a base for every four of them. The compiler cannot see through the bases, or it would keep
+// a pointer for each row, and spill them.
+typedef struct {
+    const char *bases[LANES / 4];
+    size_t stride;
+} Lines;
+
+INLINE Lines lines_from(const void *first, size_t stride) {
+    Lines lines = {.stride = stride};
+    UNROLL(index, LANES / 4) {
+        const char *base = (const char *)first + 4 * index * stride;
+        __asm__("" : "+r"(base));
+        lines.bases[index] = base;
+    }
+    return lines;
+}
+
+INLINE const void *line_at(Lines lines, int row, size_t offset) {
+    return lines.bases[row / 4] + row % 4 * lines.stride + offset;
+}

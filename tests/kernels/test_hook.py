@@ -1,9 +1,11 @@
 """Which nodes of a graph the hook takes, and that they then give the engine's results."""
 
+import gguf
 import numpy as np
 import pytest
 
-from tests.kernels.graphs import Graph, call
+from tests.kernels.graphs import Graph, call, encode
+from tests.kit.files import Draft
 from vlmcli import kernels
 
 RANDOM = np.random.default_rng(0)
@@ -156,3 +158,18 @@ def test_steps_on_each_value(name, step, count):
         others = (-1.0, 0.5) if step == "clamp" else (graph.tensor(noise(70, 1024)),)
         found = taken(graph, lambda op: [op(step, op("mul_mat", weights, inputs), *others)], name)
     assert found == count + (name != "neon")
+
+
+@pytest.mark.parametrize("kind", UNPACKED)
+def test_products_of_the_kits_weights_are_as_near_to_exact_as_the_engines(name, kind, tmp_path):
+    draft = Draft("llama", tensors={"matrix": ((1024, 64), kind.upper())})
+    (stored,) = gguf.GGUFReader(draft.write(tmp_path / "matrix.gguf")).tensors
+    values, inputs = gguf.dequantize(stored.data, stored.tensor_type), noise(40, 1024) ** 3
+    assert 0.5 < values.std() * 1024**0.5 < 2
+    exact = (inputs @ gguf.dequantize(encode(values, kind), stored.tensor_type).T).ravel()
+    with Graph() as graph:
+        operands = graph.tensor(values, kind), graph.tensor(inputs)
+        plans = [graph.plan(lambda op: [op("mul_mat", *operands)], side) for side in (kernels.ENGINE, name)]
+        assert [plan.run() for plan in plans] == [0, 1]
+        theirs, ours = (np.linalg.norm(plan.outputs()[0] - exact) for plan in plans)
+    assert ours < 1.02 * theirs

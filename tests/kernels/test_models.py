@@ -87,3 +87,11 @@ def test_without_its_kernels_vlmcli_uses_the_engines_and_says_why(best, tiny, tm
     assert kernels.chosen("auto") == "engine"
     if fault == "missing":
         assert ask(tiny, [noise()]).model.kernels == "engine"
+
+
+def test_gemma4s_table_for_each_layer_stays_on_disk(best, tmp_path):
+    files = make_pair(tmp_path, "gemma4", text={"per_layer": 32768, "width": 64, "weights": "F16"})
+    table, prompt = 288 * 2 * 32768 * 2, bytes(range(33, 127)).decode()
+    own, engine = (ask(files, [], prompt, top_logprobs=5, kernels=name, ubatch_size=32) for name in ("auto", "engine"))
+    assert scores(own) == pytest.approx(scores(engine), abs=0.01)
+    assert engine.memory.parts["model_weights"] - own.memory.parts["model_weights"] == table - 4 * MIB
