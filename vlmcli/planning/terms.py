@@ -95,7 +95,6 @@ class EngineConfig:
     micro_batch: int
     flash: bool
     swap: bool  # The encoder and the language model take turns in memory.
-    repack: bool = False
     layers: tuple[int, ...] = ()  # On each device, in order; the output counts as the last layer.
     projector_device: int | None = None
     device_names: tuple[str, ...] = ()
