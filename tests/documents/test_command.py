@@ -5,6 +5,7 @@ import json
 import pytest
 
 from tests.documents.drawing import draw_page, write_pdf
+from tests.images.making import pdf, pdf_text
 from tests.program import vlmcli
 from vlmcli.batch.documents.ordered import in_order
 from vlmcli.batch.inputs.entries import Entry
@@ -19,12 +20,12 @@ def flags(scripted):
 
 
 def test_pages_come_in_order_with_their_notices(flags, tmp_path):
-    pdf = write_pdf(tmp_path / "a.pdf", "7", None, "8")
+    file = write_pdf(tmp_path / "a.pdf", "7", None, "8")
     (tmp_path / "bad.pdf").write_text("%PDF-1.4 and no more")
-    done = vlmcli("read", pdf, tmp_path / "bad.pdf", *flags, expect=1)
+    done = vlmcli("read", file, tmp_path / "bad.pdf", *flags, expect=1)
     assert done.out == f"{HEADING}\n{HEADING}"
     assert "page 2 is blank" in done.err and "bad.pdf" in done.err
-    piped = vlmcli("read", "-", "--pages", "2-", "--to", "json", *flags, stdin=pdf.read_bytes()).records
+    piped = vlmcli("read", "-", "--pages", "2-", "--to", "json", *flags, stdin=file.read_bytes()).records
     assert [(one["images"][0]["source"], one["images"][0]["page"], len(one["blocks"])) for one in piped] == [
         ("-", 2, 0),
         ("-", 3, 1),
@@ -55,6 +56,18 @@ def test_one_file_holds_every_page_of_several_documents(flags, tmp_path):
     pdfs = [write_pdf(tmp_path / name, "7") for name in ("a.pdf", "b.pdf")]
     vlmcli("read", *pdfs, "-o", tmp_path / "out" / "all.txt", *flags)
     assert {path.name: path.read_text() for path in (tmp_path / "out").glob("*t")} == {"all.txt": "<b>7\n\n<b>7\n"}
+
+
+def test_a_csv_has_the_tables_of_a_pdf_and_says_when_there_are_none(scripted, tmp_path):
+    cells = [["Plant", "Packs", "Cost"], ["Dill", "7", "2,10"], ["Kale", "9", "1.65"]]
+    table = b"".join(
+        pdf_text(cell, 10 + 60 * x, 80 - 14 * y) for y, row in enumerate(cells) for x, cell in enumerate(row)
+    )
+    (tmp_path / "a.pdf").write_bytes(pdf([table, pdf_text("Words")]))
+    command = ["read", tmp_path / "a.pdf", *scripted("No").flags, "-t", 1]
+    vlmcli(*command, "-o", tmp_path / "a.csv")
+    assert (tmp_path / "a.csv").read_text("utf-8") == '\ufeffPlant,Packs,Cost\nDill,7,"2,10"\nKale,9,1.65\n'
+    assert "No table was found" in vlmcli(*command, "--to", "csv", "--pages", 2).err
 
 
 def test_an_unreadable_file_is_exit_3_before_any_model_is_fetched(tmp_path):

@@ -11,8 +11,14 @@ from PIL import Image, ImageDraw, ImageFont
 
 from tests.documents.test_page import Prepared, read
 from tests.images.making import pdf, pdf_stream
+from tests.images.test_page_text import mapped
+from vlmcli.documents.arrangement import parts_of
+from vlmcli.documents.labels import Labeller
+from vlmcli.documents.order import in_order
 from vlmcli.documents.writers import write_pages
+from vlmcli.images.text import Line, PageText, Word
 from vlmcli.procedures.read.page import reading_settings
+from vlmcli.record import Block
 from vlmcli.settings.config import load_settings
 
 pytest.importorskip("pypdfium2")
@@ -52,7 +58,7 @@ def written(tmp_path):
 
 
 def test_the_model_gives_the_kinds_and_the_file_the_words(written):
-    page = at(40, 30, "Annual report") + at(40, 100, "Polyketides") + lines(40, 130, [*PROSE, "council."])
+    page = at(40, 30, "Annual report", 8) + at(40, 100, "Polyketides") + lines(40, 130, [*PROSE, "council."])
     marks = mark("page_header", 40, 21, 100, 32) + mark("section_header_level_1", 40, 91, 95, 102, "Polystraw")
     assert written([page], marks) == f"## Polyketides\n\n{' '.join(PROSE)} council."
     (request,) = written.runner.requests
@@ -135,6 +141,39 @@ def test_a_line_that_heads_the_next_page_too_is_a_running_head(written):
     head, body = at(40, 40, "Harbour board minutes"), lines(40, 100, [*PROSE * 5, "council."])
     assert written([head + body] * 2).count("minutes") == 0
     assert written([head + body]).count("minutes") == 1
+
+
+@pytest.mark.parametrize("first", ["It rained.", "and so on"])
+def test_the_first_line_of_the_body_stays_though_the_model_takes_it_for_a_running_head(written, first):
+    page = at(40, 45, first) + lines(40, 66, [*PROSE, "council."])
+    assert written([page], mark("page_header", 40, 36, 85, 47)).startswith(first)
+
+
+def test_a_line_in_a_broken_font_is_read_by_its_pixels(written):
+    options = mapped((letter, "\ue000") for letter in "QXZ")
+    page = lines(40, 100, [*PROSE, "council and its ofQce."]) + at(40, 200, "XZXZXZXZ")
+    answers = [mark("text", 0, 0, 499, 400, words) for words in ("counsel and its office.", "Seen")]
+    assert written([page], "", *answers, options=options) == f"{' '.join(PROSE)} council and its office.\n\nSeen"
+
+
+def test_lines_in_any_places_are_all_written():
+    chance = random.Random(0)
+    for _ in range(150):
+        found = []
+        for number in range(chance.randrange(1, 40)):
+            x, y, size = 90 * chance.randrange(8), 15 * chance.randrange(20), chance.choice([20, 28, 28, 70])
+            texts = [
+                *chance.choices(["$", "1.", "•", "A", "12", "word:", "=", "x^2"], k=chance.randrange(3)),
+                f"q{number}q",
+            ]
+            words = (Word(text, (x + 60 * n, y, x + 60 * n + 45, y + size), size) for n, text in enumerate(texts))
+            found.append(Line(tuple(words), chance.choice([0] * 9 + [90, 315]), chance.random() < 0.1))
+        rules = [(0, y, 900, y + 2) for y in range(0, 400, 90)] + [(x, 0, x + 2, 400) for x in (0, 300, 700)]
+        page = PageText(tuple(found), rules=tuple(rules * chance.randrange(2)))
+        marks = [Block(kind=chance.choice(["table", "code", "formula"]), text="", box=(0, 0, 600, 300))]
+        parts = in_order(parts_of(page, marks), marks, page.lines)
+        text = " ".join(block.text for block in Labeller(page, (900, 400), frozenset, str).blocks(parts))
+        assert sorted(map(int, re.findall(r"q(\d+)q", text))) == list(range(len(found)))
 
 
 def picture(image):

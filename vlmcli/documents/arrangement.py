@@ -14,7 +14,7 @@ from vlmcli.documents.paragraphs import Paragraph, holds, paragraphs_of
 from vlmcli.documents.tables import evident_tables, table_lines, widened
 from vlmcli.images.analysis.boxes import merged
 from vlmcli.images.info import Box
-from vlmcli.images.text import Line, PageText, area, around, overlap
+from vlmcli.images.text import UNKNOWN, Line, PageText, area, around, overlap
 from vlmcli.record import Block
 
 UNREAD = "unread"  # The kind of a part whose print is known only by its pixels.
@@ -22,6 +22,7 @@ UNREAD = "unread"  # The kind of a part whose print is known only by its pixels.
 _RELATION = re.compile("[=≤≥≈≡∑∫∏]")
 _NOTATION = re.compile("[\u0370-\u03ff\u2200-\u22ff\U0001d400-\U0001d7ff^\ufffd]")
 _EQUATION_NUMBER = re.compile(r"\([\w.]{1,6}\)")
+_CODE = re.compile(r"[{}=;_]|\w\(")
 _TYPED_RULE = re.compile(r"[.·_\s]{12,}")
 _PLAIN_WORD = re.compile(r"\b(?!sinh|cosh|tanh|arg)[A-Za-z][a-z]{3,}|[\u0400-\u06ff]{3}|[\u3040-\ud7af]")
 
@@ -71,9 +72,9 @@ def parts_of(page: PageText, marks: Sequence[Block]) -> list[Part]:
     for mark in marks:
         if mark.kind == "table" and mark.box:
             for box in widened(mark.box, evident_tables(left, page.rules)):
-                take("table", table_lines(box, left), mark)
+                take("table", table_lines(box, left, most_prose=0.5), mark)
         elif mark.kind == "code":
-            take("code", [line for line in inside(mark.box) if _may_be_code(line, page)], mark)
+            take("code", _code_among(inside(mark.box)), mark)
         elif mark.kind == "picture" and (boxes := [box for box in drawn if mark.box and _match(box, mark.box) > 0.2]):
             drawn = [box for box in drawn if box not in boxes]
             prose = [one.box for one in paragraphs_of(inside(around(boxes))) if one.is_prose]
@@ -87,11 +88,15 @@ def parts_of(page: PageText, marks: Sequence[Block]) -> list[Part]:
         if inside(box):
             take("formula", inside(box), _mark_of(box, marks), box)
     parts += [Part("text", one.box, one.lines, _mark_of(one.box, marks)) for one in paragraphs_of(left)]
-    # The rest of a formula or an icon in a line is no part of its own, and nor is a background.
-    filled = [part.box for part in parts]
+    # What a formula's own picture shows, or a word's mark stands for, is no part of its own.
+    covered = [part.box for part in parts if part.kind in ("formula", "picture")]
+    marked = [word.box for word in page.words if UNKNOWN in word.text]
+    drawn = [
+        box for box in drawn if not any(2 * overlap(part.box, box) > area(box) for part in parts if part.kind != "text")
+    ]
+    broken = [box for box in broken if not any(_match(other, box) > 0.5 for other in covered + marked)]
     for kind, boxes in ("picture", drawn), (UNREAD, broken):
-        alone = [box for box in boxes if not any(holds(other, box) for other in filled)]
-        for box in merged(alone, 24 * (kind == UNREAD)):
+        for box in merged(boxes, 24 * (kind == UNREAD)):
             parts.append(Part(kind, box, (), _mark_of(box, marks)))
     return parts
 
@@ -109,8 +114,9 @@ def _mark_of(box: Box, marks: Sequence[Block]) -> Block | None:
     return max(near, key=lambda pair: pair[0])[1] if near else None
 
 
-def _may_be_code(line: Line, page: PageText) -> bool:
-    return any(word.is_monospaced for word in line.words) or not any(word.is_monospaced for word in page.words)
+def _code_among(lines: list[Line]) -> list[Line]:
+    typed = [line for line in lines if any(word.is_monospaced for word in line.words)]
+    return typed or (lines if 2 * sum(bool(_CODE.search(line.text)) for line in lines) > len(lines) else [])
 
 
 def _formulas(lines: Sequence[Line], broken: Sequence[Box], marks: Sequence[Block]) -> Iterator[Box]:

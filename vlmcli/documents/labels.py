@@ -91,7 +91,7 @@ class Labeller:
         text, scale = paragraph.text, paragraph.size / self._body_size
         if len(paragraph.lines) > 3 or len(text) > 200 or not any(map(str.isalpha, text)) or BULLET.match(text):
             return False
-        if LEADER.search(text[-20:]):
+        if LEADER.search(text[-20:]) or paragraph.lines[0].angle:
             return False
         is_sentence = text.endswith((".", ",", "。"))
         if said == "heading":
@@ -111,15 +111,19 @@ class Labeller:
         is_top = len(above) < len(below)
         gap = (min(below) - box[3] if is_top else box[1] - max(above, default=0)) / paragraph.size
         depth = (box[3] if is_top else height - box[1]) / min(height, 1.5 * width)
-        is_outermost = not (above if is_top else below)
-        if (
-            (is_outermost and PAGE_NUMBER.fullmatch(paragraph.text) and gap > 0.8 and (depth < MARGIN or not is_top))
-            or (said in FURNITURE and depth < MARGIN and (gap > 0.5 or depth < _EDGE))
-            or (depth < MARGIN and gap > 0.8 and len(above if is_top else below) < 4 and self._recurs(paragraph))
-            or (is_outermost and depth < _EDGE and gap > 1.2 and said != "heading" and len(paragraph.lines) == 1)
-        ):
-            return FURNITURE[not is_top]
-        return None
+        beyond = len(above if is_top else below)
+        if not beyond and PAGE_NUMBER.fullmatch(paragraph.text):
+            is_furniture = gap > 0.8 if depth < MARGIN else gap > 1.5 and not is_top
+        elif depth >= MARGIN or beyond > 3:
+            is_furniture = False
+        else:  # What is taken for a running head is left out, so the model's word alone is not enough.
+            is_small = paragraph.size < 0.95 * self._body_size
+            is_body = (paragraph.is_bold and not is_small) or paragraph.text.endswith((".", ":", "。"))
+            is_at_edge = depth < _EDGE and not beyond and len(paragraph.lines) == 1 and said != "heading"
+            is_apart = gap > (0.5 if is_small and said in FURNITURE else 1.5)
+            is_likely = not is_body and is_apart and (said in FURNITURE or is_at_edge)
+            is_furniture = is_likely or (gap > 0.8 and self._recurs(paragraph))
+        return FURNITURE[not is_top] if is_furniture else None
 
     def _recurs(self, paragraph: Paragraph) -> bool:
         own, around = ("".join(filter(str.isalpha, text)) for text in (paragraph.text, self.margins()))

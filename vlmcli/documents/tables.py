@@ -14,12 +14,15 @@ from vlmcli.images.text import Line, area, around, overlap
 _MOST_LONE_ROWS = 4
 _TOUCHING = 6  # Pixels between two rules.
 _MOST_RULES = 600
+_WATERMARK = 64  # Pixels. Slanted type that is larger heads no column.
+_UPRIGHT_WRITING = re.compile("[\u3000-\u9fff]")  # Chinese and Japanese in columns have a character to a line.
 
 
 def evident_tables(lines: Sequence[Line], rules: Sequence[Box]) -> list[Box]:
     """Where texts stand in rows and columns so plainly that no model need be asked."""
     prose = [paragraph.box for paragraph in paragraphs_of(lines) if paragraph.is_prose]
     loose = [line for line in lines if not line.angle and not any(holds(box, line.box) for box in prose)]
+    loose = [line for line in loose if not _UPRIGHT_WRITING.fullmatch(line.text)]
     grids = list(_grids(rules))
     outside = [line for line in loose if not any(holds(grid, line.box) for grid in grids)]
     ruled = [grid for grid in grids if _is_a_whole_table(grid, lines, outside)]
@@ -104,15 +107,15 @@ def widened(box: Box, evident: Sequence[Box]) -> list[Box]:
     return inside if len(inside) > 1 else [around([box, *inside])]
 
 
-def table_lines(box: Box, lines: Sequence[Line]) -> list[Line]:
+def table_lines(box: Box, lines: Sequence[Line], most_prose: float = 0.9) -> list[Line]:
     """Those of the table that is roughly in this box. None if they make no table."""
     for line in sorted(lines, key=lambda line: -line.box[3]):  # Headings over its later columns, level or slanted.
         is_over = box[0] + (box[2] - box[0]) / 5 < line.box[0] < box[2] and line.box[2] < box[2] + 3 * line.size
         if is_over and -line.size < box[1] - line.box[3] < 0.6 * line.size and len(line.text) < 40:
             box = around([box, line.box])
-    found = [line for line in lines if holds(box, line.box)]
+    found = [line for line in lines if holds(box, line.box) and not (line.angle and line.size > _WATERMARK)]
     prose = sum(len(paragraph.text) for paragraph in paragraphs_of(found) if paragraph.is_prose)
-    return [] if prose > 0.9 * sum(len(line.text) for line in found) else _without_captions(found)
+    return [] if prose > most_prose * sum(len(line.text) for line in found) else _without_captions(found)
 
 
 def _without_captions(lines: Sequence[Line]) -> list[Line]:

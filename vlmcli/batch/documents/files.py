@@ -115,7 +115,7 @@ class OneFile:
             return (page.json for entry in self._entries for page in pages.of(entry))
 
         if any(page["error"] is None for page in every()):
-            self._output.write(write_pages(every(), self._to, Path(self._name).stem))
+            self._output.write(_file_of(every(), self._to, Path(self._name).stem))
         self._needs_journal = any(page["error"] for page in every())
 
 
@@ -163,7 +163,7 @@ class Folder:
         is_current = os.path.exists(output.path) and output.stamp().get("pages") == digest.hexdigest()
         if has_text and (output.overwrite or not is_current):
             records = (page.json for page in pages.of(entry))
-            output.write(write_pages(records, self._destination.to, Path(output.path).stem), pages=digest.hexdigest())
+            output.write(_file_of(records, self._destination.to, Path(output.path).stem), pages=digest.hexdigest())
         elif is_current:
             output.follow_sources()
 
@@ -222,3 +222,9 @@ def _is_text(path: Path) -> bool:
     with suppress(UnicodeError):
         return path.stat().st_size < _LONGEST_TEXT_BYTES and path.read_bytes().decode().endswith("\n")
     return False
+
+
+def _file_of(pages: Iterator[Json], to: str, title: str) -> Iterator[str]:
+    if to == "csv":
+        yield "\ufeff"  # Without the mark, Excel guesses the encoding.
+    yield from write_pages(pages, to, title)

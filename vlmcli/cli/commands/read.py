@@ -104,6 +104,7 @@ def read(
     selection, part = parse_pages(pages) if pages else None, parse_shard(shard) if shard is not None else None
     listing = listing_for(settings, [page_prompt(settings)], include, exclude)
     failures: list[Failure] = []
+    has_tables: set[bool] = set()
     with ExitStack() as stack:
         entries = _entries(listing, paths or [], null, settings, stack)
         is_one_file = len(entries) == 1 and len(paths or ()) == 1 and not any(map(os.path.isdir, paths or ()))
@@ -124,6 +125,7 @@ def read(
         def records() -> Iterator[StoredRecord]:
             for record, _ in stack.enter_context(closing(answers)):
                 failures.extend([record.error] if record.error and not failures else ())
+                has_tables.update("cells" in block for block in record.json.get("blocks") or ())
                 yield record
 
         if files and results:
@@ -138,6 +140,8 @@ def read(
                 stdout.write(printable(piece) if stdout.isatty() else piece)
                 stdout.flush()
     tally = work.tally
+    if to == "csv" and tally.done and not tally.skipped and True not in has_tables:
+        output.notice("No table was found, so the CSV is empty. --to markdown gives the text.")
     if failures:
         raise typer.Exit(1 if tally.done or tally.skipped else ERRORS[failures[0].kind].exit_code)
     if not (tally.done or tally.skipped or part):

@@ -199,7 +199,7 @@ def _layers(glyphs: list[Glyph]) -> list[set[int]]:
 
 def _is_known(line: Line) -> bool:
     """A few characters without a name, such as icons, do not cost the line."""
-    return line.text.count(UNKNOWN) <= len(line.text) // 4
+    return line.text.count(UNKNOWN) <= max(1, len(line.text) // 4)
 
 
 def _with_bullets(lines: list[Line], sight: _Sight, to_pixels: PdfMatrix) -> list[Line]:

@@ -14,8 +14,9 @@ from functools import cache
 
 from vlmcli import images
 from vlmcli.documents.arrangement import UNREAD, Part, located, parts_of
-from vlmcli.documents.blocks import FURNITURE, GAP, SCALE
+from vlmcli.documents.blocks import GAP, SCALE
 from vlmcli.documents.continuation import with_columns_joined
+from vlmcli.documents.grids import rows_of
 from vlmcli.documents.labels import Labeller
 from vlmcli.documents.order import in_order
 from vlmcli.documents.paragraphs import holds
@@ -133,6 +134,8 @@ def _by_pixels(attempts: Attempts, part: Part, page: PageText) -> Transcription:
         part.lines = _mended(part.lines, " ".join(block.text for block in seen.blocks if block.kind != GAP).split())
         return Transcription([], [])
     part.blocks = [block for block in seen.blocks if block.text and not _repeats(block, page)]
+    if part.blocks and part.lines:  # A picture's labels, which were left out as the file's own.
+        part.blocks.append(Block(kind="text", text=" ".join(line.text for line in part.lines), box=part.box))
     if part.kind == UNREAD and not part.blocks:
         part.blocks = [attempts.gap("its font is broken, and the model could not read it")]
     return seen
@@ -142,14 +145,13 @@ def _needs_pixels(attempts: Attempts, part: Part, page: PageText) -> bool:
     width, height = part.box[2] - part.box[0], part.box[3] - part.box[1]
     if part.kind == UNREAD:
         return width > 2 * height or height > 60  # Not for an icon.
-    if part.kind != "picture" or part.lines or sum(holds(part.box, line.box) for line in page.lines) > 2:
+    if part.kind != "picture" or min(width, height) < 2 * _PADDING:
         return False
-    said = part.mark.kind if part.mark else None
+    # A logo has a line of print, and the file's own words on a picture have theirs.
     is_in_margin = min(part.box[3], attempts.info.height - part.box[1]) < attempts.info.height / 8
-    if said not in (None, "picture", *FURNITURE) and not is_in_margin and width > 2 * _PADDING < height:
-        return True
+    own = len(rows_of([line for line in page.lines if holds(part.box, line.box)]))
     with attempts.asker.decoding():
-        return has_print(images.cropped(attempts.info, part.box), 1 + is_in_margin)
+        return has_print(images.cropped(attempts.info, part.box), 1 + is_in_margin + 2 * own)
 
 
 def _is_figure(part: Part, attempts: Attempts) -> bool:
@@ -175,13 +177,18 @@ def _read_formula(attempts: Attempts, part: Part, box: Box) -> None:
         part.blocks = [Block(kind="formula", text=latex, box=part.box)]
 
 
+def _any_letters(unknown: re.Match[str]) -> str:
+    """Each may be a ligature."""
+    return rf"\S{{{len(unknown[0])},{3 * len(unknown[0])}}}"
+
+
 def _mended(lines: Sequence[Line], seen: list[str]) -> list[Line]:
     """Only a word with a character that has no name is taken from the model."""
     own = [word.text for line in lines for word in line.words]
     for change, start, end, first, last in SequenceMatcher(None, list(own), seen, autojunk=False).get_opcodes():
         for place in range(start, end) if change == "replace" else ():
             if UNKNOWN in own[place]:
-                shape = re.compile(re.escape(own[place]).replace(UNKNOWN, r"\S{1,3}"))
+                shape = re.compile(re.sub(f"{UNKNOWN}+", _any_letters, re.escape(own[place])))
                 own[place] = next(
                     filter(shape.fullmatch, seen[min(first + place - start, last - 1) : last]), own[place]
                 )
