@@ -11,6 +11,7 @@ from tests.models.stand_in_hub import running_hub
 from tests.models.tiny_checkpoint import write_checkpoint
 from vlmcli.errors import ModelError
 from vlmcli.models import catalogue, store
+from vlmcli.models.listing import list_models
 
 REPO = {
     "README.md": b"about",
@@ -129,15 +130,15 @@ def test_a_newer_format_is_refused_and_left_alone(hub):
     manifest.write_text(json.dumps({"version": 2}))
     with pytest.raises(ModelError, match="newer vlmcli"):
         store.pull("acme/M")
-    assert [listing.name for listing in store.list_models()] == catalogue.names()
+    assert [listing.name for listing in list_models()] == catalogue.names()
     assert json.loads(manifest.read_text()) == {"version": 2}
 
 
 def test_listing_and_removing(hub, home):
-    assert not any(listing.stored for listing in store.list_models())
+    assert not any(listing.stored for listing in list_models())
     files = store.pull("acme/M:Q8_0")
     store.pull("smolvlm-256m")
-    listings = store.list_models()
+    listings = list_models()
     assert [listing.name for listing in listings if listing.stored] == ["smolvlm-256m", "acme/M:Q8_0"]
     assert (listings[-1].size, listings[-1].model, listings[-1].mmproj) == (20, files.model, files.mmproj)
 
@@ -169,7 +170,7 @@ def test_a_model_stored_before_it_had_a_catalogue_name_is_kept(hub, home):
     source = "unsloth/Qwen3.5-2B-GGUF:Q4_K_M"
     path = store_as_released(home, "unsloth--qwen3.5-2b-gguf--q4_k_m", source, source.split(":")[0])
     assert store.pull(source).model == store.pull("qwen3.5-2b").model == path
-    assert [(one.name, one.model) for one in store.list_models() if one.stored] == [("qwen3.5-2b", path)]
+    assert [(one.name, one.model) for one in list_models() if one.stored] == [("qwen3.5-2b", path)]
     store.remove(source)
     assert stored_files(home) == []
 

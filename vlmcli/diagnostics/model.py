@@ -63,7 +63,7 @@ def describe(settings: Settings) -> dict[str, Any]:
             *(["its tensors have the right shapes and types"] if family.output_width else []),
             *(["the vocabulary has its separator tokens"] if family.required_tokens else []),
         ],
-        "notices": [*prompt.notices, *filter(None, [pair.notice])],
+        "notices": [*pair.origin_notices, *prompt.notices, *filter(None, [pair.notice])],
     }
 
 

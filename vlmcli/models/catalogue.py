@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -26,6 +27,7 @@ class CatalogueEntry:
     ram_mib: int
     quant: str | None = None
     formerly: str | None = None
+    ollama: str | None = None
     strength: int = 0
     tested: bool = False
 
@@ -57,6 +59,14 @@ def canonical_name(name: str) -> str:
     former = (entry for entry in entries() if name.lower() == (entry.formerly or entry.name).lower())
     entry = lookup(name) or next(former, None)
     return entry.name if entry else name
+
+
+def nearest_to(architecture: str, size: int) -> CatalogueEntry:
+    """What stands in for a model in Ollama's one-file format: one of its family, or else of the strongest family."""
+    strongest = max(entries(), key=lambda entry: entry.strength)
+    family = [entry for entry in entries() if entry.ollama and architecture.startswith(entry.ollama)]
+    family = family or [entry for entry in entries() if entry.ollama == strongest.ollama]
+    return min(family, key=lambda entry: abs(math.log(entry.download_mib * MIB / size)))
 
 
 def strongest_that_fits(ram_bytes: int) -> CatalogueEntry | None:

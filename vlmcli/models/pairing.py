@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 from vlmcli.errors import ModelError
@@ -13,15 +14,25 @@ from vlmcli.families.header import Header
 from vlmcli.families.pair import Pair
 from vlmcli.families.table import family_of, refuse_missing_family
 from vlmcli.families.text import TextModel
+from vlmcli.models import catalogue
 from vlmcli.models.reader import is_later_shard, missing_tokens, read_header
 
 _WEIGHT_TYPE = re.compile(r"b?f(16|32)|fp(16|32)|i?q\d\w*")
 
 
-def open_pair(model: Path, projector: Path | None) -> Pair:
-    """`model` is a file or a folder. Without a projector beside it, the pair has none and serves only text."""
+def open_pair(model: Path, projector: Path | None, label: str = "") -> Pair:
+    """`model` is a file or a folder. Without a projector beside it, the pair has none and serves only text.
+
+    `label` stands for a file whose name says nothing, and beside which nothing is looked for.
+    """
     named = read_header(projector) if projector else None
-    return _pair_in_folder(model, named) if model.is_dir() else _pair_for(read_header(model), named)
+    pair = _pair_in_folder(model, named) if model.is_dir() else _pair_for(read_header(model), named, label)
+    return replace(pair, label=label)
+
+
+def holds_encoder(header: Header) -> bool:
+    """Whether a language model's file has the image encoder in it too, as Ollama writes it."""
+    return any(name.startswith(("v.", "mm.")) for name in header.tensors)
 
 
 def open_adapter(path: Path, text: TextModel) -> Header:
@@ -46,14 +57,23 @@ def width_mismatch(text: TextModel, wanted: int, projector: Header, given: int) 
     )
 
 
-def _pair_for(header: Header, named: Header | None) -> Pair:
+def _pair_for(header: Header, named: Header | None, label: str = "") -> Pair:
     if _is_projector(header):
         hint = "Swap -m and --mmproj" if named and not _is_projector(named) else "Give it with --mmproj"
         raise ModelError(f"{header.path} is a projector, not a language model. {hint}.")
     refuse_missing_family(header)
+    if holds_encoder(header):
+        # The engine reads an encoder only from a file of its own, and under other names than Ollama gives its tensors.
+        entry = catalogue.nearest_to(header.text("general.architecture"), header.weight_bytes)
+        raise ModelError(
+            f"{label or header.path} is in Ollama's one-file format, with the image encoder inside the language model, "
+            f"and only Ollama runs that. Use -m {entry.name} instead ({entry.description})."
+        )
     text = TextModel(header)
     if named:
         return _checked(text, named)
+    if label:
+        return Pair(text, None, ModelError(f"{label} cannot see images. `vlmcli models` lists the models that can."))
     misses = []
     for folder in _folders_of(header.path):
         try:

@@ -34,9 +34,8 @@ def choose_gguf(repo: str, files: Sequence[str], quant: str | None) -> tuple[lis
         # The last part of a name becomes a file name here, so it must not be a path on any system.
         if name.lower().endswith(".gguf") and not re.search(r"[\\:]", name):
             groups.setdefault(_SHARD.sub("", name), []).append(name)
-    projectors = [name for name in groups if re.search("mmproj|projector", name, re.IGNORECASE)]
-    others = [name for name in groups if name not in projectors]
-    models = [name for name in others if not _NOT_A_MODEL.search(_file_name(name)) or _is_named(name, quant)]
+    projectors = [name for name in groups if is_projector_name(name)]
+    models = [name for name in groups if is_model_file(name) or (_is_named(name, quant) and name not in projectors)]
     if not models:
         return None
     model = _choose_model(repo, models, quant)
@@ -44,7 +43,20 @@ def choose_gguf(repo: str, files: Sequence[str], quant: str | None) -> tuple[lis
     return shards, _whole(repo, groups[_choose_projector(projectors, model)]) if projectors else []
 
 
-def _quant_of(name: str) -> str:
+def is_projector_name(name: str) -> bool:
+    return bool(re.search("mmproj|projector", name, re.IGNORECASE))
+
+
+def is_model_file(name: str) -> bool:
+    return not is_projector_name(name) and not _NOT_A_MODEL.search(_file_name(name))
+
+
+def quant_rank(name: str) -> int:
+    """Lower for the file that is taken first when no quantisation is asked for."""
+    return _rank(quant_of(name), _PREFERRED_QUANTS)
+
+
+def quant_of(name: str) -> str:
     labels = _QUANT.findall(name.upper())
     return re.sub("^FP", "F", labels[-1]) if labels else ""
 
@@ -68,14 +80,14 @@ def _words(name: str) -> set[str]:
 
 def _choose_model(repo: str, models: list[str], quant: str | None) -> str:
     if quant is None:
-        wanted = min(map(_quant_of, models), key=lambda label: _rank(label, _PREFERRED_QUANTS)).removeprefix("UD-")
+        wanted = min(map(quant_of, models), key=lambda label: _rank(label, _PREFERRED_QUANTS)).removeprefix("UD-")
     else:
         wanted = re.sub(r"^FP(?=\d+$)", "F", quant.upper())
     # As in llama.cpp, a tag is any whole part of a name: Q4_K_M finds UD-Q4_K_M, and F16 does not find BF16.
     tag = re.compile(rf"(^|[-./]){re.escape(wanted)}[.-]", re.IGNORECASE)
-    matches = [name for name in models if _is_named(name, wanted) or wanted == _quant_of(name) or tag.search(name)]
+    matches = [name for name in models if _is_named(name, wanted) or wanted == quant_of(name) or tag.search(name)]
     if not matches:
-        available = sorted({_quant_of(name) or _file_name(name) for name in models})
+        available = sorted({quant_of(name) or _file_name(name) for name in models})
         raise ModelError(f"{repo} has no {quant} model. Available: {', '.join(available)}.")
     # Of a file and its variants, whose names add words such as UD, the plain one is meant.
     matches = [name for name in matches if not any(_words(other) < _words(name) for other in matches)]
@@ -99,7 +111,7 @@ def _choose_projector(projectors: list[str], model: str) -> str:
         folder = PurePosixPath(name).parent
         distance = folders.index(folder) if folder in folders else len(folders)
         likeness = difflib.SequenceMatcher(None, bare(name), bare(model)).ratio()
-        return distance, -likeness, _rank(_quant_of(name), (_quant_of(model), *_PREFERRED_PROJECTORS))
+        return distance, -likeness, _rank(quant_of(name), (quant_of(model), *_PREFERRED_PROJECTORS))
 
     return min(projectors, key=order)
 

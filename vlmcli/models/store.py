@@ -8,45 +8,26 @@ import os
 import re
 import shutil
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from pathlib import Path
 
 from vlmcli.errors import ModelError, UsageError
 from vlmcli.models import catalogue
+from vlmcli.models.copies import Copy, find_copy
 from vlmcli.models.disk import exclusive, explain_disk_errors
 from vlmcli.models.files import ModelFiles, Progress
 from vlmcli.models.manifest import MANIFEST_NAME, Manifest, listed_files, read_manifest, write_manifest
+from vlmcli.system import ollama
 from vlmcli.system.outputs import free_name
 from vlmcli.system.paths import models_dir
-from vlmcli.system.units import MIB
 
-__all__ = ["ModelFiles", "ModelListing", "add", "find_stored", "is_model_name", "list_models", "pull", "remove"]
+__all__ = ["ModelFiles", "add", "find_stored", "is_model_name", "pull", "remove"]
 
 # The hub allows neither ".." nor "--" in a repo's name, so "--" can join the parts into one folder name.
 _PART = r"\w(?:[\w.-]{0,94}\w)?"
 _REPO_NAME = re.compile(rf"(?!.*(?:--|\.\.))(?P<repo>{_PART}/{_PART})(?::(?P<quant>{_PART}))?", re.ASCII)
 _SHORT_NAME = re.compile(rf"(?!.*(?:--|\.gguf$)){_PART}", re.ASCII | re.IGNORECASE)
-_USUAL_OVERHEAD_BYTES = 400 * MIB  # Beside the weights, for a model that the catalogue has no figure for.
-
-
-@dataclass(frozen=True)
-class ModelListing:
-    """One row of `vlmcli models`. The size (in bytes) and the paths are None until the model is stored."""
-
-    name: str
-    description: str
-    stored: bool = False
-    size: int | None = None
-    model: Path | None = None
-    mmproj: Path | None = None
-    download_bytes: int | None = None
-    ram_bytes: int = 0
-    fits: bool | None = None
-    good_for: Sequence[str] = ()
-    licence: str | None = None
-    tested: bool = False
-    """Whether it has run on its real weights. If not, `download_bytes` and `ram_bytes` are estimates."""
 
 
 @dataclass(frozen=True)
@@ -59,7 +40,7 @@ class _Slot:
 
     @property
     def folder(self) -> Path:
-        return _folder_of(self.name)
+        return folder_of(self.name)
 
     @property
     def staging(self) -> Path:
@@ -70,7 +51,7 @@ class _Slot:
         if manifest := read_manifest(self.folder):
             return self.folder, manifest
         entry = catalogue.lookup(self.name)
-        folder = _folder_of(entry.source if entry else catalogue.canonical_name(self.name))
+        folder = folder_of(entry.source if entry else catalogue.canonical_name(self.name))
         manifest = read_manifest(folder)
         return (folder, manifest) if manifest and manifest.repo.lower() == str(self.repo).lower() else None
 
@@ -90,6 +71,12 @@ def find_stored(name: str) -> ModelFiles | None:
     slot = _slot(name)
     stored = slot.stored() if slot else None
     return stored[1].files_in(stored[0]) if stored else None
+
+
+def find_elsewhere(name: str, *, needs_projector: bool = True) -> Copy | None:
+    """Another tool's copy of what `pull` would download for this name."""
+    slot = _slot(name)
+    return find_copy(slot.repo, slot.quant, needs_projector=needs_projector) if slot and slot.repo else None
 
 
 def pull(name: str, *, offline: bool = False, on_progress: Progress | None = None) -> ModelFiles:
@@ -142,38 +129,13 @@ def add(name: str, origin: str, write: Callable[[Path], ModelFiles], *, overwrit
             _delete(slot.staging)
 
 
-def list_models(budget_bytes: int | None = None) -> list[ModelListing]:
-    """The catalogue, then whatever else is stored. With a budget, each says whether it fits."""
-    stored: dict[Path, Manifest] = {}
+def stored_models() -> dict[Path, Manifest]:
+    stored = {}
     for folder in sorted(models_dir().glob("[!.]*")):
         with contextlib.suppress(ModelError):  # One model of a newer format does not hide the others.
             if manifest := read_manifest(folder):
                 stored[folder] = manifest
-
-    def completed(listing: ModelListing, folder: Path) -> ModelListing:
-        if manifest := stored.pop(folder, None):
-            files = manifest.files_in(folder)
-            listing = replace(listing, stored=True, size=manifest.size, model=files.model, mmproj=files.mmproj)
-        return replace(listing, fits=None if budget_bytes is None else listing.ram_bytes <= budget_bytes)
-
-    listings = []
-    for entry in catalogue.entries():
-        listing = ModelListing(
-            entry.name,
-            entry.description,
-            download_bytes=entry.download_mib * MIB,
-            ram_bytes=entry.ram_bytes,
-            good_for=entry.good_for,
-            licence=entry.licence,
-            tested=entry.tested,
-        )
-        own = _folder_of(entry.name)
-        listings.append(completed(listing, own if own in stored else _folder_of(entry.source)))
-    for folder, manifest in list(stored.items()):
-        description = f"{'Pulled' if manifest.revision else 'Added'} from {manifest.repo}"
-        ram_bytes = manifest.size + _USUAL_OVERHEAD_BYTES
-        listings.append(completed(ModelListing(manifest.name, description, ram_bytes=ram_bytes), folder))
-    return listings
+    return stored
 
 
 def remove(name: str) -> None:
@@ -183,6 +145,8 @@ def remove(name: str) -> None:
         stored = None if slot.folder.exists() else slot.stored()
         folder = stored[0] if stored else slot.folder
         if not (folder.exists() or slot.staging.exists()):
+            if copy := find_elsewhere(name):
+                raise ModelError(f"{name} is in {copy.place}, where vlmcli removes nothing. Remove it with that tool.")
             raise ModelError(f"{slot.name} is not in {models_dir()}. `vlmcli models` lists what is.")
         if not (listed_files(folder) or slot.staging.exists()):
             raise ModelError(f"{folder} holds no model that this vlmcli stored, so it is left. Delete it yourself.")
@@ -190,14 +154,14 @@ def remove(name: str) -> None:
         _delete(slot.staging)
 
 
-def _folder_of(name: str) -> Path:
+def folder_of(name: str) -> Path:
     return models_dir() / re.sub("[/:]", "--", name.lower())
 
 
 def _slot(name: str) -> _Slot | None:
     if entry := catalogue.lookup(name):
         return _Slot(entry.name, entry.repo, entry.quant)
-    if _SHORT_NAME.fullmatch(name) and os.path.isdir(_folder_of(name)):
+    if _SHORT_NAME.fullmatch(name) and os.path.isdir(folder_of(name)):
         return _Slot(name)
     match = _REPO_NAME.fullmatch(name)
     # "models/typo.gguf" is a missing file, which should not be looked for on the hub.
@@ -208,6 +172,8 @@ def _slot(name: str) -> _Slot | None:
 
 def _require_slot(name: str) -> _Slot:
     slot = _slot(name)
+    if ollama.is_name(name):
+        raise ModelError(f"{name} is Ollama's to pull and to remove. vlmcli only runs it, with -m {name}.")
     if slot is None:
         raise ModelError(
             f"There is no model named {name!r}. Give a Hugging Face repo as owner/repo[:QUANT], "

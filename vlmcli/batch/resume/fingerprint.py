@@ -12,6 +12,7 @@ from typing import Any
 
 from vlmcli.batch.resume.recipe import UNNAMED_SETTINGS
 from vlmcli.settings import BINDING_SETTINGS, Settings
+from vlmcli.system import ollama
 
 Fingerprint = dict[str, Any]
 
@@ -42,14 +43,25 @@ def difference_of(stored: Mapping[str, Any], wanted: Mapping[str, Any]) -> str |
 
 
 def _difference(stored: Fingerprint, wanted: Fingerprint) -> str | None:
+    same_files = stored != wanted and _files(stored) and _files(stored) == _files(wanted)
     for name in () if stored == wanted else (*wanted, *stored):
         before, now = stored.get(name, "the default"), wanted.get(name, "the default")
-        if name == "weights":  # Known only where the model was in the store.
+        if same_files and name in ("model", "mmproj", "weights"):
+            continue
+        if name == "weights":  # Known only where the model was on the disk.
             if before != now and name in stored and name in wanted:
                 return f"another --model (the files stored as {wanted['model']} were replaced)"
         elif before != now and not (name == "model" and _canonical(str(before)) == _canonical(str(now))):
             return "another prompt" if name == "prompt" else f"another --{name.replace('_', '-')} ({before}, not {now})"
     return None
+
+
+def _files(bound: Fingerprint) -> list[str]:
+    """The contents of the model, its projector and Ollama's adapters, if they are known. Any name may lead to them."""
+    files = str(bound.get("weights", bound.get("model"))).split(", ")
+    if "mmproj" in bound:
+        files[1:2] = [bound["mmproj"]]
+    return files if files[0].startswith("file ") else []
 
 
 @functools.lru_cache(maxsize=8)
@@ -76,9 +88,15 @@ def _model(settings: Settings, remote: bool) -> Fingerprint:
     name = settings.model or catalogue.DEFAULT_MODEL
     entry, is_here = catalogue.lookup(name), os.path.exists(os.path.expanduser(name))
     is_stored = entry or (store.is_model_name(name) and not name.lower().endswith(".gguf"))
+    if ollama.is_name(name) and not is_here and (ollama.manifest_of(name) or not remote):
+        pair = locate(settings, download=False)
+        headers = pair.text.header, pair.family.header, *pair.adapters
+        return {"model": name, "weights": ", ".join(_content(header.path) for header in headers)}
     if (entry and not any(Path(name).glob("*.gguf"))) or (not is_here and (is_stored or remote)):
         named = {"model": entry.name if entry else name}
-        if not entry and (files := store.find_stored(name)):  # The name may be given to other files later.
+        stored = store.find_stored(name)
+        copy = None if stored else store.find_elsewhere(name, needs_projector=not settings.mmproj)
+        if files := copy.files if copy else None if entry else stored:  # The name may be given to other files later.
             named["weights"] = ", ".join(_content(path) for path in (files.model, files.mmproj) if path)
         return named | ({"mmproj": _content(Path(settings.mmproj).expanduser())} if settings.mmproj else {})
     pair = locate(settings, download=False)

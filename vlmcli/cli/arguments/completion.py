@@ -18,7 +18,7 @@ def among(words: Callable[[], Iterable[str]]) -> Callable[[str], list[str]]:
 
 
 def _models() -> list[str]:
-    from vlmcli.models.store import list_models
+    from vlmcli.models.listing import list_models
 
     return [listing.name for listing in list_models()]
 

@@ -21,6 +21,7 @@ from vlmcli.models.convert import (
     convert_checkpoint,
 )
 from vlmcli.models.files import ModelFiles
+from vlmcli.models.listing import ModelListing, list_models
 from vlmcli.settings import Settings
 from vlmcli.system.outputs import Output, remove_drafts_of
 from vlmcli.system.units import GIB, as_flag_value, format_bytes, format_duration
@@ -145,7 +146,10 @@ def models(
     remove: Annotated[str | None, typer.Option("--remove", metavar="NAME", help="Delete a stored model.")] = None,
     as_json: JsonOpt = False,
 ) -> None:
-    """List the catalogue and the stored models: what each costs, whether it fits here, and what it is good for."""
+    """List models: what each costs, whether it fits here, and what it is good for.
+
+    The catalogue and the store come first, and then the vision models of Ollama, LM Studio and Hugging Face's cache.
+    """
     from vlmcli.diagnostics.timing import question_seconds
     from vlmcli.machine import free_ram_bytes
 
@@ -154,23 +158,33 @@ def models(
         output.notice(f"Removed {remove}.")
     free_bytes = free_ram_bytes()
     budget_bytes = settings.ram.of(free_bytes) if settings.ram else free_bytes
-    listings = store.list_models(budget_bytes)
+    listings = list_models(budget_bytes)
     seconds = question_seconds(settings, {one.name: (one.model, one.mmproj) for one in listings})
     if as_json:
         output.write_json([asdict(one) | {"estimated_seconds": seconds.get(one.name)} for one in listings])
         return
     headings = ("name", "download", "RAM", "fits", "time", "stored", "good for", "licence")
     output.show(
-        output.table([_row(one, seconds.get(one.name)) for one in listings], headings, right=(1, 2, 4, 5)),
+        output.table([_row(one, seconds.get(one.name)) for one in listings if not one.place], headings, (1, 2, 4, 5)),
         "",
         f"RAM is for one question on the CPU; {format_bytes(budget_bytes)} is {'allowed' if settings.ram else 'free'}.",
         "The time is predicted for this machine: a 1024x768 picture, and a short answer.",
         "~ marks estimates, for models that vlmcli has not been tested with on real weights.",
         "`vlmcli pull NAME --dry-run` gives the exact size and plan.",
     )
+    if others := [one for one in listings if one.place]:
+        _show_others(others, seconds)
 
 
-def _row(one: store.ModelListing, seconds: float | None) -> tuple[str, ...]:
+def _show_others(listings: list[ModelListing], seconds: dict[str, float]) -> None:
+    output.show("", "Other tools' models, which -m runs from where they are:")
+    rows = [(one.name, *_row(one, seconds.get(one.name))[2:6], one.place) for one in listings]
+    output.show(output.table(rows, ("name", "RAM", "fits", "time", "size", "in"), right=(1, 3, 4)))
+    for problem in filter(None, (one.problem for one in listings)):
+        output.show("", problem)
+
+
+def _row(one: ModelListing, seconds: float | None) -> tuple[str, ...]:
     about = "" if one.tested else "~"
     download = about + _short_size(one.download_bytes) if one.download_bytes else "-"
     fits, stored = "yes" if one.fits else "no", _short_size(one.size) if one.size else "-"
