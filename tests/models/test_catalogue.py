@@ -57,3 +57,20 @@ def test_a_newer_format_is_refused(tmp_path, monkeypatch):
     monkeypatch.setattr(recipes, "shipped_file", tmp_path.joinpath)
     with pytest.raises(ModelError, match="Upgrade vlmcli"):
         recipes.read_catalogue.__wrapped__()
+
+
+@pytest.mark.parametrize(
+    ("architecture", "gib", "name"),
+    [
+        ("gemma3", 3, "gemma-3-4b"),
+        ("gemma3", 8, "gemma-3-12b"),
+        ("qwen3vlmoe", 18, "qwen3-vl-8b"),
+        ("new", 6, "qwen3.5-9b"),
+    ],
+)
+def test_an_entry_of_the_same_family_and_size_stands_in_for_ollamas_one_file(architecture, gib, name):
+    assert catalogue.nearest_to(architecture, gib << 30).name == name
+
+
+def test_every_entry_has_figures_for_its_time():
+    assert set(recipes.read_catalogue()["work"]) == set(catalogue.names())

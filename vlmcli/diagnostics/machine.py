@@ -8,21 +8,24 @@ import platform
 import re
 import shutil
 import sys
+from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import asdict
 from typing import Any
 
 from vlmcli import __version__, kernels, machine
+from vlmcli.diagnostics.best_model import best_model
 from vlmcli.engine.install import ENGINE_REQUIREMENT, gpu_backends, rebuild_command
 from vlmcli.engine.protocol import Probed
 from vlmcli.machine.gpus import has_amd_gpu
 from vlmcli.models import catalogue, store
 from vlmcli.planning.backends import usable_devices
+from vlmcli.planning.terms import Device
 from vlmcli.session.startup.link import EngineDiedError, Link
 from vlmcli.settings import Settings
 from vlmcli.settings.config import config_file
 from vlmcli.system.paths import cache_dir, models_dir
-from vlmcli.system.units import GIB, format_bytes
+from vlmcli.system.units import GIB, MIB, format_bytes
 
 _EXTRAS = {
     "pdf": "pypdfium2",
@@ -50,6 +53,7 @@ def diagnose(settings: Settings) -> dict[str, Any]:
     if free < GIB:
         problems.append(_problem(f"Only {format_bytes(free)} of RAM is free.", "vlmcli run -m smolvlm-256m ..."))
     strongest = catalogue.strongest_that_fits(free)
+    devices = usable_devices(probed.devices, None)
     return {
         "vlmcli": __version__,
         "python": platform.python_version(),
@@ -64,15 +68,33 @@ def diagnose(settings: Settings) -> dict[str, Any]:
         "total_ram_bytes": machine.total_ram_bytes(),
         "free_ram_bytes": free,
         "container_limit_bytes": machine.container_limit_bytes(),
-        "devices": [asdict(device) for device in usable_devices(probed.devices, None)],
+        "devices": [asdict(device) for device in devices],
         "extras": [extra for extra, module in _EXTRAS.items() if importlib.util.find_spec(module)],
         "default_model_stored": store.find_stored(catalogue.DEFAULT_MODEL) is not None,
         "strongest_model": strongest
         and {"name": strongest.name, "ram_bytes": strongest.ram_bytes, "tested": strongest.tested},
+        "best_model": _best(settings, devices) if starts else None,
         "config": str(config_file()),
         "models": str(models_dir()),
         "cache": str(cache_dir()),
         "problems": problems,
+    }
+
+
+def _best(settings: Settings, devices: Sequence[Device]) -> dict[str, Any] | None:
+    best = best_model(settings, [device for device in devices if settings.backend in (None, device.backend)])
+    if best is None:
+        return None
+    name, is_stored = best.entry.name, store.find_stored(best.entry.name) is not None
+    is_set = is_stored and catalogue.canonical_name(settings.model or catalogue.DEFAULT_MODEL) == name
+    return {
+        "name": name,
+        "ram_bytes": best.entry.ram_bytes,
+        "download_bytes": 0 if is_stored else best.entry.download_mib * MIB,
+        "cpu_seconds": best.cpu_seconds,
+        "on_gpu": best.on_gpu,
+        "tested": best.entry.tested,
+        "command": None if is_set else f"vlmcli pull {name} --default",
     }
 
 

@@ -2,32 +2,98 @@
 
 from __future__ import annotations
 
-from typing import Any
+import os
+import re
+from typing import Annotated, Any
 
 import typer
 
-from vlmcli.cli.arguments.options import ENGINE, JsonOpt, with_settings
+from vlmcli.cli.arguments.options import ENGINE, MODEL, JsonOpt, with_settings
 from vlmcli.cli.terminal import output
 from vlmcli.errors import EngineError
 from vlmcli.settings import Settings
-from vlmcli.system.units import format_bytes
+from vlmcli.system.units import format_bytes, format_duration
 
 
-@with_settings({"rpc": ENGINE["rpc"]})
-def doctor(settings: Settings, as_json: JsonOpt = False) -> None:
-    """Show devices, limits and the engine's build, with a fix for each problem. Exits 6 if the engine cannot start."""
+@with_settings(MODEL, ENGINE, without=("parallel", "no_cache", "cache_size"))
+def doctor(
+    settings: Settings,
+    test: Annotated[
+        bool, typer.Option("--test", help="Ask the model questions whose answers are known. Exits 1 if it is wrong.")
+    ] = False,
+    as_json: JsonOpt = False,
+) -> None:
+    """Show devices, limits and the engine's build, with a fix for each problem. Exits 6 if the engine cannot start.
+
+    \b
+    Examples:
+      vlmcli doctor
+      vlmcli doctor --test -m qwen3.5-2b
+    """
     from vlmcli.diagnostics.machine import diagnose
 
     facts = diagnose(settings)
-    if as_json:
-        output.write_json(facts)
-    else:
-        output.show(output.table(_rows(facts)), "")
+    if not as_json:
+        rows = _rows(facts)
+        output.show(output.table([(name, _without_home(text)) for name, text in rows] if test else rows), "")
         # Not through the table: a command has to stay on one line to be copied.
         advice = [f"Problem: {problem['problem']}\n    Fix: {problem['fix']}\n" for problem in facts["problems"]]
-        output.write("".join(advice) or "No problems found.\n")
+        output.write("".join(advice) or ("" if test else "No problems found.\n"))
+    if test and facts["engine_starts"]:
+        from vlmcli.diagnostics.selftest import run_selftest
+
+        with output.progress() as progress:
+            facts["test"] = run_selftest(settings, progress)
+    if as_json:
+        output.write_json(facts)
+    elif "test" in facts:
+        output.write(_without_home(_report(facts["test"])))
+    elif facts["best_model"]:
+        output.write(f"\n{_best(facts['best_model'])}\n")
     if not facts["engine_starts"]:
         raise typer.Exit(EngineError.exit_code)
+    if test and not facts["test"]["passed"]:
+        raise typer.Exit(1)
+
+
+def _report(test: dict[str, Any]) -> str:
+    placed = f" on {test['backend']}" + (f" ({test['gpu_layers']} layers)" if test["gpu_layers"] else "")
+    placed += f", encoder on {test['mmproj_backend']}, kernels {test['kernels']}"
+    failed = ", ".join(check["name"] for check in test["checks"] if check["result"] == "failed")
+    lines = [
+        test["model"] + (placed if test["backend"] else ""),
+        *(f"{check['name']:16} {check['result']:9} {check['detail']}" for check in test["checks"]),
+        *(f"Notice: {notice}" for notice in test["notices"]),
+        "",
+        f"The test failed: {failed}. {_advice(test)}" if failed else "The model works on this machine.",
+    ]
+    return "".join(f"{line}\n" for line in lines)
+
+
+def _advice(test: dict[str, Any]) -> str:
+    if {test["backend"], test["mmproj_backend"]} - {"cpu", None}:
+        return "If it passes with --backend cpu, the GPU's driver or backend is at fault."
+    if test["kernels"] not in ("engine", None):
+        return "If it passes with --kernels engine, report this. Otherwise suspect the model's files."
+    return "Suspect the model's files, or its chat template."
+
+
+def _without_home(text: str) -> str:
+    """A bug report need not hold the user's name."""
+    home = os.path.expanduser("~")
+    return re.sub(rf"(?<![\w/]){re.escape(home)}(?=[/\\])", "~", text)
+
+
+def _best(model: dict[str, Any]) -> str:
+    time = f"about {format_duration(model['cpu_seconds'])} a question on the CPU"
+    costs = [format_bytes(model["ram_bytes"]) + (" of the GPU's memory" if model["on_gpu"] else " of RAM")]
+    costs += [f"faster than the {time.removeprefix('about ')}" if model["on_gpu"] else time]
+    costs += [f"a download of {format_bytes(model['download_bytes'])}"] if model["download_bytes"] else []
+    lines = [f"The best model for this machine is {model['name']}: {', '.join(costs)}."]
+    if not model["tested"]:
+        lines.append("These are estimates: it has not been tested on real weights. `vlmcli doctor --test` tries it.")
+    lines.append(f"To get it and make it the default:\n    {model['command']}" if model["command"] else "It is set.")
+    return "\n".join(lines)
 
 
 def _rows(facts: dict[str, Any]) -> list[tuple[str, str]]:

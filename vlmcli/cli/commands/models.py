@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
@@ -13,6 +14,7 @@ from vlmcli.cli.arguments.options import ENGINE, MODEL, JsonOpt, with_settings
 from vlmcli.cli.terminal import output
 from vlmcli.errors import DoesNotFitError, UsageError
 from vlmcli.models import local, store
+from vlmcli.models.catalogue import DOCUMENT_MODEL
 from vlmcli.models.convert import (
     DEFAULT_PROJECTOR_TYPE,
     DEFAULT_TEXT_TYPE,
@@ -22,12 +24,18 @@ from vlmcli.models.convert import (
 )
 from vlmcli.models.files import ModelFiles
 from vlmcli.models.listing import ModelListing, list_models
+from vlmcli.models.locate import locate
+from vlmcli.models.pairing import open_pair
 from vlmcli.settings import Settings
+from vlmcli.settings.config import config_file, with_recipe
+from vlmcli.settings.config_edit import set_in_config, stored_settings
+from vlmcli.system import ollama
 from vlmcli.system.outputs import Output, remove_drafts_of
 from vlmcli.system.units import GIB, as_flag_value, format_bytes, format_duration
 
 _TYPES = "|".join(WEIGHT_TYPES)
 _USUAL_IMAGE = "1024x768"
+_OF_ONE_MODEL = ("mmproj", "lora", "chat_template")
 
 
 @with_settings(MODEL, {name: ENGINE[name] for name in ("ram", "vram", "backend")}, without=("model", "mmproj", "lora"))
@@ -40,6 +48,7 @@ def pull(
     size: Annotated[
         str | None, typer.Option("--size", metavar="WxH", help=f"The image that --dry-run plans for: {_USUAL_IMAGE}.")
     ] = None,
+    default: Annotated[bool, typer.Option("--default", help="Also set it as the model in your config file.")] = False,
     as_json: JsonOpt = False,
 ) -> None:
     """Download a model with its projector, converting it if need be. An interrupted pull resumes.
@@ -47,16 +56,38 @@ def pull(
     \b
     Examples:
       vlmcli pull smolvlm-256m
+      vlmcli pull qwen3.5-2b --default
       vlmcli pull ggml-org/gemma-3-4b-it-GGUF:Q4_K_M --dry-run
     """
+    if dry_run and default:
+        raise UsageError("--dry-run changes nothing, and --default changes your config file. Give one of them.")
     if dry_run:
         _preview(settings, name, size or _USUAL_IMAGE, as_json)
         return
     if size:
         raise UsageError("--size is the image that --dry-run plans for. Add --dry-run, or drop it.")
-    with output.progress() as progress:
-        files = store.pull(name, offline=settings.offline, on_progress=progress)
+    if default and ollama.is_name(name):
+        pair = locate(Settings(model=name), download=False)
+        files = ModelFiles(pair.text.header.path, pair.family.header.path)
+    else:
+        with output.progress() as progress:
+            files = store.pull(name, offline=settings.offline, on_progress=progress)
+    if default:
+        _set_default(name, files)
     _show_files(files, as_json, name=name)
+
+
+def _set_default(name: str, files: ModelFiles) -> None:
+    """Only a model that can see becomes the default. `read` keeps the model for documents that it had."""
+    _ = open_pair(files.model, files.mmproj).family
+    path = config_file()
+    stored = stored_settings(path)
+    if stored.get("model") != name:
+        for_read = {} if stored.keys() & {"model", "read_model"} else {"read_model": DOCUMENT_MODEL}
+        set_in_config(path, {"model": name} | for_read, unset=_OF_ONE_MODEL)
+    output.notice(f"{name} is the default model, as set in {path}.")
+    if os.environ.get("VLMCLI_MODEL"):
+        output.notice("VLMCLI_MODEL is set, and wins over the config file. Unset it.")
 
 
 def _preview(settings: Settings, name: str, size: str, as_json: bool) -> None:
@@ -64,7 +95,6 @@ def _preview(settings: Settings, name: str, size: str, as_json: bool) -> None:
     from vlmcli.session.items import placeholder_image
     from vlmcli.session.request import question
     from vlmcli.session.runner import Runner
-    from vlmcli.settings.config import with_recipe
 
     image = placeholder_image(size)
     settings = with_recipe(replace(settings, model=name))
