@@ -36,13 +36,12 @@ jobs:
       - name: Build
         if: ${{ !matrix.image }}
         run: python .ci/dist.py
-      - name: Answer from the wheels alone
+      - name: Answer from the wheels alone, with our kernels
         run: |
           pip install --only-binary :all: dist/*.whl
           cd "$RUNNER_TEMP"
-          vlmcli doctor
-          python -m vlmcli.sample sign.png
-          vlmcli run sign.png -m smolvlm-256m -p "What does the sign say?" | grep -i open
+          vlmcli doctor --test -m smolvlm-256m --json | tee doctor.json
+          jq -e '.test.passed and .test.kernels != "engine"' doctor.json
       - uses: actions/upload-artifact@v4
         with:
           name: wheels-${{ matrix.runner }}

@@ -25,7 +25,7 @@ def ollama_store(tmp_path_factory, tiny):
     pair = {"model": tiny.model, "projector": tiny.mmproj}
     models = {
         "tiny": pair,
-        "Me/Tiny:Q8": pair | {"system": "Be brief."},
+        "Me/Eye:Q8": pair | {"system": "Be brief."},
         "hf.co/acme/tiny-GGUF:Q4_K_M": pair,
         "tuned:1b": pair | {"adapter": lora_for(text_model("qwen2vl")).write(folder / "lora.gguf")},
         "words": {"model": text_model("llama").write(folder / "words.gguf")},
@@ -91,7 +91,7 @@ def test_each_vision_model_is_listed_under_a_name_that_runs(ollama, hub, lm_stud
     lm_studio("maker/words-GGUF", "words-Q4_K_M.gguf")
     listed = others()
     assert set(listed) == {
-        *("ollama:tiny", "ollama:Me/Tiny:Q8", "ollama:hf.co/acme/tiny-GGUF:Q4_K_M", "ollama:tuned:1b"),
+        *("ollama:tiny", "ollama:Me/Eye:Q8", "ollama:hf.co/acme/tiny-GGUF:Q4_K_M", "ollama:tuned:1b"),
         *("ollama:gemma3:4b", "acme/tiny:Q8_0"),
         *("maker/eye-GGUF:Q4_K_M", "maker/eye-GGUF:Q6_K", "maker/eye-GGUF:eye.gguf"),
     }
@@ -121,8 +121,8 @@ def test_an_ollama_model_answers_as_its_files_do_and_keeps_its_adapter(ollama, t
 def test_ollama_names_are_read_as_ollama_reads_them(ollama):
     spellings = ("ollama:tiny:latest", "Ollama:TINY", "ollama:library/tiny", "ollama:registry.ollama.ai/library/tiny")
     assert {found(name).text.header.path for name in spellings} == {found("ollama:tiny").text.header.path}
-    assert "--system-prompt" in found("ollama:me/tiny:q8").origin_notices[0]
-    assert not found("ollama:me/tiny:q8", system_prompt="Mine").origin_notices
+    assert "--system-prompt" in found("ollama:me/eye:q8").origin_notices[0]
+    assert not found("ollama:me/eye:q8", system_prompt="Mine").origin_notices
 
 
 @pytest.mark.parametrize(
@@ -166,7 +166,7 @@ def test_a_damaged_ollama_model_hides_no_other(tmp_path, monkeypatch, tiny):
 def test_a_cached_repo_runs_in_place_with_a_notice(hub, picture, home):
     done = vlmcli("run", picture(), "-m", "Acme/Tiny", "-n", 1, "--json")
     assert done.record["model"]["path"].endswith("tiny-Q8_0.gguf")
-    assert done.err.count("runs from Hugging Face's cache") == 1
+    assert "runs from Hugging Face's cache" in found("acme/tiny").origin_notices[0]
     assert hub.transfers == [] and not (home / "models").exists()
 
 
@@ -206,7 +206,7 @@ def test_a_batch_compares_such_files_by_content(ollama, lm_studio, tiny, tmp_pat
         return {"settings": fingerprint(Settings(model=str(model)), ["What?"])}
 
     folder = lm_studio("ggml-org/gemma-3-4b-it-GGUF", "gemma-Q4_K_M.gguf", "mmproj.gguf")
-    begun = {name: bound(name) for name in ("ollama:tiny", "ollama:Me/Tiny:Q8", "gemma-3-4b", tiny.model)}
+    begun = {name: bound(name) for name in ("ollama:tiny", "ollama:Me/Eye:Q8", "gemma-3-4b", tiny.model)}
     assert {difference_of(one, other) for one in begun.values() for other in begun.values()} == {None}
     assert "another --model" in difference_of(begun["ollama:tiny"], bound("ollama:tuned:1b"))
     shutil.copy(make_pair(tmp_path / "other", text={"seed": 5}).model, folder / "gemma-Q4_K_M.gguf")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import glob
 import os
 import re
 import select
@@ -30,7 +31,17 @@ ImageOpt = Annotated[
 def image_names(arguments: Sequence[str] | None, options: Sequence[str] | None) -> list[str]:
     """A comma separates images only in `--image`, and only if no file has the whole name."""
     listed = [[value] if os.path.exists(value) else value.split(",") for value in options or ()]
-    return [*(arguments or ()), *(name for names in listed for name in names)]
+    return _expanded([*(arguments or ()), *(name for names in listed for name in names)])
+
+
+def _expanded(names: Sequence[str]) -> list[str]:
+    """The shells of Windows leave * and ? to the program. A name that exists, or that matches nothing, stays."""
+
+    def matches(name: str) -> list[str]:
+        is_pattern = re.search(r"[*?]", name) and not os.path.lexists(name) and not is_url(name)
+        return sorted(glob.glob(os.path.expanduser(name).replace("[", "[[]"))) if is_pattern else []
+
+    return [match for name in names for match in matches(name) or [name]]
 
 
 def sources_of(names: Sequence[str], settings: Settings) -> list[ImageSource]:
