@@ -12,6 +12,7 @@ from vlmcli.procedures import running
 from vlmcli.session.prepare.prompt import Prompter
 from vlmcli.session.request import Message, Request
 from vlmcli.settings import Settings
+from vlmcli.settings.config import with_recipe
 
 pytestmark = needs_real_vocabularies
 
@@ -126,6 +127,14 @@ def test_real_templates_end_in_a_thought_only_when_asked(tiny, name, off, on):
         text, prompt = prompt_for(tiny, template(name), reasoning=reasoning)
         assert text.endswith(ending)
         assert prompt.thought.opened == (reasoning == "on")
+
+
+def test_glm_ocr_gets_the_prompt_of_its_makers(tiny):
+    advised = with_recipe(Settings(model="ggml-org/GLM-OCR-GGUF"))
+    text, _ = prompt_for(tiny, template("GLM-4.6"), chat_template_kwargs=advised.chat_template_kwargs)
+    assert text.endswith("<|user|>\nHi<|assistant|>")
+    assert advised.repeat_penalty == 1.1
+    assert "/nothink" in prompt_for(tiny, template("GLM-4.6"))[0]
 
 
 def test_a_thought_that_a_client_sends_back_is_dropped(tiny):
