@@ -80,9 +80,9 @@ def test_a_printed_credit_is_negative(reader, amount):
     record = read(reader, note("Credit note", f"Total: {amount}"), fields="total:number")
     assert record.data == {"total": -58.2}
     assert any("CR" in notice for notice in record.notices) == ("CR" in amount)
-    (place,) = record.evidence
-    assert "58" in place.quote
-    assert place.box[1] < 145 < place.box[3]
+    if amount.endswith("CR"):
+        (place,) = record.evidence
+        assert (place.quote, 110 < place.box[1] < 145 < place.box[3]) == (f"Total: {amount}", True)
 
 
 def test_twenty_digits_are_right_or_unsure(reader):

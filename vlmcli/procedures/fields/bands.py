@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import accumulate
@@ -25,7 +25,7 @@ from vlmcli.procedures.fields.letterhead import has_legal_form, name_in, with_le
 from vlmcli.procedures.fields.parsed import Reading
 from vlmcli.procedures.fields.questions import plain_question, reading_of
 from vlmcli.procedures.fields.sheet import Cell, Sheet
-from vlmcli.procedures.fields.values import as_copied, is_same, letters_of
+from vlmcli.procedures.fields.values import as_copied, is_same, letters_of, signed_as_in, values_in
 from vlmcli.session.request import DEFAULT_PROMPT, Message, Request
 from vlmcli.settings.fields import Field
 
@@ -85,24 +85,38 @@ class Bands:
         question = plain_question(self._about(band, DEFAULT_PROMPT), wanted, hit.label)
         again = reading_of(wanted, self.asker.ask(question), self.sheet.conventions)
         if wanted.type != "text":
-            return reading if is_same(again.value, reading.value) else reading.at_most(UNSURE)
+            return (
+                self._signed(wanted, hit, reading) if is_same(again.value, reading.value) else reading.at_most(UNSURE)
+            )
         # A transcript does not say where a line ends, but an answer ends with the value.
         text, likeness = as_copied(str(again.value), str(reading.value), hit.label)
         return self.spelled(reading._replace(value=text) if likeness else reading.at_most(UNSURE), hit.cells[0])
 
     def spelled(self, reading: Reading, cell: Cell) -> Reading:
         """A text of this band, as a close look at its own line has it."""
-        band, value = self._band_of(cell), str(reading.value)
-        share = (cell.text.find(value) + len(value) / 2) / max(1, len(cell.text))
-        ends = list(accumulate(row[2] - row[0] for row in band))
-        middles = {row: (end - (row[2] - row[0]) / 2) / ends[-1] for row, end in zip(band, ends, strict=True)}
-        for row in sorted(band, key=lambda row: abs(middles[row] - share))[:_ROWS_TRIED]:
-            line = self._copied([(row,)])[0].cell
+        value = str(reading.value)
+        for line in self._lines_near(value, cell):
             text, likeness = as_copied(value, line.text, line.text)
             if likeness:
                 found = reading._replace(value=text, evidence=self.sheet.evidence(line))
                 return found if letters_of(text) == letters_of(value) else found.at_most(UNSURE)
         return reading.at_most(LIKELY)
+
+    def _signed(self, wanted: Field, hit: Hit, reading: Reading) -> Reading:
+        """A minus is too small to be seen among several lines."""
+        for line in self._lines_near(hit.quote, hit.cells[0]) if wanted.type == "number" else ():
+            numbers = values_in("number", line.text, self.sheet.conventions)
+            if any(is_same(one.value, reading.value) for one in numbers) and as_copied(hit.label, line.text, "")[1]:
+                return signed_as_in(line.text, reading)._replace(evidence=self.sheet.evidence(line))
+        return reading
+
+    def _lines_near(self, words: str, cell: Cell) -> Iterator[Cell]:
+        """Close looks at the rows of a band, beginning where its transcript suggests that these words are."""
+        band, share = self._band_of(cell), (cell.text.find(words) + len(words) / 2) / max(1, len(cell.text))
+        ends = list(accumulate(row[2] - row[0] for row in band))
+        middles = {row: (end - (row[2] - row[0]) / 2) / ends[-1] for row, end in zip(band, ends, strict=True)}
+        for row in sorted(band, key=lambda row: abs(middles[row] - share))[:_ROWS_TRIED]:
+            yield self._copied([(row,)])[0].cell
 
     def issuer(self, wanted: Field) -> Reading | None:
         """The name at the top, from a close look at its line. The first band confirms it, or has more of it."""

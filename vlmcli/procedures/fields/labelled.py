@@ -180,12 +180,11 @@ class _Label(NamedTuple):
         cost += _EXTRA_WORD * len(extra) + _TIE * bool(extra and self.labels.kind != "total")
         cost += _GUESS * (printed.islower() and len(extra) > 1 and not re.search("[:\t]", between))
         cells = (self.cell, *cells[: text.count("\t", 0, parsed.end)])
-        end = parsed.end + len(re.split(r"\s(?!CR\b)", text[parsed.end :])[0])
-        quote = " ".join(cell.text for cell in cells) if self.sheet.is_exact else self.before + printed + text[:end]
-        label = " ".join(re.sub(CURRENCY, " ", printed + between).split()).strip(" :-(")
         lead, tail = re.search(_BEFORE_AMOUNT, between), re.match(_AFTER_AMOUNT, text[parsed.end :])
-        value = (lead[0] if lead else "") + text[parsed.start : parsed.end] + (tail[0] if tail else "")
-        yield Hit(1 - cost, parsed, " ".join(value.split()), label, quote, self.sheet, cells)
+        start, end = lead.start() if lead else parsed.start, parsed.end + (tail.end() if tail else 0)
+        quote = " ".join(cell.text for cell in cells) if self.sheet.is_exact else printed + text[:end]
+        label = " ".join(re.sub(CURRENCY, " ", printed + between).split()).strip(" :-(")
+        yield Hit(1 - cost, parsed, " ".join(text[start:end].split()), label, quote, self.sheet, cells)
 
     def _typed(self) -> Iterator[Hit]:
         kind, conventions = printed_type(self.field), self.sheet.conventions
