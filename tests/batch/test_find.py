@@ -8,6 +8,7 @@ import pytest
 
 from tests.asking import noise, request, runner_for
 from tests.batch.driving import write_document, write_pictures
+from tests.images.making import pdf, pdf_text
 from vlmcli.batch.matches import Matcher
 from vlmcli.batch.results.stored import StoredRecord
 from vlmcli.procedures.find import advice_on, answer_yes_or_no
@@ -170,3 +171,10 @@ def test_calibration_keeps_the_order_and_the_side_of_one_half(looks):
 @pytest.mark.parametrize(("prompt", "text"), [("Is there a dog?", "no"), ("Is the door open?", "yes")])
 def test_a_weak_yes_is_not_enough_for_a_thing_to_be_there(looks, prompt, text):
     assert looks(0.7, 0.7, prompt=prompt)[0].text == text
+
+
+def test_a_pdfs_text_is_used(cli, tmp_path, scripted):
+    (tmp_path / "a.pdf").write_bytes(pdf([pdf_text("Invoice 12")]))
+    line = ["find", "a.pdf", "-p", "Is this an invoice?", "--json", *scripted("yes").flags, "-t", "1"]
+    assert [place["page"] for place in cli(*line).record["evidence"]] == [1]
+    assert cli(*line, "--text-layer", "off").record["evidence"] == []
