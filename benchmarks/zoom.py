@@ -36,6 +36,7 @@ from vlmcli.session.request import Request, question
 from vlmcli.session.runner import Runner, Workload
 from vlmcli.settings.config import load_settings
 
+_FIRST_SEED = 200  # The search was tuned on other seeds.
 _CASES, _ENLARGED_PIXELS, _TIMED_LOOKS = 40, 12_000_000, 3
 
 
@@ -57,7 +58,7 @@ def ask(picture: Path, prompt: str, *flags: str) -> dict:
 def details(folder: Path, count: int) -> None:
     log, photos = WORK / "zoom-details.jsonl", sorted(folder.glob("*.jpg"))
     rows = read_log(log)
-    for seed in range(len(rows), count):
+    for seed in range(_FIRST_SEED + len(rows), _FIRST_SEED + count):
         case = make_case(seed, photos)
         path = WORK / ("detail.png" if case.ground == "screenshot" else "detail.jpg")
         case.picture.save(path, quality=90, compress_level=1)

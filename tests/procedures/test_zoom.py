@@ -108,7 +108,7 @@ def test_one_look_is_all_where_a_closer_one_is_not_wanted_or_cannot_help(seeing,
     assert (len(runner.views), record.evidence, record.images[0].box) == (1, [], None)
 
 
-@pytest.mark.parametrize(("thing", "reach", "most_looks"), [(LABEL, 4000, 4), (None, 0, 35)])
+@pytest.mark.parametrize(("thing", "reach", "most_looks"), [(LABEL, 4000, 4), (None, 0, 43)])
 def test_what_is_large_or_absent_is_answered_from_the_whole_picture(seeing, pictures, thing, reach, most_looks):
     runner = seeing(thing, reach)
     record = running.run(runner, request(runner, [pictures / "busy.jpg"], "What colour is the truck?"))
@@ -137,7 +137,7 @@ def test_a_later_turn_zooms_into_the_picture_of_an_earlier_one(seeing, pictures)
 def test_a_plan_says_what_the_search_may_cost(seeing, pictures):
     runner = seeing()
     asked = request(runner, [pictures / "busy.jpg"], "What is the serial number?")
-    assert "up to 33 more looks" in choosing.plan(runner, asked).notices[-1]
+    assert "up to 37 more looks" in choosing.plan(runner, asked).notices[-1]
 
 
 @pytest.mark.parametrize(

@@ -19,17 +19,20 @@ _STRIP_ROWS, _REACH = 256, 8
 _SHARP = 14  # Levels by which halving the resolution changes a pixel. Sensor noise and JPEG blocks stay below it.
 _LEAST_SHARE = 2.5 / _CELL**2
 _FLAT, _FULL_STROKE = 4, 20  # In levels between neighbouring pixels.
-_MARK_PIXELS = 20
+_MARK_PIXELS, _COLOUR_PIXELS = 20, (8, 36)  # Radii, in the pixels of the original.
 _MARGIN, _LEAST_GAP = 3, 8  # In cells.
 _CLEAR = 0.1  # Of the usual row's detail. Rules and borders cross the space between lines.
 
 
 @dataclass(frozen=True)
 class DetailMap:
-    """For each cell of a picture of `size`: whether it has fine detail, and how much it looks like a label."""
+    """For each cell of a picture of `size`: whether it has fine detail, how much it looks like a label, and how much
+    more colourful it is than its surroundings.
+    """
 
     cells: Image.Image
     marks: Image.Image
+    colours: Image.Image
     size: Dimensions
 
     @classmethod
@@ -44,16 +47,20 @@ class DetailMap:
         # Writing and symbols are strokes on a flat ground. A texture has no flat ground, and an outline few strokes.
         around = ImageFilter.BoxBlur(min(2, _MARK_PIXELS * grid[0] / size[0]))
         flat = flat.filter(around)
-        return cls(cells, reduce(ImageChops.multiply, (strokes.filter(around), flat, flat)), size)
+        marks = reduce(ImageChops.multiply, (strokes.filter(around), flat, flat))
+        channels = preview.reduce(_CELL).split()
+        chroma = ImageChops.difference(reduce(ImageChops.lighter, channels), reduce(ImageChops.darker, channels))
+        centre, surround = (chroma.filter(ImageFilter.BoxBlur(one * grid[0] / size[0])) for one in _COLOUR_PIXELS)
+        return cls(cells, marks, ImageChops.subtract(centre, surround), size)
 
     @classmethod
     def everywhere(cls, size: Dimensions) -> DetailMap:
         grid = math.ceil(size[0] / 32), math.ceil(size[1] / 32)
-        return cls(Image.new("L", grid, 255), Image.new("L", grid), size)
+        return cls(Image.new("L", grid, 255), Image.new("L", grid), Image.new("L", grid), size)
 
-    def spots(self, apart: int) -> Iterator[tuple[int, int]]:
-        """Places that look like a label or a sign, the likeliest first, and at least `apart` pixels from each other."""
-        marks, reach = self.marks.copy(), math.ceil(apart * self.cells.width / self.size[0])
+    def spots(self, measure: Image.Image, apart: int) -> Iterator[tuple[int, int]]:
+        """The peaks of `marks` or `colours`, the highest first, and at least `apart` pixels from each other."""
+        marks, reach = measure.copy(), math.ceil(apart * self.cells.width / self.size[0])
         while strongest := cast(int, marks.getextrema()[1]):
             row, column = divmod(marks.tobytes().index(strongest), marks.width)
             marks.paste(0, (column - reach, row - reach, column + reach + 1, row + reach + 1))

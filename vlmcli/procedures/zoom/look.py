@@ -95,7 +95,7 @@ def plan_look(runner: Runner, request: Request) -> Record:
 def _search_cost(runner: Runner, request: Request, picture: Picture, intent: Intent) -> tuple[int, float]:
     """The most looks that a search takes, and their seconds."""
     boxes = first_squares(picture.size, probe_side(runner, request.settings), intent)
-    looks = 1 + SPOTS + len(boxes) + CLOSER_LOOKS
+    looks = 1 + 2 * SPOTS + len(boxes) + CLOSER_LOOKS
     probes = [probe_request(cropped(picture.info, boxes[0]), one, request.settings) for one in intent.probes]
     try:
         plans = [runner.plan(probe, count=False, seen=index > 0) for index, probe in enumerate(probes)]

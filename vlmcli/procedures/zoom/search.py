@@ -15,6 +15,7 @@ from vlmcli.families.geometry import Size
 from vlmcli.images import ImageInfo, cropped
 from vlmcli.images.analysis.layout import preview
 from vlmcli.images.info import Box
+from vlmcli.planning.tiling import is_strip
 from vlmcli.procedures.asker import Asker
 from vlmcli.procedures.zoom import squares
 from vlmcli.procedures.zoom.intent import Intent
@@ -31,6 +32,7 @@ CLOSER_LOOKS = 16  # Into quarters of the first squares.
 SPOTS, _WAVE = 4, 4
 _MAP_PIXELS = 3_200_000
 _CONTEXT = 1.15  # The answer's view is this much larger than the square, whose edge may cut what it found.
+_SYMBOL = 0.5  # Of the usual side, for a view of one.
 # Scores are the log odds of yes.
 _LEAST_ODDS = 1e-6
 _DECISIVE, _SURE, _LIKELY = 3.0, 1.0, -1.5
@@ -58,7 +60,16 @@ def probe_side(runner: Runner, settings: Settings) -> int:
 
 def first_squares(size: Size, side: int, intent: Intent) -> list[Box]:
     """What must be there is searched for until it is found. What may not be gets about the time of one look."""
-    return squares.fine_squares(size, side) if intent.is_presumed else squares.coarse_squares(size, side)
+    if not intent.is_presumed:
+        return squares.coarse_squares(size, side)
+    # On a long page the words that are sought lie among others, and must be legible to be told from them.
+    return (
+        squares.closest_squares(size, side) if intent.is_read and is_strip(size) else squares.fine_squares(size, side)
+    )
+
+
+def _is_decided(found: list[Sighting]) -> bool:
+    return any(max(one.score, one.around) >= _DECISIVE for one in found)
 
 
 def _log_odds(answer: Record) -> float:
@@ -110,7 +121,7 @@ class Search:
         overview = -math.inf if insists else self.scored([self.whole], intent.probes)[0].score
         if overview > _SURE and not (intent.is_read or thorough):  # It is large enough to be seen from afar.
             return None
-        best = self._best(boxes, intent, spots=SPOTS * (len(boxes) > SPOTS and not thorough))
+        best = self._best(boxes, intent, spots=SPOTS * (len(boxes) > SPOTS))
         # "What colour is the star?" says that there is one, so less proof is needed than for "Is there a star?".
         score, least = (max(best.score, best.around), _LIKELY) if intent.is_presumed else (best.score, _SURE)
         if not insists and (score < least or (score < overview + _CLEARLY and not thorough)):
@@ -128,11 +139,16 @@ class Search:
 
     def _best(self, boxes: list[Box], intent: Intent, spots: int) -> Sighting:
         """What looks most like a label is tried first, a few squares at a time, until one is beyond doubt."""
-        places = islice(self.detail.spots(apart=self.side // 2), spots)
-        closest = [squares.grown((x, y, x, y), round(_CONTEXT * self.side), self.whole) for x, y in places]
-        found, scores = self.scored(closest, intent.probes), list[float]()
+        found, scores = list[Sighting](), list[float]()
+        # Amid text, a small model sees a symbol only if it fills much of the view.
+        cues = [(self.detail.colours, _SYMBOL)] * (not intent.is_read) + [(self.detail.marks, _CONTEXT)]
+        for measure, scale in cues:
+            if not _is_decided(found):
+                places = islice(self.detail.spots(measure, apart=self.side // 2), spots)
+                views = [squares.grown((x, y, x, y), round(scale * self.side), self.whole) for x, y in places]
+                found += self.scored(views, intent.probes)
         waiting, most_looks = sorted(boxes, key=self.detail.likeness, reverse=True), self.looks + CLOSER_LOOKS
-        while waiting and not any(max(one.score, one.around) >= _DECISIVE for one in found):
+        while waiting and not _is_decided(found):
             wave = self.scored(waiting[:_WAVE], intent.probes)
             waiting, most_looks = waiting[_WAVE:], most_looks + len(wave)
             scores += [one.score for one in wave]
@@ -164,4 +180,4 @@ class Search:
         for other in sorted(others, reverse=True):
             if other.score > max(0, best.score - _NEARLY):
                 box = squares.intersection(box, other.box) or box
-        return best._replace(box=squares.grown(box, self.side, self.whole))
+        return best._replace(box=squares.grown(box, self.side * (box != best.box), self.whole))

@@ -12,7 +12,7 @@ from vlmcli.planning.tiling import is_strip, tile_boxes
 _FIRST_SQUARES = 12  # About what one look at a large picture costs.
 _QUARTER = 0.6  # Of a side, so that what lies on the middle line is whole in one quarter.
 # As multiples of the side at which a square is seen.
-_CLOSEST, _FINE, _FARTHEST = 1.7, 2.35, 4.5
+_CLOSEST, _FINE, _FARTHEST = 1.7, 2.5, 4.5
 
 
 def coarse_squares(size: Size, seen_side: int) -> list[Box]:
