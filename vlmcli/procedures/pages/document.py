@@ -134,7 +134,8 @@ class Document:
             if rest and isinstance(ordered[0], str) and all(isinstance(one, Picture) and one.info.page for one in rest):
                 ordered = (*rest, ordered[0])  # A small model forgets a question that comes before a long text.
             shown = [one for part in ordered for one in in_place_of(part)]
-            if message is self.request.messages[-1] and is_brief and any(isinstance(one, Excerpt) for one in shown):
+            is_question = message is self.request.messages[-1] and shown[-1:] == [message.text]
+            if is_question and is_brief and any(isinstance(one, Excerpt) for one in shown):
                 shown[-1:] = Excerpt("Question: "), shown[-1], Excerpt("\nGive a very brief answer.")
             return Message(message.role, tuple(shown))
 

@@ -8,7 +8,7 @@ from vlmcli.images.text import Region, overlap
 from vlmcli.procedures.asker import Asker, Procedure
 from vlmcli.procedures.merge import notices_in
 from vlmcli.procedures.pages.document import Document, Page, View
-from vlmcli.record import Record
+from vlmcli.record import Record, Usage
 from vlmcli.session.request import Request
 from vlmcli.settings.recipes import recipe_for
 from vlmcli.settings.tasks import task_of
@@ -63,7 +63,7 @@ def transcribe(asker: Asker, document: Document, look: Procedure) -> Record:
         texts.append("\n".join(lines).strip())
     text = "\n\n".join(texts)
     reason = next((one.finish_reason for one in records if one.finish_reason != "stop"), "stop")
-    base = records[0] if records else replace(asker.runner.plan(document.showing([])), notices=[])
+    base = records[0] if records else replace(asker.runner.plan(document.showing([])), usage=Usage())
     return replace(
         base,
         text=text,
