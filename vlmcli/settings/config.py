@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -53,7 +54,8 @@ def anchored(values: Mapping[str, object], folder: Path) -> dict[str, object]:
 def _names_a_path(setting: str, value: str, path: Path) -> bool:
     if setting == "model":
         holds_a_model = os.path.isdir(path) and any(path.glob("*.gguf"))
-        return value.lower().endswith(".gguf") or os.path.isfile(path) or holds_a_model
+        is_in_a_repo = re.fullmatch(r"[\w.-]+/[\w.-]+:[\w.-]+", value)  # As in owner/repo:FILE.gguf.
+        return (value.lower().endswith(".gguf") and not is_in_a_repo) or os.path.isfile(path) or holds_a_model
     return setting in ("mmproj", "lora", "grammar_file") or (
         setting == "schema" and not value.lstrip().startswith(("{", "["))
     )
