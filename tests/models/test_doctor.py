@@ -1,13 +1,17 @@
 """`doctor --test`, the best model for a machine, and making it the default."""
 
+import subprocess
+
+import pexpect
 import pytest
 
 from tests.models.other_tools import lay_out
 from tests.models.stand_in_hub import running_hub
-from tests.program import vlmcli
+from tests.program import COMMAND, vlmcli
 from tests.session.test_devices import servers  # noqa: F401 - a fixture
 from vlmcli.diagnostics import best_model
-from vlmcli.models import catalogue
+from vlmcli.models import catalogue, local
+from vlmcli.models.manifest import Manifest, write_manifest
 from vlmcli.settings import Settings
 from vlmcli.settings.config import load_settings
 from vlmcli.settings.config_edit import set_in_config, stored_settings
@@ -116,3 +120,15 @@ def test_a_stronger_model_is_mentioned_once_and_only_where_none_was_chosen(monke
     assert best_model.stronger_model_notice(roomy.updated({"ram": "650M"})) is None
     assert "vlmcli doctor" in best_model.stronger_model_notice(roomy)
     assert best_model.stronger_model_notice(roomy) is None
+
+
+def test_only_a_terminal_is_told_of_a_stronger_model_and_only_once(home, tiny):
+    folder = home / "models" / catalogue.DEFAULT_MODEL
+    folder.mkdir(parents=True)
+    local.copy_pair(tiny.model, folder)
+    sizes = {path.name: path.stat().st_size for path in folder.iterdir()}
+    write_manifest(folder, Manifest(folder.name, "a/b", "0", "model.gguf", "mmproj.gguf", sizes))
+    arguments = ["run", "-p", "Hi", "-n", "1", "--ram", "2G"]
+    assert "stronger" not in vlmcli(*arguments).err
+    screens = [pexpect.run(subprocess.list2cmdline([*COMMAND, *arguments]), timeout=120) for _ in range(2)]
+    assert [b"stronger model fits" in screen for screen in screens] == [True, False]

@@ -17,6 +17,7 @@ from vlmcli.models import store
 from vlmcli.models.listing import list_models
 from vlmcli.models.locate import locate
 from vlmcli.settings import Settings
+from vlmcli.settings.recipes import recipe_for
 
 
 @pytest.fixture(scope="module")
@@ -149,6 +150,18 @@ def test_ollamas_folders_and_blobs_can_be_given_by_path(ollama):
     assert "one-file format" in refusal(others()["ollama:gemma3:4b"].model)
 
 
+def test_blobs_without_their_manifests_are_still_known_as_gguf(ollama, tmp_path):
+    assert "Give them with -m and --mmproj" in refusal(shutil.copytree(ollama / "blobs", tmp_path / "blobs"))
+
+
+def test_an_ollama_model_has_the_recipe_that_its_header_names(tmp_path, monkeypatch):
+    draft = text_model("llama")
+    draft.keys = {"general.name": "Granite Docling 258M"} | draft.keys
+    lay_out(tmp_path, "mine", {"model": draft.write(tmp_path / "a.gguf")})
+    monkeypatch.setenv("OLLAMA_MODELS", str(tmp_path))
+    assert recipe_for("ollama:mine").output == "doctags"
+
+
 def test_a_damaged_ollama_model_hides_no_other(tmp_path, monkeypatch, tiny):
     monkeypatch.setenv("OLLAMA_MODELS", str(tmp_path))
     assert "Set OLLAMA_MODELS" in refusal("ollama:good")
@@ -166,7 +179,8 @@ def test_a_damaged_ollama_model_hides_no_other(tmp_path, monkeypatch, tiny):
 def test_a_cached_repo_runs_in_place_with_a_notice(hub, picture, home):
     done = vlmcli("run", picture(), "-m", "Acme/Tiny", "-n", 1, "--json")
     assert done.record["model"]["path"].endswith("tiny-Q8_0.gguf")
-    assert "runs from Hugging Face's cache" in found("acme/tiny").origin_notices[0]
+    assert done.err.count("runs from Hugging Face's cache") == 1
+    assert "runs from Hugging Face's cache" in done.record["notices"][0]
     assert hub.transfers == [] and not (home / "models").exists()
 
 

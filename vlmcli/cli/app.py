@@ -33,10 +33,10 @@ COMMANDS = {
     "serve": ("serve", "Serve an OpenAI-compatible API."),
     "pull": ("models", "Download a model."),
     "convert": ("models", "Convert a checkpoint to GGUF, or store a model under a name."),
-    "models": ("models", "List the catalogue and the stored models."),
+    "models": ("models", "List the catalogue, the stored models and those of other tools."),
     "inspect": ("inspect", "Check a model and its projector, and describe them."),
     "cache": ("cache", "Show or clear the cache of embeddings and prompt states."),
-    "doctor": ("doctor", "Show devices, limits and the engine's build, and how to fix problems."),
+    "doctor": ("doctor", "Show this machine's problems and its best model, or test a model."),
 }
 _HELP = """Ask a local vision-language model about images, with the most detail that fits your memory.
 

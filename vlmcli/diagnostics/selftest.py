@@ -27,7 +27,7 @@ from vlmcli.settings.recipes import recipe_for
 from vlmcli.system.units import format_bytes, format_duration
 
 _SIGNS = {"GARDEN": "blue", "WINTER": "red"}
-_ANSWER_TOKENS = 32
+_ANSWER_TOKENS = 48
 _SCHEMA = {
     "type": "object",
     "properties": {"word": {"type": "string", "pattern": "^[A-Za-z]{1,20}$"}},
@@ -138,7 +138,7 @@ class _Test:
         return record.text == "GARDEN", f"GARDEN: {_quoted(record)}"
 
     def _schema(self) -> Outcome:
-        record = self._ask(["WINTER"], "Give the word in this picture.", schema=_SCHEMA, max_tokens=2 * _ANSWER_TOKENS)
+        record = self._ask(["WINTER"], "Give the word in this picture.", schema=_SCHEMA)
         return isinstance(record.data, dict) and "winter" in _words(record.data["word"]), f"WINTER: {_quoted(record)}"
 
     def _against_cpu(self) -> Outcome:

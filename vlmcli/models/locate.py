@@ -29,7 +29,9 @@ def locate(
         refuse_checkpoint(path)
         if path.is_dir():
             ollama_models.refuse_store(path)
-        return open_pair(path, projector or ollama_models.projector_of(path))
+        pair = open_pair(path, projector)
+        listed = None if pair.projector else ollama_models.projector_of(path)
+        return open_pair(path, listed) if listed else pair
     if ollama.is_name(name):
         return ollama_models.open_named(name, projector, settings)
     if name.lower().endswith(".gguf") or not store.is_model_name(name):

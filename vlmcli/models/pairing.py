@@ -130,6 +130,14 @@ def _headers_in(folder: Path, but: Header | None = None) -> tuple[list[Header], 
     return headers, faults
 
 
+def _is_gguf(path: Path) -> bool:
+    with suppress(OSError):
+        if path.is_file():
+            with path.open("rb") as file:
+                return file.read(4) == b"GGUF"
+    return False
+
+
 def _may_be_projector(path: Path) -> bool:
     """Reading a language model's whole header takes a walk through its vocabulary; its first keys tell enough."""
     with suppress(OSError), path.open("rb") as file:
@@ -190,5 +198,8 @@ def _pair_in_folder(folder: Path, named: Header | None) -> Pair:
         raise ModelError(f"{folder} holds several models: {names}. Choose one with -m.")
     if faults:
         raise faults[0]
+    if unnamed := [path.name for path in sorted(folder.iterdir()) if path.suffix.lower() != ".gguf" and _is_gguf(path)]:
+        names = ", ".join(unnamed)
+        raise ModelError(f"{folder} holds GGUF files without that suffix: {names}. Give them with -m and --mmproj.")
     hint = f"Run `vlmcli convert {folder}` first" if any(folder.glob("*.safetensors")) else "Give a GGUF file with -m"
     raise ModelError(f"{folder} holds no GGUF language model. {hint}.")

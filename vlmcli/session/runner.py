@@ -99,6 +99,7 @@ class Runner:
 
             located = locate(settings, download=not plan_only, on_progress=on_progress)
             devices, faults = self._find_devices()
+            faults = [*located.origin_notices, *faults]
             self._share, self._devices, self._faults = share, devices, faults
             self.budget, notices = compute_budget(
                 settings, devices, share, owns_process=owns_process, reserved_bytes=reserved_bytes

@@ -7,11 +7,13 @@ import os
 import re
 import sys
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from vlmcli.errors import ModelError
+from vlmcli.system import ollama
 from vlmcli.system.paths import models_dir, shipped_file
 
 _FORMAT_VERSION = 1
@@ -69,7 +71,11 @@ def _is_in(family: str, name: str) -> bool:
 def _names_of(model: str) -> Iterator[str]:
     """What the model is called: in its header, where it has been converted or is one file, and then by the user."""
     path = Path(os.path.expanduser(model))
-    for file in (path, path / "model.gguf", models_dir() / model.lower() / "model.gguf"):
+    files = [path, path / "model.gguf", models_dir() / model.lower() / "model.gguf"]
+    if ollama.is_name(model) and (manifest := ollama.manifest_of(model)):
+        with suppress(ModelError):  # Opening the model reports it.
+            files += ollama.layers(manifest).get("model", ())
+    for file in files:
         if os.path.isfile(file) and (name := _name_in_header(file)):
             yield name
     yield path.name

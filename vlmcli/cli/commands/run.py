@@ -85,6 +85,7 @@ def run(
         from vlmcli.session.items import items_of
         from vlmcli.session.request import question
 
+        on_terminal = progress.enabled
         try:
             items = items_of(sources, selection, settings)
             requests = [question(item, prompt, settings) for item in items for prompt in questions]
@@ -97,6 +98,11 @@ def run(
         except VlmError as error:
             error.record = failure_record(error, [source.name for source in sources], questions[0])
             raise
+    if on_terminal and not settings.model:
+        from vlmcli.diagnostics.best_model import stronger_model_notice
+
+        if advice := stronger_model_notice(settings):
+            output.notice(advice)
     if expectations and any(map(expectations.mismatches, records)):
         raise typer.Exit(1)
 

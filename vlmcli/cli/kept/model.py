@@ -17,6 +17,7 @@ from vlmcli.images import release_memory
 from vlmcli.models.catalogue import DEFAULT_MODEL
 from vlmcli.session.startup.link import early_link
 from vlmcli.settings import QUESTION_SETTINGS, SETTING_NAMES, Settings
+from vlmcli.system import ollama
 from vlmcli.system.units import MIB
 
 if TYPE_CHECKING:
@@ -131,6 +132,7 @@ def _files_of(pair: Pair, settings: Settings) -> object:
     paths = [*pair.text.header.shards, *sorted(folder.glob("*.gguf")), kernels.LIBRARY]
     paths += [pair.family.header.path] if pair.projector else []
     paths += [adapter.path for adapter in pair.adapters]
+    paths += filter(None, [ollama.manifest_of(named)]) if ollama.is_name(named) else []
     files = [path.exists() and file_identity(str(path)) for path in paths]
     return files, os.path.exists(named) and os.path.realpath(named), engine_identity()
 
