@@ -34,7 +34,7 @@ def locate(
         return open_pair(path, listed) if listed else pair
     if ollama.is_name(name):
         return ollama_models.open_named(name, projector, settings)
-    if name.lower().endswith(".gguf") or not store.is_model_name(name):
+    if not store.is_model_name(name):
         in_ollama = [ollama.PREFIX + name] if ollama.manifest_of(ollama.PREFIX + name) else []
         guess = in_ollama or difflib.get_close_matches(name.lower(), catalogue.names(), n=1)
         hint = f"Did you mean {guess[0]}?" if guess else "`vlmcli models` lists the names."

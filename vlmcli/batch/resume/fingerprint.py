@@ -87,12 +87,11 @@ def _model(settings: Settings, remote: bool) -> Fingerprint:
 
     name = settings.model or catalogue.DEFAULT_MODEL
     entry, is_here = catalogue.lookup(name), os.path.exists(os.path.expanduser(name))
-    is_stored = entry or (store.is_model_name(name) and not name.lower().endswith(".gguf"))
     if ollama.is_name(name) and not is_here and (ollama.manifest_of(name) or not remote):
         pair = locate(settings, download=False)
         headers = pair.text.header, pair.family.header, *pair.adapters
         return {"model": name, "weights": ", ".join(_content(header.path) for header in headers)}
-    if (entry and not any(Path(name).glob("*.gguf"))) or (not is_here and (is_stored or remote)):
+    if (entry and not any(Path(name).glob("*.gguf"))) or (not is_here and (store.is_model_name(name) or remote)):
         named = {"model": entry.name if entry else name}
         stored = store.find_stored(name)
         copy = None if stored else store.find_elsewhere(name, needs_projector=not settings.mmproj)
