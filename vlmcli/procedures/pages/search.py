@@ -28,10 +28,11 @@ _COMPARED = 4  # Among fewer, none can stand out.
 _QUESTION_CHARACTERS = 120  # Each token of it costs a pass of the model.
 _SHORT_PAGE, _SHORT_DOCUMENT, _WIDE = 1200, 4000, 6000  # Characters.
 _MOST_WORDS = 0.6  # Of a question's. A passage that has them, and twice those of any other, needs no weighing.
-_RELEVANT = 0.45  # The chance of a yes.
+_RELEVANT, _NOT_RULED_OUT = 0.45, 0.35  # The chance of a yes.
 # The rest are in natural logarithms of odds.
 _WORDS_WEIGHT, _MEANINGS_WEIGHT = 4, 20
 _SURE, _LIKELY, _POSSIBLE, _CLOSE = 7.0, 5.0, 2.5, 0.5
+_BY_WORDS = math.inf
 
 
 class _Ranked(NamedTuple):
@@ -112,7 +113,7 @@ def _weigh_text(asker: Asker, document: Document, ranked: list[_Ranked]) -> list
         return document.page(one.page).passages[one.number]
 
     if ranked and ranked[0].words >= max(_MOST_WORDS, *(2 * one.words for one in ranked[1:]), 0):
-        return [_Weighed(0.0 if at else _SURE, passage(one)) for at, one in enumerate(ranked[:_MOST_PASSAGES])]
+        return [_Weighed(0.0 if at else _BY_WORDS, passage(one)) for at, one in enumerate(ranked[:_MOST_PASSAGES])]
     passages: list[Passage] = []
     odds: list[float] = []
     weighed: list[_Weighed] = []
@@ -138,8 +139,8 @@ def _in_text(asker: Asker, document: Document, weighed: list[_Weighed], *, has_a
     if not weighed:
         return Finding([document.page(0).glance()], is_found=False)
     best, passages, parts = weighed[0], [one.part for one in weighed], _around(document, weighed)
-    if best.lead >= _LIKELY:
-        return Finding(parts, is_found=True)
+    if best.lead >= _LIKELY:  # Among very different pages, one may stand out by its style alone.
+        return Finding(parts, best.lead == _BY_WORDS or _is_relevant(asker, document, [best.part], _NOT_RULED_OUT))
     # Nothing stands out for a question such as "Who wrote this?", but a short text can be shown whole.
     if has_all and size_of(passages) <= _SHORT_DOCUMENT:
         return Finding(list(dict.fromkeys(parts + passages)), _is_relevant(asker, document, passages))
@@ -204,7 +205,7 @@ def _probe(document: Document, part: Part) -> Request:
     return document.step((Excerpt(f"{part.text}\n\n"), "Ask a question about this text."), choices=_choices(document))
 
 
-def _is_relevant(asker: Asker, document: Document, parts: Sequence[Part]) -> bool:
+def _is_relevant(asker: Asker, document: Document, parts: Sequence[Part], least: float = _RELEVANT) -> bool:
     prompt = f"Question: {needs.question_of(document.request)}\nIs the text relevant to the question? Answer yes or no."
 
     def probe(parts: Sequence[Part]) -> Request:
@@ -212,7 +213,7 @@ def _is_relevant(asker: Asker, document: Document, parts: Sequence[Part]) -> boo
         pictures = (part.picture for part in parts if isinstance(part, View))
         return document.step((*pictures, Excerpt(text and f"{text}\n\n"), prompt), choices=("yes", "no"))
 
-    return (asker.ask(probe(document.most_that_fit(parts, probe))).probabilities or {})["yes"] > _RELEVANT
+    return (asker.ask(probe(document.most_that_fit(parts, probe))).probabilities or {})["yes"] > least
 
 
 def _fitting(document: Document, probe: Request) -> Request:
