@@ -12,7 +12,7 @@ run:
 	$(BIN)/vlmcli run $(SAMPLE) -p "What does the sign say?"
 
 test: lint
-	$(BIN)/python -m pytest
+	$(BIN)/python -m pytest -n 2 --dist loadfile
 
 lint: setup
 	$(BIN)/ruff check .
