@@ -51,7 +51,7 @@ def test_an_answer_that_the_text_does_not_hold_is_not_sure(scripted, answer, quo
     assert record.data == {"box": int(answer)}
     assert [place.quote for place in record.evidence] == [quote] * bool(quote)
     assert (record.confidence["box"] < 0.5) == any("does not hold" in one for one in record.notices) == (not quote)
-    assert not any(image.tokens for image in record.images)
+    assert record.usage.cached_tokens > record.usage.prompt_tokens / 3
 
 
 def test_without_the_text_layer_one_look_at_the_pixels_decides(scripted):
@@ -67,6 +67,15 @@ def test_fields_over_tiles_name_the_tile(scripted):
     assert len(record.tiles) > 1
     assert {place.box for place in record.evidence} <= {tile.box for tile in record.tiles}
     assert [place.field for place in record.evidence] == ["a", "b"]
+
+
+def test_a_field_is_read_in_the_part_that_a_search_finds(scripted):
+    record = ask(
+        scripted("7"), [noise((700, 300))], None, fields="a:integer,b:boolean", fit="zoom", image_max_tokens=64
+    )
+    assert record.data["a"] == 7
+    assert record.evidence[0].field == "a"
+    assert record.evidence[0].box in [image.box for image in record.images]
 
 
 @pytest.fixture(scope="module")

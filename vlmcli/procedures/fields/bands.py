@@ -31,7 +31,8 @@ from vlmcli.settings.fields import Field
 
 _TRANSCRIBE = "Transcribe all the text in this image, exactly as it is written."
 _DESCRIPTION = r"(The|This) (image|picture|photo)\b"  # The smallest models describe print, and invent its words.
-_BAND_ROWS, _MOST_ROWS = 5, 80
+_BAND_ROWS = 5
+_MOST_LOOKS, _LOOK_PIXELS = 27, 512  # About twice the cost of one look at a whole page.
 _TOKENS_PER_ROW = 22
 _WIDEST_ROW = 48  # In its own heights: what one cheap look still reads.
 _MARGIN = 0.3  # Of a row's height.
@@ -68,7 +69,8 @@ class Bands:
             image = preview(info).convert("L")
             found, scale = ink_rows(image), info.width / image.width
         rows = tuple((round(a * scale), round(b * scale), round(c * scale), round(d * scale)) for a, b, c, d in found)
-        return cls(asker, request, info, rows) if 0 < len(rows) <= _MOST_ROWS else None
+        bands = cls(asker, request, info, rows)
+        return bands if 0 < sum(2 * _looks_across(band) - 1 for band in bands.bands) <= _MOST_LOOKS else None
 
     @cached_property
     def bands(self) -> list[Sequence[Box]]:
@@ -191,11 +193,17 @@ class Bands:
         size = max(strip.size), max(strip.height, strip.width // (2 if rows[1:] else 3))
         paper = Image.new("RGB", size, tuple(ImageStat.Stat(strip).median))
         paper.paste(strip, ((paper.width - strip.width) // 2, (paper.height - strip.height) // 2))
-        left, _, right, _ = around(rows)
-        wide = (right - left) / median(row[3] - row[1] for row in rows) / _WIDEST_ROW
-        picture = Picture(probe(as_source(paper, self.info.name))[0], None if wide > 1 else "low")
-        tokens = round(_TOKENS_PER_ROW * max(2, len(rows)) * max(1, wide))
+        looks = _looks_across(rows)
+        if looks > 1:
+            paper.thumbnail((looks * _LOOK_PIXELS, looks * _LOOK_PIXELS))
+        picture = Picture(probe(as_source(paper, self.info.name))[0], None if looks > 1 else "low")
+        tokens = _TOKENS_PER_ROW * max(2, len(rows)) * looks
         own = replace(
             self.request.settings, fields=None, fit="shrink", logprobs=True, max_tokens=tokens, reasoning="off"
         )
         return Request((Message("user", (picture, prompt)),), own, revisited=True)
+
+
+def _looks_across(rows: Sequence[Box]) -> int:
+    left, _, right, _ = around(rows)
+    return math.ceil((right - left) / median(row[3] - row[1] for row in rows) / _WIDEST_ROW)

@@ -11,7 +11,6 @@ from vlmcli.images import ImageInfo
 from vlmcli.images.picture import Picture
 from vlmcli.images.text import PageText, area
 from vlmcli.procedures.fields.labels import spoken_name
-from vlmcli.procedures.fields.questions import is_printed
 from vlmcli.procedures.fields.sheet import Sheet
 from vlmcli.procedures.pages import matching
 from vlmcli.procedures.pages.order import rows_of
@@ -52,19 +51,12 @@ def with_excerpts(request: Request, pages: Mapping[Picture, TextPage], field: Fi
     ranked = sorted(range(len(passages)), key=lambda index: -scores[index])
     sizes = accumulate(len(passages[index][1]) for index in ranked)
     chosen = [index for index, size in zip(ranked, sizes, strict=True) if size <= min(_MOST_CHARACTERS, context_tokens)]
-    seen = list(dict.fromkeys(passages[index][0] for index in chosen or ranked))[:_MOST_PICTURES]
+    best = [passages[index][0] for index in (chosen if len(chosen) < len(passages) else range(len(passages))) or ranked]
+    seen = list(dict.fromkeys(best))[:_MOST_PICTURES]
 
-    def in_place_of(part: str | Picture) -> list[str | Picture]:
-        if not isinstance(part, Picture) or part not in pages:
-            return [part]
-        text = "\n".join(passages[index][1] for index in sorted(chosen) if passages[index][0] == part)
-        shown: list[str | Picture] = [Excerpt(f"{text}\n\n")] if text else []
-        if part in seen and (pages[part].unread > _FIGURE or not chosen):
-            return [part, *shown]
-        needs_a_glance = part in seen and (pages[part].unread or not is_printed(field))
-        return [Picture(part.info, "low"), *shown] if needs_a_glance else shown
-
+    texts = [Excerpt("\n".join(passages[index][1] for index in sorted(chosen)) + "\n\n")] if chosen else []
+    glances = [one if pages[one].unread > _FIGURE or not chosen else Picture(one.info, "low") for one in seen]
     *earlier, last = request.messages
-    return replace(
-        request, messages=(*earlier, Message("user", tuple(one for part in last.parts for one in in_place_of(part))))
-    )
+    others = (part for part in last.parts if not isinstance(part, Picture) or part not in pages)
+    # The engine shares a prompt among questions up to its last picture, so the text goes first.
+    return replace(request, messages=(*earlier, Message("user", (*texts, *glances, *others))))

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from vlmcli.procedures.fields.currencies import CURRENCY
 from vlmcli.procedures.fields.dates import dates_in
-from vlmcli.procedures.fields.labels import NUMBER, Labels, folded, is_usual_label, labels_of, printed_type
+from vlmcli.procedures.fields.labels import NUMBER, Labels, folded, is_usual_label, labels_of, printed_type, spoken_name
 from vlmcli.procedures.fields.parsed import ParsedValue, Reading
 from vlmcli.procedures.fields.sheet import Cell, Sheet
 from vlmcli.procedures.fields.values import as_copied, is_same, letters_of, read_value, values_in
@@ -87,7 +87,8 @@ def best_of(hits: Sequence[Hit], field: Field) -> tuple[Hit, float]:
 def place_of(sheet: Sheet, field: Field, answer: Reading) -> tuple[Cell, Reading] | None:
     """Where the sheet holds what the model has answered, with the sheet's own spelling and sign."""
     if field.type != "text":
-        for cell in sheet.cells:
+        named = re.findall(r"\w{3,}", folded(spoken_name(field)))
+        for cell in sorted(sheet.cells, key=lambda cell: -sum(word in folded(cell.text) for word in named)):
             for one in values_in(field.type, cell.text, sheet.conventions):
                 if is_same(one.value, answer.value):
                     quote = None if sheet.is_exact else cell.text[one.start : one.end]

@@ -44,6 +44,8 @@ class Views:
         """With `is_read` the print has been read through, so no search would find more of it."""
         fit, longest = request.settings.fit, longest_question(request)
         pages = [picture for picture in request.pictures if picture.info.page]
+        if pages and all(page.detail == "low" for page in pages) and len(pages) == len(request.pictures):
+            return self._at_one_look(request, fields, conventions)  # Their text is in the prompt.
         if fit != "shrink" and len(pages) > (1 if fit == "tile" else _PAGES_AT_ONE_LOOK):
             answers = [self.asked(_with_only(request, page), fields, conventions, is_read) for page in pages]
             return _over_parts(answers, pages)
