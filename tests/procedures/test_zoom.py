@@ -16,6 +16,7 @@ from vlmcli.families.geometry import Size
 from vlmcli.images import cropped, original_box
 from vlmcli.images.analysis.sharpness import DetailMap
 from vlmcli.procedures import choosing, running
+from vlmcli.procedures.hints import BRIEFLY
 from vlmcli.procedures.zoom import squares
 from vlmcli.procedures.zoom.intent import Scope, intent_of
 from vlmcli.procedures.zoom.transcript import Cutter, without_doubles
@@ -52,6 +53,7 @@ def seeing(smolvlm):
             def submit(asked, *_):
                 view = original_box(asked.pictures[-1].info)
                 runner.views.append(view)
+                runner.last = asked
                 sees = bool(thing) and holds(view, thing) and view[2] - view[0] <= reach
                 record = replace(runner.plan(asked, count=False), usage=Usage(prompt_tokens=1), finish_reason="stop")
                 if asked.settings.choices:
@@ -212,3 +214,10 @@ def test_only_what_overlapping_pieces_share_is_dropped():
     texts = ["Line 1\nLine 2", "Line 2\nLine 3 is the last", "Line 3 is the last"]
     assert without_doubles(boxes, texts) == ["Line 1\nLine 2", "Line 3 is the last", "Line 3 is the last"]
     assert without_doubles(boxes[:2], ["a b c d e", "c d e f"]) == ["a b c d e", "f"]
+
+
+@pytest.mark.parametrize(("more", "is_hinted"), [("", True), (" Spell it out in a sentence.", False)])
+def test_only_a_bare_question_is_told_to_be_brief(seeing, pictures, more, is_hinted):
+    runner, prompt = seeing(), "What is the serial number?" + more
+    record = running.run(runner, request(runner, [pictures / "busy.jpg"], prompt))
+    assert (record.prompt, BRIEFLY in runner.last.messages[-1].parts) == (prompt, is_hinted)

@@ -14,6 +14,7 @@ from vlmcli.images import ImageInfo, cropped, page_text
 from vlmcli.images.info import Box
 from vlmcli.images.picture import Picture
 from vlmcli.images.text import PageText, Region, area, around
+from vlmcli.procedures.hints import BRIEFLY
 from vlmcli.procedures.pages import needs
 from vlmcli.procedures.pages.order import rows_of
 from vlmcli.procedures.pages.passages import Passage, passages_of, text_of
@@ -118,7 +119,7 @@ class Document:
 
     def showing(self, parts: Sequence[Part], notes: str = "") -> Request:
         """The request with these in place of its pages. `notes` stand where the first page was."""
-        indexes, is_brief = count(), needs.wants_brief_answer(self.request)
+        indexes, hint = count(), needs.hint_for(self.request)
         by_page: dict[int, list[Part]] = {}
         for part in parts:
             by_page.setdefault(part.page, []).append(part)
@@ -135,8 +136,8 @@ class Document:
                 ordered = (*rest, ordered[0])  # A small model forgets a question that comes before a long text.
             shown = [one for part in ordered for one in in_place_of(part)]
             is_question = message is self.request.messages[-1] and shown[-1:] == [message.text]
-            if is_question and is_brief and any(isinstance(one, Excerpt) for one in shown):
-                shown[-1:] = Excerpt("Question: "), shown[-1], Excerpt("\nGive a very brief answer.")
+            if is_question and hint and any(isinstance(one, Excerpt) for one in shown):
+                shown[-1:] = *[Excerpt("Question: ")] * (hint is BRIEFLY), shown[-1], hint
             return Message(message.role, tuple(shown))
 
         return replace(self.request, messages=tuple(map(rewritten, self.request.messages)))

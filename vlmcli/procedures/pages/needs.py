@@ -6,7 +6,8 @@ import re
 from collections.abc import Iterator
 
 from vlmcli.images.picture import Picture
-from vlmcli.session.request import Request
+from vlmcli.procedures.hints import BRIEFLY, IN_OWN_WORDS, is_bare
+from vlmcli.session.request import Excerpt, Request
 from vlmcli.settings.tasks import task_of
 
 _LONGEST_QUESTION = 400
@@ -28,6 +29,7 @@ _WHOLE = re.compile(
     r"|总结|摘要|要約",
     re.IGNORECASE,
 )
+_SUMMARY = re.compile(r"(?:please )?(?:summari[sz]e|sum up)(?: \w+){0,2}\W*", re.IGNORECASE)
 _OPEN_QUESTION = re.compile(r"(?:\w+ )?(?:wh(?:at|ich|o|om|ose|en|ere|y)|how)\b", re.IGNORECASE)
 _EXPLANATION = re.compile(r"why|how (?:do|does|can|should|to)\b|(?:can|could) you|what does .* show", re.IGNORECASE)
 _PAGE_NUMBERS = re.compile(r"\bpages? (\d{1,5}(?:(?:, ?| and )\d{1,5})*)(?: ?(?:-|–|to) ?(\d{1,5}))?", re.IGNORECASE)
@@ -60,12 +62,14 @@ def asks_for_one_thing(request: Request) -> bool:
     return request.settings.schema is None and question.endswith(("?", "？")) and not is_compound
 
 
-def wants_brief_answer(request: Request) -> bool:
-    """A bare question for one fact. Unless it is told to be brief, a small model goes on with the page's text."""
-    question, has_system_prompt = question_of(request), request.messages[0].role == "system"
-    is_bare = question == " ".join((request.prompt or "").split()) and not has_system_prompt
-    is_open = is_about_all(request) or _EXPLANATION.match(question)
-    return is_bare and asks_for_one_thing(request) and not is_open and not request.settings.is_shaped
+def hint_for(request: Request) -> Excerpt | None:
+    """For a bare question about one fact, or a bare wish for a summary."""
+    question = question_of(request)
+    if not is_bare(request, question):
+        return None
+    if is_about_all(request):
+        return IN_OWN_WORDS if _SUMMARY.fullmatch(question) else None
+    return BRIEFLY if asks_for_one_thing(request) and not _EXPLANATION.match(question) else None
 
 
 def can_go_unanswered(request: Request) -> bool:

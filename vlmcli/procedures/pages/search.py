@@ -143,7 +143,8 @@ def _in_text(asker: Asker, document: Document, weighed: list[_Weighed], *, has_a
         return Finding(parts, best.lead == _BY_WORDS or _is_relevant(asker, document, [best.part], _NOT_RULED_OUT))
     # Nothing stands out for a question such as "Who wrote this?", but a short text can be shown whole.
     if has_all and size_of(passages) <= _SHORT_DOCUMENT:
-        return Finding(list(dict.fromkeys(parts + passages)), _is_relevant(asker, document, passages))
+        is_found = _is_relevant(asker, document, passages) or _is_relevant(asker, document, [best.part], _NOT_RULED_OUT)
+        return Finding(list(dict.fromkeys(parts + passages)), is_found)
     return Finding(parts, best.lead >= _POSSIBLE and _is_relevant(asker, document, [best.part]))
 
 

@@ -28,6 +28,10 @@ class Intent:
         return self.subject is not None and not _EXISTS.match(self.question)
 
     @property
+    def asks_for_value(self) -> bool:
+        return self.is_presumed and bool(_VALUE.search(self.question))
+
+    @property
     def probes(self) -> tuple[str, ...]:
         """Yes/no questions that tell whether a view holds what is asked about. Each finds what the other misses."""
         general = f"Does this image hold the answer to this question: {self.question}\nAnswer yes or no."
@@ -77,9 +81,9 @@ _SUBJECTS = tuple(
         rf"(?:read|find|extract|return|give|tell|identify|transcribe)(?: me| out)? {_THE}(.+)",
     )
 )
+_VALUE = _pattern(r"\b(?:number|code|id|name|price|cost|much|date|time|total|amount|value|password|version|weight)\b")
 _IS_READ = _pattern(
-    r"\b(?:read|say|says|written|printed|text|words?|number|code|id|name|price|cost|much|date|time|total|amount|value"
-    r"|title|label|message|address|password|version|weight|plate)\b"
+    rf"{_VALUE.pattern}|\b(?:read|says?|written|printed|text|words?|title|label|message|address|plate)\b"
 )
 
 

@@ -13,6 +13,7 @@ from vlmcli.images.info import Box
 from vlmcli.images.picture import Picture
 from vlmcli.images.records import name_with_size
 from vlmcli.procedures.asker import Asker
+from vlmcli.procedures.hints import BRIEFLY, is_bare
 from vlmcli.procedures.zoom.intent import Intent, Scope, intent_of
 from vlmcli.procedures.zoom.search import CLOSER_LOOKS, SPOTS, Search, first_squares, probe_request, probe_side
 from vlmcli.procedures.zoom.transcript import transcribe
@@ -43,7 +44,7 @@ def look(asker: Asker, request: Request, *, thorough: bool = False) -> Record:
     try:
         found = {picture: search.locate(intent, thorough=thorough) for picture, search in searches.items()}
         if boxes := {picture: box for picture, box in found.items() if box}:
-            return answer_from(asker, request, boxes)
+            return answer_from(asker, _hinted(request, intent), boxes)
     except DoesNotFitError:
         if request.settings.keeps_detail:
             raise
@@ -138,6 +139,13 @@ def _shrunk(request: Request, plan: Record) -> dict[Picture, ImageRecord]:
         return settings.fit == "zoom" or (scale < _LEAST_SCALE and not is_chosen and seen.limited_by != "time")
 
     return {picture: seen for picture, seen in zip(pictures, plan.images, strict=True) if may_hide(picture, seen)}
+
+
+def _hinted(request: Request, intent: Intent) -> Request:
+    *earlier, last = request.messages
+    if not (intent.asks_for_value and is_bare(request, intent.question)) or BRIEFLY in last.parts:
+        return request
+    return replace(request, messages=(*earlier, replace(last, parts=(*last.parts, BRIEFLY))))
 
 
 def _noting(asker: Asker, request: Request, notices: list[str]) -> Record:
