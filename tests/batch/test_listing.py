@@ -5,7 +5,7 @@ import pytest
 from vlmcli.batch.inputs.arguments import list_inputs
 from vlmcli.batch.inputs.entries import Entry, Shard, parse_shard
 from vlmcli.batch.inputs.listing import Listing
-from vlmcli.batch.inputs.manifest import Row, read_list, read_manifest
+from vlmcli.batch.inputs.manifest import ManifestRow, read_list, read_manifest
 from vlmcli.batch.sidecars.writer import TextSidecars
 from vlmcli.errors import InputError, UsageError
 
@@ -103,7 +103,7 @@ def test_a_manifest_is_relative_to_itself_and_may_ask_twice(tree, tmp_path):
 
 
 CLEAN = 'path,prompt\nä.png,"Colour, please"\nb c.jpg,"Say ""hi""\ntwice"\n'
-ROWS = [Row("ä.png", "Colour, please"), Row("b c.jpg", 'Say "hi"\ntwice')]
+ROWS = [ManifestRow("ä.png", "Colour, please"), ManifestRow("b c.jpg", 'Say "hi"\ntwice')]
 SEMICOLONS = 'Image;Question;Note\nä.png;Colour, please;x\n;;\nb c.jpg;"Say ""hi""\ntwice";\n'
 JSON_LINES = '{"Image": "ä.png", "PROMPT": "Colour, please"}\n\n{"path": "b c.jpg", "prompt": "Say \\"hi\\"\\ntwice"}'
 
@@ -158,11 +158,11 @@ def test_a_doubtful_manifest_names_its_line(tmp_path, name, text, message):
     ],
 )
 def test_lists_on_stdin(data):
-    assert list(read_list(data)) == [Row("a.png"), Row("b c.png")]
+    assert list(read_list(data)) == [ManifestRow("a.png"), ManifestRow("b c.png")]
 
 
 def test_a_name_may_hold_a_line_break_or_any_byte():
-    assert list(read_list(b"a\nb.png", nul_separated=True)) == [Row("a\nb.png")]
+    assert list(read_list(b"a\nb.png", nul_separated=True)) == [ManifestRow("a\nb.png")]
     assert [os.fsencode(row.path) for row in read_list(b"\xe4.png\n")] == [b"\xe4.png"]
 
 

@@ -12,7 +12,7 @@ from vlmcli.procedures.fields.ink_rows import ink_rows
 from vlmcli.procedures.fields.labelled import best_of, hits_in, place_of
 from vlmcli.procedures.fields.letterhead import issuer_of, name_in, with_legal_form_mended
 from vlmcli.procedures.fields.parsed import Reading
-from vlmcli.procedures.fields.sheet import Cell, Sheet
+from vlmcli.procedures.fields.sheet import Segment, Sheet
 from vlmcli.session.items import placeholder_image
 from vlmcli.settings.fields import Field, parse_fields
 
@@ -87,7 +87,7 @@ def test_another_labels_value_is_not_sure(field, page):
     ],
 )
 def test_a_total_is_found_in_lines_that_run_on(transcript, total):
-    sheet = Sheet(placeholder_image("100x100"), (Cell(transcript, (0, 0, 100, 100)),), is_exact=False)
+    sheet = Sheet(placeholder_image("100x100"), (Segment(transcript, (0, 0, 100, 100)),), is_exact=False)
     assert found(sheet, "total:number")[0] == total
 
 
@@ -100,7 +100,7 @@ _PIECES = st.lists(
     _PIECES.filter(str.strip), st.sampled_from(["text", "number", "date", "currency"]), _PIECES, _PIECES, st.booleans()
 )
 def test_any_label_can_be_looked_for_in_any_text(label, kind, rest, beside, is_exact):
-    cells = Cell(label + rest, (0, 0, 40, 10)), Cell(beside or "x", (50, 0, 90, 10))
+    cells = Segment(label + rest, (0, 0, 40, 10)), Segment(beside or "x", (50, 0, 90, 10))
     sheet = Sheet(placeholder_image("100x100"), cells, is_exact)
     for field in (Field(label, kind), Field("a", kind, labels=(label,)), Field("total", kind)):
         if hits := hits_in(sheet, field):

@@ -48,7 +48,7 @@ class Check:
     detail: str
 
 
-Outcome = tuple[bool | None, str]  # Whether it passed, or None if it does not apply; and what was seen.
+TrialResult = tuple[bool | None, str]  # Whether it passed, or None if it does not apply; and what was seen.
 
 
 def run_selftest(settings: Settings, on_progress: OnProgress | None = None) -> dict[str, Any]:
@@ -112,18 +112,18 @@ class _Test:
     def _reading_request(self) -> Request:
         return self._request(["GARDEN"], self._own_prompt or "What word is written in this picture?", top_logprobs=5)
 
-    def _reading(self) -> Outcome:
+    def _reading(self) -> TrialResult:
         started = time.monotonic()
         record = self._runner.submit(self._reading_request()).result()
         self._first_seconds = time.monotonic() - started - record.timings.load_s
         self.records.append(record)
         return "garden" in _words(record.text), f"GARDEN: {_quoted(record)}"
 
-    def _colour(self) -> Outcome:
+    def _colour(self) -> TrialResult:
         record = self._ask(["WINTER"], "What color is the background?")
         return _words(record.text) & {"red", "green", "blue"} == {"red"}, f"red: {_quoted(record)}"
 
-    def _order(self) -> Outcome:
+    def _order(self) -> TrialResult:
         first, swapped = (
             _probability(self._ask(words, "What word is written in the first image?", choices=list(_SIGNS)), "GARDEN")
             for words in (["GARDEN", "WINTER"], ["WINTER", "GARDEN"])
@@ -133,15 +133,15 @@ class _Test:
         seen = f"GARDEN comes first: {first:.2f}, and {swapped:.2f} once swapped; WINTER comes second: {_quoted(last)}"
         return first - swapped >= _LEAST_SWING and last.text == "WINTER", seen
 
-    def _choices(self) -> Outcome:
+    def _choices(self) -> TrialResult:
         record = self._ask(["GARDEN"], "Which word is written in this picture?", choices=["MARKET", "GARDEN", "HARBOR"])
         return record.text == "GARDEN", f"GARDEN: {_quoted(record)}"
 
-    def _schema(self) -> Outcome:
+    def _schema(self) -> TrialResult:
         record = self._ask(["WINTER"], "Give the word in this picture.", schema=_SCHEMA)
         return isinstance(record.data, dict) and "winter" in _words(record.data["word"]), f"WINTER: {_quoted(record)}"
 
-    def _against_cpu(self) -> Outcome:
+    def _against_cpu(self) -> TrialResult:
         """The likeliest first tokens, which depend on every layer of the encoder and of the language model."""
         on_gpu = self.records[0]
         if on_gpu.model.backend == on_gpu.model.mmproj_backend == "cpu":
@@ -172,7 +172,7 @@ class _Test:
         yield Check("time", "measured", detail)
 
 
-def _checked(name: str, ask: Callable[[], Outcome]) -> Check:
+def _checked(name: str, ask: Callable[[], TrialResult]) -> Check:
     try:
         passed, detail = ask()
     except VlmError as error:

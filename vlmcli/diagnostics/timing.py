@@ -9,7 +9,7 @@ from pathlib import Path
 
 from vlmcli.errors import VlmError
 from vlmcli.models import catalogue
-from vlmcli.planning.timing import Outline, outline_seconds
+from vlmcli.planning.timing import WorkOutline, outline_seconds
 from vlmcli.session.items import placeholder_image
 from vlmcli.session.prepare.forecast import USUAL_ANSWER_TOKENS
 from vlmcli.session.request import question
@@ -38,7 +38,7 @@ def question_seconds(settings: Settings, files: Mapping[str, tuple[Path | None, 
     return {name: round(value, 1) for name, value in seconds.items()}
 
 
-def _outline(name: str, encoder_billions: float, image_tokens: int, weight_billions: float) -> Outline:
+def _outline(name: str, encoder_billions: float, image_tokens: int, weight_billions: float) -> WorkOutline:
     entry = catalogue.lookup(name)
     weight_type = ((entry and entry.quant) or "Q8_0").removesuffix("_M")
-    return Outline(encoder_billions * 1e9, image_tokens, weight_billions * 1e9, weight_type)
+    return WorkOutline(encoder_billions * 1e9, image_tokens, weight_billions * 1e9, weight_type)

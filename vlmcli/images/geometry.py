@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from vlmcli.images.info import Box, Dimensions, ImageInfo
 
-Region = tuple[float, float, float, float]
+FloatBox = tuple[float, float, float, float]
 
 STRIP_PIXELS = 1 << 18
 LANCZOS_LOBES = 3
@@ -20,7 +20,7 @@ _DRAFT_HEADROOM = 1.25
 class Resizing:
     """A request in the frame of the stored pixels: `region` of them, resized to `size`, then turned upright."""
 
-    region: Region
+    region: FloatBox
     size: Dimensions
     orientation: int
     reduction: int  # The decoder delivers this fraction of each side; `region` already allows for it.
@@ -86,7 +86,7 @@ def upright_corner(top: int, bottom: int, height: int, orientation: int) -> tupl
     return (offset, 0) if orientation >= 5 else (0, offset)
 
 
-def _stored_box(box: Region, upright: Dimensions, orientation: int) -> Region:
+def _stored_box(box: FloatBox, upright: Dimensions, orientation: int) -> FloatBox:
     left, top, right, bottom = box
     if orientation in (2, 3, 6, 7):
         left, right = upright[0] - right, upright[0] - left

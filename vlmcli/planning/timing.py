@@ -97,7 +97,7 @@ class _TokenWork:
 
 
 @dataclass(frozen=True)
-class Outline:
+class WorkOutline:
     """A model's work for one image, where its files are not at hand. `weights` are those of its layers."""
 
     encoder_operations: float
@@ -110,7 +110,7 @@ class Outline:
         return "F16", self.weight_type
 
 
-def outline_seconds(outline: Outline, rates: Rates, answer_tokens: int) -> float:
+def outline_seconds(outline: WorkOutline, rates: Rates, answer_tokens: int) -> float:
     """The whole command, on the CPU."""
     layout = next(kind for kind in TENSOR_TYPES.values() if kind.name == outline.weight_type)
     size = _WITH_OUTPUT_LAYER * outline.weights * layout.block_bytes / layout.block_elements

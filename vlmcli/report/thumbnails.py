@@ -19,7 +19,7 @@ SMALL = (320, 320)
 READABLE = (1200, 2400)  # A page's print can be read at this size, and a till roll's.
 
 
-class Mark(NamedTuple):
+class Highlight(NamedTuple):
     """An evidence box, in percent of the picture as it is shown."""
 
     left: float
@@ -35,7 +35,7 @@ class Thumbnail(NamedTuple):
     url: str = ""
     note: str = ""
     size: tuple[int, int] = (0, 0)
-    marks: Sequence[Mark] = ()
+    marks: Sequence[Highlight] = ()
 
 
 class Thumbnails:
@@ -85,9 +85,9 @@ class Thumbnails:
         return Thumbnail("data:image/jpeg;base64," + base64.b64encode(jpeg.getvalue()).decode(), size=size)
 
 
-def _mark(place: Evidence, whole: ImageInfo, rotation: int) -> Mark:
+def _mark(place: Evidence, whole: ImageInfo, rotation: int) -> Highlight:
     sides = zip(place.box or (), (whole.width, whole.height) * 2, strict=True)
     left, top, right, bottom = (min(max(100 * edge / side, 0), 100) for edge, side in sides)
     for _ in range(rotation // 90 % 4):  # Clockwise.
         left, top, right, bottom = 100 - bottom, left, 100 - top, right
-    return Mark(left, top, right, bottom, place)
+    return Highlight(left, top, right, bottom, place)

@@ -7,7 +7,7 @@ import uuid
 from collections.abc import Iterator, Sequence
 
 from vlmcli.record import Record, TokenLogprob
-from vlmcli.server.documents import Json, encode, present
+from vlmcli.server.documents import JsonObject, encode, present
 from vlmcli.server.failures import ApiError
 from vlmcli.server.messages import read_messages
 from vlmcli.server.parameters import Call, read_call
@@ -55,13 +55,15 @@ class ChatReply(HttpReply):
         yield b"data: %s\n\n" % encode(error.body)
         yield _DONE
 
-    def _chunk(self, choices: list[Json], **more: object) -> bytes:
+    def _chunk(self, choices: list[JsonObject], **more: object) -> bytes:
         usage = {"usage": None} if self.call.include_usage else {}
         chunk = self._head | {"object": "chat.completion.chunk", "choices": choices} | usage | more
         return b"data: %s\n\n" % encode(chunk)
 
 
-def _choice(content: Json, logprobs: Sequence[TokenLogprob] | None = None, finish_reason: str | None = None) -> Json:
+def _choice(
+    content: JsonObject, logprobs: Sequence[TokenLogprob] | None = None, finish_reason: str | None = None
+) -> JsonObject:
     scores = None if logprobs is None else {"content": logprobs, "refusal": None}
     return {"index": 0, **content, "logprobs": scores, "finish_reason": finish_reason}
 
@@ -71,7 +73,7 @@ def _finish_reason(record: Record) -> str:
     return "stop" if record.finish_reason == "stop" else "length"
 
 
-def _usage(record: Record) -> Json:
+def _usage(record: Record) -> JsonObject:
     usage, image_tokens = record.usage, sum(image.tokens for image in record.images)
     return {
         "prompt_tokens": usage.prompt_tokens,

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 from vlmcli.record import TokenLogprob
 from vlmcli.server.failures import invalid
 
-Json = dict[str, Any]
+JsonObject = dict[str, Any]
 Value = TypeVar("Value")
 
 _KINDS = {str: "a string", bool: "true or false", list: "an array", dict: "an object"}
@@ -27,12 +27,12 @@ def one_of(value: object, table: Mapping[str, Value], name: str) -> Value:
     return table[value]
 
 
-def present(value: object, name: str) -> Json:
+def present(value: object, name: str) -> JsonObject:
     """An object without its nulls, which clients send for what they leave to the server."""
     return {key: one for key, one in typed(value, dict, name).items() if one is not None}
 
 
-def unread(given: Json, known: Collection[str], prefix: str = "") -> list[str]:
+def unread(given: JsonObject, known: Collection[str], prefix: str = "") -> list[str]:
     """The other keys that ask for something. False and 0 do: they may turn off what a client takes to be on."""
     return [f"{prefix}{key:.40}" for key, value in given.items() if key not in known and value not in ("", [], {})]
 
@@ -43,10 +43,10 @@ def encode(document: object, no_bytes: tuple[()] | None = None) -> bytes:
     `no_bytes` stands for a token that completes no character.
     """
 
-    def token(one: TokenLogprob) -> Json:
+    def token(one: TokenLogprob) -> JsonObject:
         return {"token": one.token, "logprob": one.logprob, "bytes": list(one.token.encode()) or no_bytes}
 
-    def logprob(entry: TokenLogprob) -> Json:
+    def logprob(entry: TokenLogprob) -> JsonObject:
         return token(entry) | {"top_logprobs": [token(other) for other in entry.top]}
 
     return json.dumps(document, separators=(",", ":"), default=logprob).encode()

@@ -8,7 +8,7 @@ from __future__ import annotations
 import json
 from dataclasses import dataclass
 
-from vlmcli.server.documents import Json, one_of, present, typed, unread
+from vlmcli.server.documents import JsonObject, one_of, present, typed, unread
 from vlmcli.server.failures import invalid, unsupported
 
 _ROLES = {"system": "system", "developer": "system", "user": "user", "assistant": "assistant"}
@@ -61,7 +61,7 @@ def read_messages(listed: object, name: str, ignored: list[str]) -> list[ClientM
     return turns
 
 
-def _turn(message: Json, name: str, tools: dict[str, str]) -> ClientMessage:
+def _turn(message: JsonObject, name: str, tools: dict[str, str]) -> ClientMessage:
     role, content = one_of(message.get("role"), _ROLES, f"{name}.role"), message.get("content")
     parts = _images_beside(message, name)
     calls = typed(message.get("tool_calls", []), list, f"{name}.tool_calls")
@@ -77,7 +77,7 @@ def _turn(message: Json, name: str, tools: dict[str, str]) -> ClientMessage:
     return role, parts
 
 
-def _call(call: Json, name: str, tools: dict[str, str]) -> str:
+def _call(call: JsonObject, name: str, tools: dict[str, str]) -> str:
     inner = next((present(call[key], f"{name}.{key}") for key in ("function", "custom") if key in call), call)
     tool = typed(inner.get("name", str(call.get("type")).removesuffix("_call")), str, f"{name}.name")
     tools[str(call.get("call_id", call.get("id")))] = tool
@@ -85,7 +85,7 @@ def _call(call: Json, name: str, tools: dict[str, str]) -> str:
     return f"I call the tool {tool}({given if isinstance(given, str) else json.dumps(given, ensure_ascii=False)})."
 
 
-def _result(message: Json, name: str, tools: dict[str, str]) -> list[str | ImagePart]:
+def _result(message: JsonObject, name: str, tools: dict[str, str]) -> list[str | ImagePart]:
     key = "content" if "role" in message else "output"
     tool = tools.get(str(message.get("call_id", message.get("tool_call_id")))) or message.get("name")
     parts: list[str | ImagePart] = [f"The tool {tool} returned:" if isinstance(tool, str) else "A tool returned:"]
@@ -97,7 +97,7 @@ def _result(message: Json, name: str, tools: dict[str, str]) -> list[str | Image
     return parts
 
 
-def _images_beside(message: Json, name: str) -> list[str | ImagePart]:
+def _images_beside(message: JsonObject, name: str) -> list[str | ImagePart]:
     images = typed(message.get("images", []), list, f"{name}.images")
     return [_inline(one, f"{name}.images[{index}]") for index, one in enumerate(images)]
 
@@ -118,7 +118,7 @@ def _extend(parts: list[str | ImagePart], more: list[str | ImagePart]) -> None:
             parts.append(part)
 
 
-def _part(part: Json, name: str) -> str | ImagePart:
+def _part(part: JsonObject, name: str) -> str | ImagePart:
     kind = str(part.get("type"))
     if key := _TEXT_KEYS.get(kind):
         return typed(part.get(key), str, f"{name}.{key}")

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from vlmcli.errors import UsageError
-from vlmcli.server.documents import Json, one_of, present, typed, unread
+from vlmcli.server.documents import JsonObject, one_of, present, typed, unread
 from vlmcli.server.failures import ApiError, invalid, unsupported
 from vlmcli.server.messages import ClientMessage, ImagePart
 from vlmcli.settings import Settings
@@ -66,7 +66,7 @@ class Call:
 
 
 def read_call(
-    given: Json,
+    given: JsonObject,
     messages: list[ClientMessage],
     shape: tuple[str, object],
     limit_name: str,
@@ -94,7 +94,7 @@ def read_call(
     )
 
 
-def _thinking(given: Json, settings: Settings) -> Settings:
+def _thinking(given: JsonObject, settings: Settings) -> Settings:
     reasoning = present(given.get("reasoning", {}), "reasoning")
     for name, effort in (
         ("reasoning.effort", reasoning.get("effort")),
@@ -112,7 +112,7 @@ def _thinking(given: Json, settings: Settings) -> Settings:
     return settings
 
 
-def _sampled(given: Json, settings: Settings) -> Settings:
+def _sampled(given: JsonObject, settings: Settings) -> Settings:
     """Types are checked here first: the settings would take a string for a number, or for the name of a file."""
     for name, setting in _NUMBERS.items():
         if name in given:
@@ -120,13 +120,15 @@ def _sampled(given: Json, settings: Settings) -> Settings:
             if isinstance(number, bool) or not isinstance(number, (int, float)):
                 raise invalid(name, "must be a number")
             settings = _updated(settings, setting, int(number) if number == int(number) else number, name)
-    switches: Json = {name: typed(given[name], bool, name) for name in ("logprobs", "ignore_eos") if name in given}
+    switches: JsonObject = {
+        name: typed(given[name], bool, name) for name in ("logprobs", "ignore_eos") if name in given
+    }
     if "skip_special_tokens" in given:
         switches["special"] = not typed(given["skip_special_tokens"], bool, "skip_special_tokens")
     return _updated(settings.updated(switches), "stop", _stop_texts(given.get("stop", [])) or None, "stop")
 
 
-def _shaped(settings: Settings, given: Json, format_name: str, form: object) -> Settings:
+def _shaped(settings: Settings, given: JsonObject, format_name: str, form: object) -> Settings:
     asked: list[tuple[str, str, object]] = []
     if (schema := _schema(present(form, format_name), format_name)) is not None:
         asked.append((format_name, "schema", schema))
@@ -161,7 +163,7 @@ def _stop_texts(value: object) -> list[str]:
     return texts
 
 
-def _schema(form: Json, name: str) -> Json | None:
+def _schema(form: JsonObject, name: str) -> JsonObject | None:
     """The schema stands beside the type, or inside `json_schema`, with or without OpenAI's wrapper."""
     kind = form.get("type", "text")
     if kind == "text":

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from vlmcli.record import Record, TokenLogprob
-from vlmcli.server.documents import Json
+from vlmcli.server.documents import JsonObject
 from vlmcli.server.failures import ApiError
 from vlmcli.server.parameters import Call
 from vlmcli.settings import Settings
@@ -44,7 +44,7 @@ class HttpReply(ABC):
     @abstractmethod
     def failure(self, error: ApiError) -> Iterator[bytes]: ...
 
-    def own_facts(self, record: Record) -> Json:
+    def own_facts(self, record: Record) -> JsonObject:
         """What vlmcli adds to OpenAI's shapes."""
         images = Record(images=record.images).to_dict()["images"]
         return {"vlmcli": {"images": images, "notices": [*self.call.notices, *record.notices]}}

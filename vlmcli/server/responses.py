@@ -8,7 +8,7 @@ import uuid
 from collections.abc import Iterator, Sequence
 
 from vlmcli.record import Record, TokenLogprob
-from vlmcli.server.documents import Json, encode, present, typed, unread
+from vlmcli.server.documents import JsonObject, encode, present, typed, unread
 from vlmcli.server.failures import ApiError
 from vlmcli.server.messages import read_messages
 from vlmcli.server.parameters import Call, read_call
@@ -31,15 +31,15 @@ class _Item:
         self._logprobs += logprobs
 
     @property
-    def place(self) -> Json:
+    def place(self) -> JsonObject:
         return {"item_id": self.id, "output_index": self.index, "content_index": 0}
 
     @property
-    def part(self) -> Json:
+    def part(self) -> JsonObject:
         more = {} if self.is_reasoning else {"annotations": [], "logprobs": self._logprobs}
         return {"type": self.kind, "text": "".join(self._texts), **more}
 
-    def spelled(self, status: str) -> Json:
+    def spelled(self, status: str) -> JsonObject:
         own = {"type": "reasoning", "summary": []} if self.is_reasoning else {"type": "message", "role": "assistant"}
         return {"id": self.id, **own, "status": status, "content": [] if status == "in_progress" else [self.part]}
 
@@ -120,7 +120,7 @@ class ResponsesReply(HttpReply):
         event = {"type": f"response.{kind}", "sequence_number": next(self._numbers), **content}
         return b"event: response.%s\ndata: %s\n\n" % (kind.encode(), encode(event, no_bytes=()))
 
-    def _finished(self, record: Record) -> Json:
+    def _finished(self, record: Record) -> JsonObject:
         status, usage = _status(record), record.usage
         return self._response(
             status,
@@ -136,7 +136,7 @@ class ResponsesReply(HttpReply):
             **self.own_facts(record),
         )
 
-    def _response(self, status: str, **more: object) -> Json:
+    def _response(self, status: str, **more: object) -> JsonObject:
         settings = self.call.settings
         return {
             "id": self._id,

@@ -70,7 +70,7 @@ class Listing:
         folder = os.path.dirname(path) if os.path.isfile(path) else ""
         self.add_rows(manifest.read_manifest(path, folder, self.ram_bytes), folder)
 
-    def add_rows(self, rows: Iterable[manifest.Row], folder: str = "") -> None:
+    def add_rows(self, rows: Iterable[manifest.ManifestRow], folder: str = "") -> None:
         for written, prompt in rows:
             written = as_on_disk(written, folder)
             name = os.path.join(folder, os.path.expanduser(written))

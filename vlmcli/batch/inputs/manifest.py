@@ -26,12 +26,12 @@ _TITLE_ROWS = 20
 _COPIES = 4  # While a file is read: its bytes, and its text with each kind of line end.
 
 
-class Row(NamedTuple):
+class ManifestRow(NamedTuple):
     path: str
     prompt: str | None = None
 
 
-def read_manifest(path: str, folder: str = "", ram_bytes: int | None = None) -> Iterator[Row]:
+def read_manifest(path: str, folder: str = "", ram_bytes: int | None = None) -> Iterator[ManifestRow]:
     """The rows of a CSV, TSV or JSON Lines file, or the lines of a plain list. Paths are as written, for `folder`."""
     name = f"manifest {path}"
     check_room(os.path.getsize(path) if os.path.isfile(path) else 0, name, ram_bytes)
@@ -51,12 +51,12 @@ def read_manifest(path: str, folder: str = "", ram_bytes: int | None = None) -> 
             yield row
 
 
-def read_list(data: bytes, nul_separated: bool = False) -> Iterator[Row]:
+def read_list(data: bytes, nul_separated: bool = False) -> Iterator[ManifestRow]:
     """Paths from a pipe, one a line or separated by NULs. A file's name need not be valid in any encoding."""
     if not nul_separated and (data[:2] in (b"\xff\xfe", b"\xfe\xff") or 4 * data.count(b"\0") > len(data)):
         return _list_rows(_lines(decode_text(data, "the list on stdin")))  # PowerShell pipes UTF-16.
     if nul_separated or b"\0" in data:
-        return (Row(os.fsdecode(name[0])) for name in re.finditer(rb"[^\0]+", data) if name[0].strip(b"\r\n"))
+        return (ManifestRow(os.fsdecode(name[0])) for name in re.finditer(rb"[^\0]+", data) if name[0].strip(b"\r\n"))
     return _list_rows(os.fsdecode(line[0]) for line in re.finditer(rb"[^\r\n]+", data.removeprefix(b"\xef\xbb\xbf")))
 
 
@@ -75,8 +75,12 @@ def _lines(text: str) -> Iterator[str]:
     return (line[0] for line in re.finditer(r".*\n|.+", text))
 
 
-def _list_rows(lines: Iterable[str]) -> Iterator[Row]:
-    return (Row(line) for line in map(_unquoted, lines) if line and (not line.startswith("#") or is_media_name(line)))
+def _list_rows(lines: Iterable[str]) -> Iterator[ManifestRow]:
+    return (
+        ManifestRow(line)
+        for line in map(_unquoted, lines)
+        if line and (not line.startswith("#") or is_media_name(line))
+    )
 
 
 def _names_a_file(written: str, folder: str) -> bool:
@@ -100,7 +104,7 @@ def _json_values(text: str, name: str) -> Iterator[tuple[str, object]]:
             yield f"line {number} of {name}", parse_json(line.rstrip("\n"), name, first_line=number)
 
 
-def _json_rows(text: str, name: str) -> Iterator[Row]:
+def _json_rows(text: str, name: str) -> Iterator[ManifestRow]:
     for place, value in _json_values(text, name):
         fields = value if isinstance(value, dict) else {"path": value}
         column, prompt_column = _columns(list(fields))
@@ -112,7 +116,7 @@ def _json_rows(text: str, name: str) -> Iterator[Row]:
         path, prompt = values[column], None if prompt_column is None else values[prompt_column]
         if not (isinstance(path, str) and path.strip() and isinstance(prompt, str | None)):
             raise InputError(f"Cannot read {place}: the path must be text that is not empty, and the prompt text.")
-        yield Row(path.strip(), (prompt or "").strip() or None)
+        yield ManifestRow(path.strip(), (prompt or "").strip() or None)
 
 
 def _columns(headings: Sequence[str]) -> tuple[int | None, int | None]:
@@ -160,7 +164,9 @@ def _reader(lines: Iterable[str], delimiter: str, strict: bool = False) -> Itera
     return csv.reader(lines, delimiter=delimiter, skipinitialspace=True, strict=strict)
 
 
-def _data_rows(lines: Iterable[str], delimiter: str, headings: list[str], line: int, name: str) -> Iterator[Row]:
+def _data_rows(
+    lines: Iterable[str], delimiter: str, headings: list[str], line: int, name: str
+) -> Iterator[ManifestRow]:
     """`line` is the header's number."""
     path_column, prompt_column = _columns(headings)
     assert path_column is not None
@@ -183,6 +189,6 @@ def _data_rows(lines: Iterable[str], delimiter: str, headings: list[str], line: 
                 )
             if not cells[path_column]:
                 raise InputError(f"Cannot read {place}: it names no image. Fill in the path, or delete the row.")
-            yield Row(cells[path_column], None if prompt_column is None else cells[prompt_column] or None)
+            yield ManifestRow(cells[path_column], None if prompt_column is None else cells[prompt_column] or None)
     except csv.Error as error:
         raise InputError(f"Cannot read line {line + 1} of {name}: {error}. Check its double quotes.") from error

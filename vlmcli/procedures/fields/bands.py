@@ -24,7 +24,7 @@ from vlmcli.procedures.fields.labelled import LIKELY, UNSURE, Hit
 from vlmcli.procedures.fields.letterhead import has_legal_form, name_in, with_legal_form_mended
 from vlmcli.procedures.fields.parsed import Reading
 from vlmcli.procedures.fields.questions import plain_question, reading_of
-from vlmcli.procedures.fields.sheet import Cell, Sheet
+from vlmcli.procedures.fields.sheet import Segment, Sheet
 from vlmcli.procedures.fields.values import as_copied, is_same, letters_of, signed_as_in, values_in
 from vlmcli.session.request import DEFAULT_PROMPT, Message, Request
 from vlmcli.settings.fields import Field
@@ -45,7 +45,7 @@ _GUESSWORK = 0.45  # Below this mean probability of a token, the model is making
 class _Copy(NamedTuple):
     """What the model has read in some rows, and how sure it was of the average token."""
 
-    cell: Cell
+    cell: Segment
     sureness: float
 
 
@@ -94,7 +94,7 @@ class Bands:
         text, likeness = as_copied(str(again.value), str(reading.value), hit.label)
         return self.spelled(reading._replace(value=text) if likeness else reading.at_most(UNSURE), hit.cells[0])
 
-    def spelled(self, reading: Reading, cell: Cell) -> Reading:
+    def spelled(self, reading: Reading, cell: Segment) -> Reading:
         """A text of this band, as a close look at its own line has it."""
         value = str(reading.value)
         for line in self._lines_near(value, cell):
@@ -112,7 +112,7 @@ class Bands:
                 return signed_as_in(line.text, reading)._replace(evidence=self.sheet.evidence(line))
         return reading
 
-    def _lines_near(self, words: str, cell: Cell) -> Iterator[Cell]:
+    def _lines_near(self, words: str, cell: Segment) -> Iterator[Segment]:
         """Close looks at the rows of a band, beginning where its transcript suggests that these words are."""
         band, share = self._band_of(cell), (cell.text.find(words) + len(words) / 2) / max(1, len(cell.text))
         ends = list(accumulate(row[2] - row[0] for row in band))
@@ -160,7 +160,7 @@ class Bands:
                 break
         return names[:1]
 
-    def _band_of(self, cell: Cell) -> Sequence[Box]:
+    def _band_of(self, cell: Segment) -> Sequence[Box]:
         return self.bands[self.sheet.cells.index(cell)]
 
     def _copied(self, parts: Sequence[Sequence[Box]]) -> list[_Copy]:
@@ -170,7 +170,7 @@ class Bands:
             sureness = math.exp(sum(logprobs) / max(1, len(logprobs)))
             text = re.sub(r"[*`]{2,}", "", record.text or "").strip()
             is_copy = sureness > _GUESSWORK and not re.match(_DESCRIPTION, text)
-            self._copies[rows] = _Copy(Cell(text * is_copy, self._box_of(rows)), sureness)
+            self._copies[rows] = _Copy(Segment(text * is_copy, self._box_of(rows)), sureness)
             self.tokens += record.images[0].tokens
         return [self._copies[rows] for rows in parts]
 

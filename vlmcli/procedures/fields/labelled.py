@@ -12,7 +12,7 @@ from vlmcli.procedures.fields.currencies import CURRENCY
 from vlmcli.procedures.fields.dates import dates_in
 from vlmcli.procedures.fields.labels import NUMBER, Labels, folded, is_usual_label, labels_of, printed_type, spoken_name
 from vlmcli.procedures.fields.parsed import ParsedValue, Reading
-from vlmcli.procedures.fields.sheet import Cell, Sheet
+from vlmcli.procedures.fields.sheet import Segment, Sheet
 from vlmcli.procedures.fields.values import as_copied, is_same, letters_of, read_value, values_in
 from vlmcli.settings.fields import Field
 
@@ -40,7 +40,7 @@ class Hit(NamedTuple):
     label: str
     quote: str
     sheet: Sheet
-    cells: tuple[Cell, ...]
+    cells: tuple[Segment, ...]
 
     def reading(self, confidence: float) -> Reading:
         evidence = self.sheet.evidence(*self.cells, quote=self.quote)
@@ -84,7 +84,7 @@ def best_of(hits: Sequence[Hit], field: Field) -> tuple[Hit, float]:
     return best, UNSURE
 
 
-def place_of(sheet: Sheet, field: Field, answer: Reading) -> tuple[Cell, Reading] | None:
+def place_of(sheet: Sheet, field: Field, answer: Reading) -> tuple[Segment, Reading] | None:
     """Where the sheet holds what the model has answered, with the sheet's own spelling and sign."""
     if field.type != "text":
         named = re.findall(r"\w{3,}", folded(spoken_name(field)))
@@ -109,7 +109,7 @@ def place_of(sheet: Sheet, field: Field, answer: Reading) -> tuple[Cell, Reading
     return run[0], Reading(text, answer.confidence * likeness, answer.doubt, evidence)
 
 
-def _sharing(sheet: Sheet, text: str) -> list[Cell]:
+def _sharing(sheet: Sheet, text: str) -> list[Segment]:
     """The few cells that are worth comparing with a text."""
     letters = letters_of(text)[:40]
     parts = {letters[start : start + 3] for start in range(max(1, len(letters) - 2))}
@@ -124,7 +124,7 @@ def _extra_words(text: str) -> list[str]:
     return re.findall(r"[^\W\d_]{2,}", folded(re.sub(CURRENCY, " ", text)))
 
 
-def _unlabelled_dates(sheet: Sheet, cell: Cell, labels: Labels) -> Iterator[Hit]:
+def _unlabelled_dates(sheet: Sheet, cell: Segment, labels: Labels) -> Iterator[Hit]:
     for date in dates_in(cell.text, sheet.conventions.is_day_first):
         before = [other.text for other in sheet.cells if cell in sheet.after(other)[:1]] if not date.start else []
         words = " ".join(_extra_words(" ".join([*before, cell.text[: date.start]]))[-3:])
@@ -137,7 +137,7 @@ class _Label(NamedTuple):
     """One place where a field's label is printed."""
 
     sheet: Sheet
-    cell: Cell
+    cell: Segment
     start: int
     end: int
     field: Field
@@ -162,7 +162,7 @@ class _Label(NamedTuple):
         else:
             yield from self._texts()
 
-    def _places(self) -> Iterator[tuple[float, str, tuple[Cell, ...]]]:
+    def _places(self) -> Iterator[tuple[float, str, tuple[Segment, ...]]]:
         """Each text that the value may begin: what it costs, the text after the label, and its other cells."""
         after = self.sheet.after(self.cell)
         yield 0, "\t".join([self.rest, *(cell.text for cell in after)]), tuple(after)
@@ -172,7 +172,7 @@ class _Label(NamedTuple):
         if beneath and not re.search(r"\d", self.rest) and not (is_column and printed_type(self.field) == "number"):
             yield _BENEATH, f"{self.rest}\t{beneath[0].text}", (beneath[0],)
 
-    def _hit(self, cost: float, parsed: ParsedValue, text: str, cells: Sequence[Cell]) -> Iterator[Hit]:
+    def _hit(self, cost: float, parsed: ParsedValue, text: str, cells: Sequence[Segment]) -> Iterator[Hit]:
         """None if the words around the label give it another meaning."""
         printed, between = self.cell.text[self.start : self.end], text[: parsed.start]
         extra = [word for word in _extra_words(f"{self.before} {between}") if word != "name"]
@@ -247,14 +247,14 @@ class _Label(NamedTuple):
             joined = ", ".join(cell.text.strip(" :,") for cell in cells)
             yield from self._hit(cost + odd, ParsedValue(joined, None, len(self.rest) + 1, len(text)), text, cells)
 
-    def _neighbours(self, has_colon: bool) -> Iterator[tuple[float, list[Cell]]]:
+    def _neighbours(self, has_colon: bool) -> Iterator[tuple[float, list[Segment]]]:
         """What stands beside the label and what beneath it, and how unlikely each is to be its value."""
 
-        def lines(cells: Iterable[Cell]) -> list[Cell]:
+        def lines(cells: Iterable[Segment]) -> list[Segment]:
             most = _ADDRESS_LINES if "address" in self.field.name.lower() else 1
             return list(islice(takewhile(lambda cell: not _is_label(cell), cells), most))
 
-        def unlikeness(cell: Cell, other: list[Cell]) -> float:
+        def unlikeness(cell: Segment, other: list[Segment]) -> float:
             """Another heading is as bold as this one, and has no digit."""
             is_heading = other and re.search(r"\d", other[0].text) and not re.search(r"\d", cell.text) and not has_colon
             return _ODD * bool(is_heading or (self.cell.is_bold and cell.is_bold))
@@ -268,5 +268,5 @@ class _Label(NamedTuple):
             yield _BENEATH * is_near * (1 + has_colon) + unlikeness(beneath[0], beside * is_near), beneath
 
 
-def _is_label(cell: Cell) -> bool:
+def _is_label(cell: Segment) -> bool:
     return bool(re.match(r"[^\d:]{2,30}:(?!//)", cell.text) or is_usual_label(cell.text))

@@ -10,7 +10,7 @@ from itertools import islice
 from vlmcli.procedures.fields.labelled import LIKELY, UNSURE, hits_in
 from vlmcli.procedures.fields.labels import folded, is_usual_label, pattern_of, vocabulary
 from vlmcli.procedures.fields.parsed import Reading
-from vlmcli.procedures.fields.sheet import Cell, Sheet
+from vlmcli.procedures.fields.sheet import Segment, Sheet
 from vlmcli.procedures.fields.values import letters_of
 from vlmcli.settings.fields import Field
 
@@ -60,7 +60,7 @@ def issuer_of(sheet: Sheet) -> Reading | None:
     def stem(name: str) -> str:
         return letters_of(_legal_form().sub("", name))
 
-    def score(name: str, cell: Cell) -> float:
+    def score(name: str, cell: Segment) -> float:
         own, height = stem(name), cell.box[1] / sheet.info.height
         signs = (
             has_legal_form(name),

@@ -20,6 +20,7 @@ from vlmcli.procedures.asker import Asker
 from vlmcli.procedures.fields.labels import spoken_name
 from vlmcli.procedures.fields.parsed import Conventions, Reading
 from vlmcli.procedures.fields.values import as_copied, read_value, signed_as_in
+from vlmcli.procedures.hints import BRIEFLY
 from vlmcli.procedures.merge import notices_in, reasoning_in
 from vlmcli.record import Record
 from vlmcli.session.request import DEFAULT_PROMPT, Excerpt, Message, Request
@@ -27,12 +28,11 @@ from vlmcli.settings.fields import Field
 
 Readings = dict[Field, Reading]
 
-_BRIEFLY = "\nGive a very brief answer."
-_PLAIN = "What is the {}?" + _BRIEFLY
+_PLAIN = "What is the {}?" + BRIEFLY
 _COPY = "Extract the {} from this document. Copy its whole line of text."
 _WORDINGS = {
     "text": (_PLAIN, _COPY),
-    "number": (_PLAIN, "What is the final {}?" + _BRIEFLY, _COPY),
+    "number": (_PLAIN, "What is the final {}?" + BRIEFLY, _COPY),
     "integer": (_PLAIN,),
     "date": (_PLAIN,),
     "currency": (_PLAIN,),
@@ -111,7 +111,7 @@ def _questions(request: Request, field: Field) -> list[Request]:
         question, choices = name if is_question else f"What is the {name}?", _with_unknown(field)
         return [asking(f"{question} Answer with one of: {', '.join(choices)}.", choices)]
     if is_question:
-        return [asking(name + _BRIEFLY)]
+        return [asking(name + BRIEFLY)]
     there = "Are there" if field.type == "list" else "Is there an" if name[0].lower() in "aeio" else "Is there a"
     presence = asking(f"{there} {name} in this {subject}?")
     presence = replace(presence, settings=replace(presence.settings, max_tokens=2, reasoning="off"))

@@ -19,7 +19,7 @@ from vlmcli.record import Evidence
 _LINE_GAP = 2.0  # Of a line's height: the most that parts a label from the value beneath it.
 
 
-class Cell(NamedTuple):
+class Segment(NamedTuple):
     """A line of a PDF, up to a wide gap, or all that the model has read in a band of lines."""
 
     text: str
@@ -37,12 +37,12 @@ class Sheet:
     """`cells` go from the top down. With `is_exact` they are the file's own text."""
 
     info: ImageInfo
-    cells: tuple[Cell, ...]
+    cells: tuple[Segment, ...]
     is_exact: bool
 
     @classmethod
     def of_text(cls, info: ImageInfo, page: PageText) -> Sheet:
-        cells = (Cell(one.text, one.box, one.words[0].is_bold, one.is_right_to_left) for one in page.lines)
+        cells = (Segment(one.text, one.box, one.words[0].is_bold, one.is_right_to_left) for one in page.lines)
         return cls(info, tuple(sorted(cells, key=lambda cell: (cell.box[1], cell.box[0]))), is_exact=True)
 
     @cached_property
@@ -53,11 +53,11 @@ class Sheet:
     def conventions(self) -> Conventions:
         return conventions_of(self.text)
 
-    def cell_at(self, place: int) -> Cell:
+    def cell_at(self, place: int) -> Segment:
         """The one that holds this character of `text`."""
         return self.cells[bisect_right(list(accumulate(len(cell.text) + 1 for cell in self.cells)), place)]
 
-    def after(self, cell: Cell) -> list[Cell]:
+    def after(self, cell: Segment) -> list[Segment]:
         """The rest of its row, in reading order."""
         (left, top, right, bottom), way = cell.box, -1 if cell.is_right_to_left else 1
         row = (
@@ -68,7 +68,7 @@ class Sheet:
         )
         return sorted(row, key=lambda other: way * other.box[0]) if self.is_exact else []
 
-    def beneath(self, cell: Cell) -> Iterator[Cell]:
+    def beneath(self, cell: Segment) -> Iterator[Segment]:
         """The lines that follow it closely in its column."""
         for other in self.cells if self.is_exact else ():
             (left, top, right, bottom), height = cell.box, max(cell.height, other.height)
@@ -76,7 +76,7 @@ class Sheet:
             if is_in_column and (top + bottom) / 2 < other.box[1] < bottom + _LINE_GAP * height:
                 yield (cell := other)
 
-    def evidence(self, *cells: Cell, quote: str | None = None) -> Evidence:
+    def evidence(self, *cells: Segment, quote: str | None = None) -> Evidence:
         box = original_box(self.info, around(cell.box for cell in cells))
         words = quote or " ".join(cell.text for cell in cells)
         return Evidence(source=self.info.source.name, page=self.info.page, box=box, quote=" ".join(words.split()))

@@ -12,14 +12,14 @@ from vlmcli.images import image_record, notices_of
 from vlmcli.procedures.asker import Asker, Procedure
 from vlmcli.procedures.merge import Totals
 from vlmcli.procedures.pages import evidence, needs, search, summary, transcript, views
-from vlmcli.procedures.pages.document import Document, NoRoomError, Part, View
+from vlmcli.procedures.pages.document import Document, NoRoomError, PagePart, PageView
 from vlmcli.record import Evidence, ImageRecord, Record
 from vlmcli.session.request import Request
 from vlmcli.session.runner import Runner
 from vlmcli.settings.recipes import recipe_for
 from vlmcli.settings.tasks import task_of
 
-Planner = Callable[[Runner, Request], Record]
+PlanLook = Callable[[Runner, Request], Record]
 
 _PIXEL_TASKS = ("read", "ocr", "table", "formula")
 _NO_ROOM = "The text of {} does not fit beside the question, so only its pixels are used."
@@ -55,7 +55,7 @@ def answer_pages(asker: Asker, request: Request, look: Procedure) -> Record:
         raise
 
 
-def plan_pages(runner: Runner, request: Request, plan_look: Planner) -> Record:
+def plan_pages(runner: Runner, request: Request, plan_look: PlanLook) -> Record:
     """The first pages of a long document stand for the others."""
     document = Document(runner, request, runner.decoding)
     try:
@@ -87,10 +87,10 @@ def _answer(asker: Asker, document: Document, look: Procedure) -> Record:
     return replace(_noting(record, _citation(places)), evidence=places)
 
 
-def _from_parts(asker: Asker, document: Document, parts: Sequence[Part], look: Procedure) -> Record:
+def _from_parts(asker: Asker, document: Document, parts: Sequence[PagePart], look: Procedure) -> Record:
     request = document.request
     record = look(asker, document.showing(parts))
-    has_text = not all(isinstance(part, View) for part in parts)
+    has_text = not all(isinstance(part, PageView) for part in parts)
     if has_text:
         record = _noting(_with_glances_explained(document, record), *_text_notice(document))
     if needs.is_about_all(request):
@@ -98,7 +98,7 @@ def _from_parts(asker: Asker, document: Document, parts: Sequence[Part], look: P
     return replace(record, evidence=[*record.evidence, *evidence.behind(document, parts, record.text or "")])
 
 
-def _plan(document: Document, plan_look: Planner) -> Record:
+def _plan(document: Document, plan_look: PlanLook) -> Record:
     runner, request = document.runner, document.request
     if transcript.asks_for_transcript(request):
         unread = [view for page in document.first_pages() for _, view in transcript.unread(page)]
@@ -107,7 +107,7 @@ def _plan(document: Document, plan_look: Planner) -> Record:
         return _noting(Totals(plans).applied_to(record), *_text_notice(document))
     if (parts := views.all_at_once(document)) is not None:
         record = plan_look(runner, document.showing(parts))
-        has_text = not all(isinstance(part, View) for part in parts)
+        has_text = not all(isinstance(part, PageView) for part in parts)
         return _noting(_with_glances_explained(document, record), *_text_notice(document)) if has_text else record
     if needs.is_about_all(request):
         group = next(summary.groups(document))

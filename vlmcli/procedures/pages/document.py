@@ -17,7 +17,7 @@ from vlmcli.images.text import PageText, Region, area, around
 from vlmcli.procedures.hints import BRIEFLY
 from vlmcli.procedures.pages import needs
 from vlmcli.procedures.pages.order import rows_of
-from vlmcli.procedures.pages.passages import Passage, passages_of, text_of
+from vlmcli.procedures.pages.passages import TextPassage, passages_of, text_of
 from vlmcli.session.request import Excerpt, Message, Request
 from vlmcli.session.runner import Runner
 
@@ -33,23 +33,23 @@ class NoRoomError(Exception):
     """Not even one passage fits beside the question."""
 
 
-class View(NamedTuple):
+class PageView(NamedTuple):
     """`page` counts the request's pages from 0."""
 
     page: int
     picture: Picture
 
 
-Part = Passage | View
+PagePart = TextPassage | PageView
 
 
 @dataclass(frozen=True)
-class Page:
+class PageContent:
     """`regions` are what its text leaves out. Without usable text, that is all of it."""
 
     index: int
     picture: Picture
-    passages: list[Passage]
+    passages: list[TextPassage]
     regions: list[Region]
 
     @property
@@ -63,18 +63,18 @@ class Page:
         return [region for region in self.regions if is_large or region.kind == "text"]
 
     @property
-    def whole(self) -> View:
-        return View(self.index, self.picture)
+    def whole(self) -> PageView:
+        return PageView(self.index, self.picture)
 
-    def glance(self, regions: Sequence[Region] = ()) -> View:
+    def glance(self, regions: Sequence[Region] = ()) -> PageView:
         """The cheapest look at the page, or at some regions of it."""
-        return View(self.index, Picture(self.view_of(regions).picture.info if regions else self.info, detail="low"))
+        return PageView(self.index, Picture(self.view_of(regions).picture.info if regions else self.info, detail="low"))
 
-    def view_of(self, regions: Sequence[Region]) -> View:
+    def view_of(self, regions: Sequence[Region]) -> PageView:
         box = self._padded(around(region.box for region in regions))
         if not self.passages or self._share(area(box)) > _MOST:
             return self.whole
-        return View(self.index, Picture(cropped(self.info, box), self.picture.detail))
+        return PageView(self.index, Picture(cropped(self.info, box), self.picture.detail))
 
     def _share(self, pixels: int) -> float:
         return pixels / (self.info.width * self.info.height)
@@ -98,29 +98,29 @@ class Document:
         self.names = list(dict.fromkeys(picture.info.source.name for picture in self.pictures))
         self.name = " and ".join(self.names)
         self.has_text = False  # On a page that has been read.
-        self.page: Callable[[int], Page] = lru_cache(_KEPT_PAGES)(self._read)
+        self.page: Callable[[int], PageContent] = lru_cache(_KEPT_PAGES)(self._read)
 
-    def pages(self) -> Iterable[Page]:
+    def pages(self) -> Iterable[PageContent]:
         return map(self.page, range(len(self.pictures)))
 
-    def first_pages(self) -> list[Page]:
+    def first_pages(self) -> list[PageContent]:
         return list(islice(self.pages(), _PLANNED_PAGES))
 
     def label(self, index: int) -> str:
         info = self.pictures[index].info
         return f"Page {info.page}" if len(self.names) == 1 else f"{info.source.name}, page {info.page}"
 
-    def shown(self, parts: Sequence[Part]) -> list[str | Picture]:
+    def shown(self, parts: Sequence[PagePart]) -> list[str | Picture]:
         """Parts of one page, as a prompt has them."""
-        passages = sorted((part for part in parts if isinstance(part, Passage)), key=lambda one: one.number)
+        passages = sorted((part for part in parts if isinstance(part, TextPassage)), key=lambda one: one.number)
         heading = f"{self.label(passages[0].page)}:" if passages and self.pictures[1:] else "The text of the page:"
         text = [Excerpt(f'{heading}\n"""\n{text_of(passages)}\n"""\n\n')] if passages else []
-        return [*(part.picture for part in parts if isinstance(part, View)), *text]
+        return [*(part.picture for part in parts if isinstance(part, PageView)), *text]
 
-    def showing(self, parts: Sequence[Part], notes: str = "") -> Request:
+    def showing(self, parts: Sequence[PagePart], notes: str = "") -> Request:
         """The request with these in place of its pages. `notes` stand where the first page was."""
         indexes, hint = count(), needs.hint_for(self.request)
-        by_page: dict[int, list[Part]] = {}
+        by_page: dict[int, list[PagePart]] = {}
         for part in parts:
             by_page.setdefault(part.page, []).append(part)
 
@@ -167,7 +167,9 @@ class Document:
         alone = self.runner.plan(replace(request, messages=(Message("user", (*request.pictures, "?")),)))
         return 2 * sum(image.tokens for image in plan.images) >= sum(image.tokens for image in alone.images)
 
-    def most_that_fit(self, parts: Sequence[Part], asking: Callable[[Sequence[Part]], Request]) -> Sequence[Part]:
+    def most_that_fit(
+        self, parts: Sequence[PagePart], asking: Callable[[Sequence[PagePart]], Request]
+    ) -> Sequence[PagePart]:
         """The last are left out first."""
         while not self.fits(asking(parts)):
             if len(parts) < 2:
@@ -175,7 +177,7 @@ class Document:
             parts = parts[: len(parts) * 2 // 3]
         return parts
 
-    def _read(self, index: int) -> Page:
+    def _read(self, index: int) -> PageContent:
         picture = self.pictures[index]
         info = picture.info
         text = PageText(regions=(Region("picture", (0, 0, *info.size)),))
@@ -185,7 +187,7 @@ class Document:
         self.has_text |= bool(text.lines)
         least = _SPECK * info.width * info.height
         regions = [region for region in text.regions if area(region.box) > least or _is_word(region)]
-        return Page(index, picture, passages_of(index, rows_of(text)), regions)
+        return PageContent(index, picture, passages_of(index, rows_of(text)), regions)
 
 
 def _is_word(region: Region) -> bool:

@@ -7,17 +7,17 @@ from collections.abc import Sequence
 from vlmcli.images import ImageInfo, image_record, original_box
 from vlmcli.images.text import around
 from vlmcli.procedures.pages import matching, needs
-from vlmcli.procedures.pages.document import Document, Part, View
-from vlmcli.procedures.pages.passages import Passage
+from vlmcli.procedures.pages.document import Document, PagePart, PageView
+from vlmcli.procedures.pages.passages import TextPassage
 from vlmcli.record import Evidence
 
 _MOST_PLACES = 3
 _ANSWER_WEIGHT = 2  # Its new words tell more of its place than those of the question.
 
 
-def behind(document: Document, parts: Sequence[Part], answer: str) -> list[Evidence]:
+def behind(document: Document, parts: Sequence[PagePart], answer: str) -> list[Evidence]:
     """Lines of the text, and the figures that were seen closely. Those come first if no line holds the answer."""
-    request, views = document.request, [part for part in parts if isinstance(part, View)]
+    request, views = document.request, [part for part in parts if isinstance(part, PageView)]
     question = needs.question_of(request)
     lines = _quotes(document, parts, question, answer)
     close = [view for view in views if view.picture.detail != "low" and document.page(view.page).regions]
@@ -33,9 +33,9 @@ def behind(document: Document, parts: Sequence[Part], answer: str) -> list[Evide
     return figures if close or needs.is_about_looks(request) else lines
 
 
-def _quotes(document: Document, parts: Sequence[Part], question: str, answer: str) -> list[Evidence]:
+def _quotes(document: Document, parts: Sequence[PagePart], question: str, answer: str) -> list[Evidence]:
     """The lines that share most with the answer and the question, and then those with the rest of the answer."""
-    passages = [part for part in parts if isinstance(part, Passage)]
+    passages = [part for part in parts if isinstance(part, TextPassage)]
     asked = set(matching.terms_in(question))
     # A sentence may run over two lines.
     places = [(one, one.rows[at : at + size]) for one in passages for size in (1, 2) for at in range(len(one.rows))]
@@ -61,8 +61,8 @@ def _quotes(document: Document, parts: Sequence[Part], question: str, answer: st
     return found
 
 
-def place_of(document: Document, part: Part) -> Evidence:
-    if isinstance(part, View):
+def place_of(document: Document, part: PagePart) -> Evidence:
+    if isinstance(part, PageView):
         return seen_in(part.picture.info)
     info = document.pictures[part.page].info
     return Evidence(source=info.source.name, page=info.page, box=original_box(info, part.box), quote=part.text)

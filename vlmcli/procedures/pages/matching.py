@@ -26,7 +26,7 @@ _EMPTY_WORDS = frozenset(
 )
 
 
-class Tally(NamedTuple):
+class TermCounts(NamedTuple):
     """All that is kept of a text: its length, how often it has each term of the question, and how near it comes."""
 
     length: int
@@ -45,19 +45,19 @@ def terms_in(text: str) -> list[str]:
     return list(map(_stem, words_in(text)))
 
 
-def tally(text: str, terms: Sequence[str], nearness: tuple[float, ...]) -> Tally:
+def tally(text: str, terms: Sequence[str], nearness: tuple[float, ...]) -> TermCounts:
     counts = Counter(terms_in(text))
-    return Tally(counts.total(), tuple(counts[term] for term in terms), nearness)
+    return TermCounts(counts.total(), tuple(counts[term] for term in terms), nearness)
 
 
-def shared_words(tallies: Sequence[Tally]) -> list[float]:
+def shared_words(tallies: Sequence[TermCounts]) -> list[float]:
     """BM25, as a share of what a text of the usual length would get for having each term once."""
     count = len(tallies)
     usual = max(1, sum(one.length for one in tallies)) / max(1, count)
     having = (sum(map(bool, column)) for column in zip(*(one.counts for one in tallies), strict=True))
     weights = [_rarity(some, count) for some in having]
 
-    def score(one: Tally) -> float:
+    def score(one: TermCounts) -> float:
         damping = _SATURATION * (1 - _LENGTH_WEIGHT + _LENGTH_WEIGHT * one.length / usual)
         shares = (times * (_SATURATION + 1) / (times + damping) for times in one.counts)
         return sum(weight * share for weight, share in zip(weights, shares, strict=True)) / (sum(weights) or 1)
@@ -65,7 +65,7 @@ def shared_words(tallies: Sequence[Tally]) -> list[float]:
     return list(map(score, tallies))
 
 
-def shared_meanings(tallies: Sequence[Tally]) -> list[float]:
+def shared_meanings(tallies: Sequence[TermCounts]) -> list[float]:
     """By how much each text is nearer to the question's words than most are."""
     usual = [fmean(column) for column in zip(*(one.nearness for one in tallies), strict=True)]
     return [(sum(one.nearness) - sum(usual)) / max(1, len(usual)) for one in tallies]

@@ -19,7 +19,7 @@ _PARAGRAPH_GAP, _SECTION_GAP = 0.8, 2.5  # Of the font's size.
 
 
 @dataclass(frozen=True, slots=True)
-class Row:
+class TextRow:
     """A line of a column, or the cells of a table's row."""
 
     cells: tuple[Line, ...]
@@ -58,22 +58,22 @@ def plain_text(page: PageText) -> str:
     return text_of(rows_of(page))
 
 
-def text_of(rows: Sequence[Row]) -> str:
+def text_of(rows: Sequence[TextRow]) -> str:
     return "\n".join("\n" * row.starts_paragraph + row.text for row in rows).lstrip("\n")
 
 
-def rows_of(page: PageText) -> list[Row]:
+def rows_of(page: PageText) -> list[TextRow]:
     """Print that runs another way than most, such as a note in the margin, comes last."""
     turns = Counter(_quarter_turns(line) for line in page.lines for _ in line.words)
     is_mirrored = 2 * sum(line.is_right_to_left for line in page.lines) > len(page.lines)
-    rows: list[Row] = []
+    rows: list[TextRow] = []
     for turn, _ in turns.most_common():
         lines = (one for one in enumerate(page.lines) if _quarter_turns(one[1]) == turn)
         for column in _columns([_placed(number, line, is_mirrored) for number, line in lines]):
             gaps = [_SECTION_GAP, *(_gap(*pair) for pair in pairwise(column))]
             usual = min(median(gaps), 1.0)  # Lines may be set wide apart.
             rows += (
-                Row(tuple(one.line for one in band), gap > max(_PARAGRAPH_GAP, 1.5 * usual))
+                TextRow(tuple(one.line for one in band), gap > max(_PARAGRAPH_GAP, 1.5 * usual))
                 for band, gap in zip(column, gaps, strict=True)
             )
     return rows

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from vlmcli.images.info import Box
 from vlmcli.images.text import around
-from vlmcli.procedures.pages.order import Row
+from vlmcli.procedures.pages.order import TextRow
 
 _SHORTEST, _LONGEST = 300, 600  # Characters.
 
@@ -22,7 +22,7 @@ class Quote(NamedTuple):
 
 
 @dataclass(frozen=True, slots=True)
-class Passage:
+class TextPassage:
     """`page` counts the request's pages from 0, and `number` the page's passages."""
 
     page: int
@@ -38,15 +38,15 @@ class Passage:
         return around(row.box for row in self.rows)
 
 
-def passages_of(page: int, rows: Iterable[Row]) -> list[Passage]:
-    return [Passage(page, number, tuple(part)) for number, part in enumerate(_parts(rows))]
+def passages_of(page: int, rows: Iterable[TextRow]) -> list[TextPassage]:
+    return [TextPassage(page, number, tuple(part)) for number, part in enumerate(_parts(rows))]
 
 
-def text_of(passages: Sequence[Passage]) -> str:
+def text_of(passages: Sequence[TextPassage]) -> str:
     return "\n".join(passage.text for passage in passages)
 
 
-def _parts(rows: Iterable[Row]) -> Iterator[list[Quote]]:
+def _parts(rows: Iterable[TextRow]) -> Iterator[list[Quote]]:
     """A piece ends with a paragraph if it can, or else with a sentence."""
     part: list[Quote] = []
     size = 0

@@ -16,9 +16,9 @@ from typing import NamedTuple
 
 from vlmcli.procedures.asker import Asker
 from vlmcli.procedures.pages import matching, needs
-from vlmcli.procedures.pages.document import Document, NoRoomError, Part, View
+from vlmcli.procedures.pages.document import Document, NoRoomError, PagePart, PageView
 from vlmcli.procedures.pages.meanings import Meanings
-from vlmcli.procedures.pages.passages import Passage, text_of
+from vlmcli.procedures.pages.passages import TextPassage, text_of
 from vlmcli.procedures.pages.summary import size_of
 from vlmcli.procedures.pages.views import views_of
 from vlmcli.session.request import Excerpt, Request
@@ -46,14 +46,14 @@ class _Weighed(NamedTuple):
     """`lead` is over the usual part of its kind."""
 
     lead: float
-    part: Part
+    part: PagePart
 
 
 @dataclass(frozen=True)
 class Finding:
     """`parts` are what to answer from, the best first. If nothing was found, they are the nearest."""
 
-    parts: list[Part]
+    parts: list[PagePart]
     is_found: bool
 
 
@@ -72,7 +72,7 @@ def search(asker: Asker, document: Document) -> Finding:
     return in_pictures if in_pictures.is_found or not weighed else in_text
 
 
-def foreseen(document: Document) -> tuple[list[tuple[Request, int]], list[Part]]:
+def foreseen(document: Document) -> tuple[list[tuple[Request, int]], list[PagePart]]:
     """For a plan: each kind of request with how often it may be asked, and parts like those of the answer."""
     pages = document.first_pages()
     share = len(document.pictures) / len(pages)
@@ -87,7 +87,7 @@ def foreseen(document: Document) -> tuple[list[tuple[Request, int]], list[Part]]
     return probes, [*views_of(document, page), *page.passages]
 
 
-def _survey(document: Document) -> tuple[list[_Ranked], list[View]]:
+def _survey(document: Document) -> tuple[list[_Ranked], list[PageView]]:
     """One pass over the pages, which keeps a few numbers for each passage."""
     question, is_about_looks = needs.question_of(document.request), needs.is_about_looks(document.request)
     terms = list(dict.fromkeys(matching.terms_in(question)))
@@ -109,12 +109,12 @@ def _survey(document: Document) -> tuple[list[_Ranked], list[View]]:
 def _weigh_text(asker: Asker, document: Document, ranked: list[_Ranked]) -> list[_Weighed]:
     """A few at a time, until one stands out."""
 
-    def passage(one: _Ranked) -> Passage:
+    def passage(one: _Ranked) -> TextPassage:
         return document.page(one.page).passages[one.number]
 
     if ranked and ranked[0].words >= max(_MOST_WORDS, *(2 * one.words for one in ranked[1:]), 0):
         return [_Weighed(0.0 if at else _BY_WORDS, passage(one)) for at, one in enumerate(ranked[:_MOST_PASSAGES])]
-    passages: list[Passage] = []
+    passages: list[TextPassage] = []
     odds: list[float] = []
     weighed: list[_Weighed] = []
     for first in range(0, min(len(ranked), _MOST_PASSAGES), _ROUND):
@@ -127,7 +127,7 @@ def _weigh_text(asker: Asker, document: Document, ranked: list[_Ranked]) -> list
     return weighed
 
 
-def _weigh_glances(asker: Asker, document: Document, glances: list[View]) -> list[_Weighed]:
+def _weigh_glances(asker: Asker, document: Document, glances: list[PageView]) -> list[_Weighed]:
     if len(glances) == 1:
         return [_Weighed(0.0, glances[0])]
     odds = [one for at in range(0, len(glances), _ROUND) for one in _odds(asker, document, glances[at : at + _ROUND])]
@@ -153,17 +153,17 @@ def _in_pictures(asker: Asker, document: Document, seen: list[_Weighed], weighed
     by_text = {one.part.page: max(0.0, one.lead) for one in reversed(weighed)}
     seen = sorted(seen, key=lambda one: -one.lead - by_text.get(one.part.page, 0.0))
     pages = [document.page(one.part.page) for one in seen[: 2 if len(document.pictures) == 2 else 1]]
-    views: list[Part] = [view for page in pages for view in reversed(views_of(document, page))]
+    views: list[PagePart] = [view for page in pages for view in reversed(views_of(document, page))]
     passages = [one.part for one in weighed if one.part.page == pages[0].index or one.lead >= _LIKELY][:3]
     is_found = needs.is_about_looks(document.request) or seen[0].lead >= _LIKELY or _is_relevant(asker, document, views)
     return Finding([*views, *(passages or pages[0].passages[:2])], is_found)
 
 
-def _around(document: Document, weighed: list[_Weighed]) -> list[Part]:
+def _around(document: Document, weighed: list[_Weighed]) -> list[PagePart]:
     """A small model answers best from little. A question about several things gets all that it may need."""
     best = weighed[0]
     page = document.page(best.part.page)
-    figures: list[Part] = [page.view_of(page.figures)] if page.figures else []
+    figures: list[PagePart] = [page.view_of(page.figures)] if page.figures else []
     parts = [*figures, *_with_neighbours(document, best.part)]
     is_narrow = needs.asks_for_one_thing(document.request)
     for one in weighed[1 : 2 if is_narrow else None]:
@@ -173,9 +173,9 @@ def _around(document: Document, weighed: list[_Weighed]) -> list[Part]:
     return list(dict.fromkeys([best.part, *parts]))
 
 
-def _with_neighbours(document: Document, passage: Part) -> Iterator[Passage]:
+def _with_neighbours(document: Document, passage: PagePart) -> Iterator[TextPassage]:
     """A paragraph or a table may go on in them."""
-    assert isinstance(passage, Passage)
+    assert isinstance(passage, TextPassage)
     passages, at = document.page(passage.page).passages, passage.number
     yield passage
     if len(text_of(passages)) <= _SHORT_PAGE:
@@ -185,7 +185,7 @@ def _with_neighbours(document: Document, passage: Part) -> Iterator[Passage]:
     yield from (after for after in passages[at + 1 : at + 2] if not after.rows[0].starts_paragraph)
 
 
-def _odds(asker: Asker, document: Document, parts: Sequence[Part]) -> list[float]:
+def _odds(asker: Asker, document: Document, parts: Sequence[PagePart]) -> list[float]:
     """For each part, the logarithm of the chance that a question about it goes on as this one does."""
     probes = [_fitting(document, _probe(document, part)) for part in parts]
     question = _choices(document)[0]
@@ -200,18 +200,18 @@ def _choices(document: Document) -> tuple[str, ...]:
     return tuple(dict.fromkeys((question or first, first)))
 
 
-def _probe(document: Document, part: Part) -> Request:
-    if isinstance(part, View):
+def _probe(document: Document, part: PagePart) -> Request:
+    if isinstance(part, PageView):
         return document.step((part.picture, "Ask a question about this page."), choices=_choices(document))
     return document.step((Excerpt(f"{part.text}\n\n"), "Ask a question about this text."), choices=_choices(document))
 
 
-def _is_relevant(asker: Asker, document: Document, parts: Sequence[Part], least: float = _RELEVANT) -> bool:
+def _is_relevant(asker: Asker, document: Document, parts: Sequence[PagePart], least: float = _RELEVANT) -> bool:
     prompt = f"Question: {needs.question_of(document.request)}\nIs the text relevant to the question? Answer yes or no."
 
-    def probe(parts: Sequence[Part]) -> Request:
-        text = text_of([part for part in parts if isinstance(part, Passage)])
-        pictures = (part.picture for part in parts if isinstance(part, View))
+    def probe(parts: Sequence[PagePart]) -> Request:
+        text = text_of([part for part in parts if isinstance(part, TextPassage)])
+        pictures = (part.picture for part in parts if isinstance(part, PageView))
         return document.step((*pictures, Excerpt(text and f"{text}\n\n"), prompt), choices=("yes", "no"))
 
     return (asker.ask(probe(document.most_that_fit(parts, probe))).probabilities or {})["yes"] > least

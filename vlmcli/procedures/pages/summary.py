@@ -7,9 +7,9 @@ from itertools import groupby, islice
 from typing import NamedTuple
 
 from vlmcli.procedures.asker import Asker
-from vlmcli.procedures.pages.document import Document, NoRoomError, Page, Part, View
+from vlmcli.procedures.pages.document import Document, NoRoomError, PageContent, PagePart, PageView
 from vlmcli.procedures.pages.needs import question_of
-from vlmcli.procedures.pages.passages import Passage
+from vlmcli.procedures.pages.passages import TextPassage
 from vlmcli.session.request import Excerpt, Request
 
 _NOTE_TOKENS = 96
@@ -25,18 +25,18 @@ class _Note(NamedTuple):
     text: str
 
 
-def size_of(parts: Sequence[Part]) -> int:
-    return sum(len(part.text) if isinstance(part, Passage) else _GLANCE_CHARACTERS for part in parts)
+def size_of(parts: Sequence[PagePart]) -> int:
+    return sum(len(part.text) if isinstance(part, TextPassage) else _GLANCE_CHARACTERS for part in parts)
 
 
-def skimmed(page: Page) -> list[Part]:
-    glances: list[View] = [page.glance()] if page.figures else []
+def skimmed(page: PageContent) -> list[PagePart]:
+    glances: list[PageView] = [page.glance()] if page.figures else []
     return [*glances, *page.passages]
 
 
-def groups(document: Document) -> Iterator[Sequence[Part]]:
+def groups(document: Document) -> Iterator[Sequence[PagePart]]:
     """Every page, in runs that fit one request."""
-    waiting: list[Part] = []
+    waiting: list[PagePart] = []
     for page in document.pages():
         waiting += skimmed(page)
         while waiting and (size_of(waiting) > _GROUP_CHARACTERS or page.index == len(document.pictures) - 1):
@@ -48,7 +48,7 @@ def groups(document: Document) -> Iterator[Sequence[Part]]:
             waiting = waiting[len(group) :]
 
 
-def note_request(document: Document, parts: Sequence[Part]) -> Request:
+def note_request(document: Document, parts: Sequence[PagePart]) -> Request:
     shown = (one for _, run in groupby(parts, lambda part: part.page) for one in document.shown(list(run)))
     return document.step((*shown, _instruction(document)), max_tokens=_note_tokens(document))
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 from vlmcli.images.text import Region, overlap
 from vlmcli.procedures.asker import Asker, Procedure
 from vlmcli.procedures.merge import notices_in
-from vlmcli.procedures.pages.document import Document, Page, View
+from vlmcli.procedures.pages.document import Document, PageContent, PageView
 from vlmcli.record import Record, Usage
 from vlmcli.session.request import Request
 from vlmcli.settings.recipes import recipe_for
@@ -25,7 +25,7 @@ def asks_for_transcript(request: Request) -> bool:
     return is_plain and is_alone and is_ocr
 
 
-def unread(page: Page) -> list[tuple[int, View]]:
+def unread(page: PageContent) -> list[tuple[int, PageView]]:
     """What may hold more text, each with its top. A drawing that has words on it is taken to have no others."""
 
     def has_words(region: Region) -> bool:
@@ -41,11 +41,11 @@ def transcribe(asker: Asker, document: Document, look: Procedure) -> Record:
     texts: list[str] = []
     records: list[Record] = []
 
-    def read(view: View) -> str:
+    def read(view: PageView) -> str:
         records.append(look(asker.quiet(), document.showing([view])))
         return (records[-1].text or "").strip()
 
-    def has_text(view: View) -> bool:
+    def has_text(view: PageView) -> bool:
         probe = document.step((replace(view.picture, detail="low"), _HAS_TEXT), choices=("yes", "no"))
         return asker.ask(probe).text == "yes"
 

@@ -13,7 +13,7 @@ from vlmcli.planning.search import Plan
 from vlmcli.session.prepare.prompt import Markup
 from vlmcli.session.request import Request
 
-Part = str | Picture
+MessagePart = str | Picture
 
 
 def labelled(request: Request, clips: ClipFormat) -> Request:
@@ -31,7 +31,7 @@ def for_each_frame(plan: Plan, pictures: Sequence[Picture]) -> Plan:
     return replace(plan, images=tuple(images))
 
 
-def _with_labels(parts: Sequence[Part], clips: ClipFormat, numbered: bool) -> Iterator[Part]:
+def _with_labels(parts: Sequence[MessagePart], clips: ClipFormat, numbered: bool) -> Iterator[MessagePart]:
     runs = [list(run) for _, run in groupby(parts, _clip_of)]
     for run in runs:
         if _clip_of(run[0]):
@@ -46,17 +46,17 @@ def _with_labels(parts: Sequence[Part], clips: ClipFormat, numbered: bool) -> It
             yield part
 
 
-def _clip_of(part: Part) -> int | None:
+def _clip_of(part: MessagePart) -> int | None:
     return id(part.info.source) if isinstance(part, Picture) and part.info.time_s is not None else None
 
 
-def _in_smolvlm_words(frames: Sequence[Picture], clips: ClipFormat) -> Iterator[Part]:
+def _in_smolvlm_words(frames: Sequence[Picture], clips: ClipFormat) -> Iterator[MessagePart]:
     yield f"These are frames of a video that is {clock_time(frames[0].info.duration_s)} long, in order.\n"
     for frame in frames:
         yield from (f"\nFrame from {clock_time(_seconds(frame))}:", frame)
 
 
-def _after_seconds(frames: Sequence[Picture], clips: ClipFormat) -> Iterator[Part]:
+def _after_seconds(frames: Sequence[Picture], clips: ClipFormat) -> Iterator[MessagePart]:
     """Each two frames follow the time between them."""
     yield Markup(clips.opening)
     for start in range(0, len(frames), 2):
@@ -66,7 +66,7 @@ def _after_seconds(frames: Sequence[Picture], clips: ClipFormat) -> Iterator[Par
     yield Markup(clips.closing)
 
 
-def _before_clock_times(frames: Sequence[Picture], clips: ClipFormat) -> Iterator[Part]:
+def _before_clock_times(frames: Sequence[Picture], clips: ClipFormat) -> Iterator[MessagePart]:
     """A time follows the first frame, and then every frame, or every two that are merged."""
     step = 2 if clips.merges_frames else 1
     yield "Video:"

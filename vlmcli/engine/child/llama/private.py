@@ -63,7 +63,7 @@ def text_graph(context: int, rows: int, sequences: int) -> int | None:
 
 
 def mixes_batches(architecture: str) -> bool:
-    """Without the engine's word it is no: separate batches are only a little slower."""
+    """False if the symbol is missing: separate batches are only a little slower."""
     name, mixes = function("arch_name"), function("arch_mixes")
     return bool(name and mixes) and any(mixes(n) for n in range(_ARCHITECTURES) if name(n) == architecture.encode())
 
