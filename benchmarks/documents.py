@@ -21,6 +21,7 @@ import sys
 import unicodedata
 from collections import Counter
 from dataclasses import asdict, dataclass
+from functools import cache
 from pathlib import Path
 
 from benchmarks import peers
@@ -59,6 +60,11 @@ def picture_of(pdf: Path) -> Path:
     if not path.exists():
         render(page, tuple(round(side * _LONGEST_SIDE / max(page.size)) for side in page.size)).save(path)
     return path
+
+
+@cache
+def has_text(pdf: Path) -> bool:
+    return bool(page_text(probe(as_source(pdf), parse_pages("1"))[0]).lines)
 
 
 def run(reader: str, pdf: Path) -> Run:
@@ -112,7 +118,7 @@ def summary(reader: str, runs: dict[str, dict[Path, Run]], assertions: list[Asse
     texts = {pdf.name: markdown_of(reader, one.out) for pdf, one in done.items()}
     asked = [one for one in assertions if one["pdf"] in texts]
     met = [one for one in asked if is_met(one, texts[one["pdf"]])]
-    with_text = [pdf for pdf in done if page_text(probe(as_source(pdf), parse_pages("1"))[0]).lines]
+    with_text = list(filter(has_text, done))
     timed = [pdf for pdf in (with_text if reader == "pdf" else done) if pdf in runs["peer"]]
     theirs, ours = (sum(which[pdf].cpu_seconds for pdf in timed) for which in (runs["peer"], done))
     return {

@@ -25,7 +25,7 @@ def evident_tables(lines: Sequence[Line], rules: Sequence[Box]) -> list[Box]:
     loose = [line for line in loose if not _UPRIGHT_WRITING.fullmatch(line.text)]
     grids = list(_grids(rules))
     outside = [line for line in loose if not any(holds(grid, line.box) for grid in grids)]
-    ruled = [grid for grid in grids if _is_a_whole_table(grid, lines, outside)]
+    ruled = [grid for grid in grids if _is_a_whole_table(grid, lines, outside) and not _adjoins_rows(grid, outside)]
     loose = [line for line in loose if not any(holds(grid, line.box) for grid in ruled)]
     return [*ruled, *_aligned_tables(loose, prose)]
 
@@ -50,6 +50,12 @@ def _is_a_whole_table(grid: Box, lines: Sequence[Line], outside: Sequence[Line])
     rows = rows_of([line for line in lines if holds(grid, line.box)])
     going_on = sum(any(are_level(row[0].box, line.box) for line in outside) for row in rows)
     return sum(len(pieces_of(row, ())) > 1 for row in rows) > 1 and going_on < 0.7 * len(rows) and len(rows) < 150
+
+
+def _adjoins_rows(grid: Box, outside: Sequence[Line]) -> bool:
+    """Shaded rows make a grid too, but then the table goes on right above or below it."""
+    near = [line for line in outside if shared(grid, line.box, 0) > 0 and shared(grid, line.box, 1) > -line.size]
+    return any(len(row) > 1 for row in rows_of(near))
 
 
 def _aligned_tables(loose: Sequence[Line], prose: list[Box]) -> Iterator[Box]:
