@@ -57,7 +57,7 @@ class Sampling:
 
 @dataclass(frozen=True)
 class Thought:
-    """How this model spells a thought. The prompt may have `opened` one; the model may open one too."""
+    """The model's reasoning tags. The prompt may have `opened` one; the model may open one too."""
 
     opening: str
     closing: str

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 _PREVIEW_PIXELS = 1_000_000  # A page at about 100 dpi, where small print still has letters.
 _READING_PIXELS = 2_000_000  # At about 150 dpi, most letters stand apart.
-_UNWATCHED_BYTES = 24 * MIB  # No plan has made room for a preview, so a dear one is made in the helper.
+_UNWATCHED_BYTES = 24 * MIB  # No plan has room for a preview, so a large one is decoded in the helper.
 _MARGIN = 0.015  # Of the content's longer side. Letters that touch the edge are read badly.
 
 
