@@ -52,7 +52,7 @@ def ask(session: vlmcli.Session, path: Path, question: Question) -> dict:
     cited = record.evidence[0].page if record.evidence else None
     row = {
         "question": question.text,
-        "text": record.text,
+        "text": record.text.replace(str(path), path.name),
         "page": question.page,
         "cited": cited,
         "right": cited == question.page and (cited is None or holds(record.text, question.answer)),

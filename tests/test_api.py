@@ -55,9 +55,9 @@ def test_the_public_surface_is_exactly_this():
     calls = {"ask", "plan", "Session", "Stream", "read", "run_suite", "Verdict", "__version__"}
     errors = {"VlmError", "UsageError", "InputError", "ModelError", "DoesNotFitError", "ContextError", "EngineError"}
     records = {"Record", "ImageRecord", "ModelRecord", "MemoryRecord", "Usage", "Timings", "TokenLogprob", "Tile"}
-    assert set(vlmcli.__all__) == set(dir(vlmcli)) == calls | errors | records | {"Failure", "Block"}
+    assert set(vlmcli.__all__) == set(dir(vlmcli)) == calls | errors | records | {"Failure", "Block", "Evidence"}
     assert all(issubclass(getattr(vlmcli, name), vlmcli.VlmError) for name in errors)
-    assert all(dataclasses.is_dataclass(getattr(vlmcli, name)) for name in records | {"Failure", "Block"})
+    assert all(dataclasses.is_dataclass(getattr(vlmcli, name)) for name in records | {"Failure", "Block", "Evidence"})
     assert public(vlmcli.Session) == ["ask", "batch", "close", "plan", "read", "stream"]
     assert public(vlmcli.Stream) == ["close", "record"]
     assert spelled(vlmcli.ask) == spelled(vlmcli.Session.ask) == spelled(vlmcli.Session.stream) == ASKING

@@ -14,6 +14,7 @@ from vlmcli.chat.conversation import Conversation
 from vlmcli.errors import ContextError, InputError
 from vlmcli.images import as_source
 from vlmcli.planning.admission import Workload
+from vlmcli.procedures import running
 from vlmcli.session.prepare import pixels
 from vlmcli.session.request import Message, Request, question
 from vlmcli.session.runner import Runner
@@ -85,14 +86,14 @@ def test_a_turn_has_the_logits_of_the_same_conversation_from_scratch(talk, tmp_p
 
     with Runner(chat.runner.settings, Workload(keep_encoder_loaded=True)) as scratch:
         for record, request in (turns[1], turns[2], turns[5]):
-            scratch.run(question([], "Something else", request.settings))
-            fresh = scratch.run(request)
+            running.run(scratch, question([], "Something else", request.settings))
+            fresh = running.run(scratch, request)
             assert (fresh.usage.cached_tokens, fresh.usage.prompt_tokens) == (0, record.usage.prompt_tokens)
             assert scores(record) == pytest.approx(scores(fresh), abs=ROUNDING)
         # The comparison can fail: it notices other words in the part that was reused.
         record, request = turns[2]
         other = replace(request, messages=(*request.messages[:2], Message("user", ("x" * 480,)), *request.messages[3:]))
-        assert scores(record) != pytest.approx(scores(scratch.run(other)), abs=ROUNDING)
+        assert scores(record) != pytest.approx(scores(running.run(scratch, other)), abs=ROUNDING)
 
 
 def test_an_image_is_decoded_and_encoded_once_and_outlives_its_file(talk, tiny, picture, monkeypatch):
@@ -195,6 +196,6 @@ def test_a_recurrent_model_keeps_the_conversation_and_loses_the_thought(talk, tm
     assert first.reasoning == chat.conversation.transcript()["turns"][0]["reasoning"]
     assert second.usage.cached_tokens == first.usage.prompt_tokens - 8
     with Runner(chat.runner.settings) as scratch:
-        fresh = scratch.run(chat.last_request())
+        fresh = running.run(scratch, chat.last_request())
     assert (fresh.usage.cached_tokens, fresh.usage.prompt_tokens) == (0, second.usage.prompt_tokens)
     assert scores(second) == pytest.approx(scores(fresh), abs=ROUNDING)

@@ -71,6 +71,8 @@ def test_smolvlm_separators_are_the_engines_own(smolvlm, size):
 @pytest.mark.parametrize(("family", "flash"), [("qwen25vl", True), ("qwen3vl", False), ("gemma4", False)])
 def test_buffers_at_sizes_that_were_not_measured(tmp_path, family, flash):
     vision = {"width": 192, "heads": 3, "feed_forward": 544, "layers": 5}
+    # The oracle's warm-up would size the shared buffer for sound, which vlmcli never encodes.
+    vision |= {"audio_width": 0} if family == "gemma4" else {}
     text = {"width": 256, "heads": 4, "feed_forward": 900, "layers": 7, "window": 512}
     files = make_pair(tmp_path, family, vision=vision, text=text, sparse=True)
     pair = profiled_pair(files, flash_attn="on" if flash else "off")

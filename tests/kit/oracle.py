@@ -77,7 +77,7 @@ def encoder_buffer(files, flash, tokens=-1):
     with _log() as lines:
         mtmd.mtmd_free(mtmd.mtmd_init_from_file(os.fsencode(files.mmproj), model.handle, params))
     model.free()
-    log = "".join(lines).partition("warmup with audio")[0]  # vlmcli never warms up, so sound gets no buffer.
+    log = "".join(lines)
     return int(re.search(r"warmup with image size = (\d+)", log)[1]), logged_bytes(log, "compute")
 
 

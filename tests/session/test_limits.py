@@ -12,15 +12,16 @@ from vlmcli.engine.store import Store, make_key
 from vlmcli.errors import ModelError
 from vlmcli.machine import sharing
 from vlmcli.procedures import running
+from vlmcli.procedures.asker import Listener
 from vlmcli.session.prepare.counting import TokenCounter
 
 
 def test_two_sessions_in_one_process_take_turns_for_memory_that_holds_one(tiny, monkeypatch):
     with runner_for(tiny) as first, runner_for(tiny) as second:
-        alone = first.run(request(first, [noise()]))
+        alone = running.run(first, request(first, [noise()]))
         monkeypatch.setattr(sharing, "free_ram_bytes", lambda: alone.memory.estimated_ram_bytes * (not engines()))
         told = []
-        record = second.run(request(second, [noise()]), on_notice=told.append)
+        record = running.run(second, request(second, [noise()]), Listener(on_notice=told.append))
         assert len(engines()) == 1
     assert told == record.notices == ["Waiting for memory that other vlmcli processes are using."]
     assert (record.text, record.images) == (alone.text, alone.images)

@@ -9,6 +9,7 @@ from tests.real_vocabularies import needs_real_vocabularies, scripted_pair, temp
 from vlmcli.errors import ContextError
 from vlmcli.models.pairing import open_pair
 from vlmcli.procedures import running
+from vlmcli.procedures.asker import Listener
 from vlmcli.session.prepare.prompt import Prompter
 from vlmcli.session.request import Message, Request
 from vlmcli.settings import Settings
@@ -49,15 +50,15 @@ def thinker(request, tmp_path_factory):
 
 
 def test_thinking_is_off_by_default(thinker):
-    record = thinker.run(request(thinker))
+    record = running.run(thinker, request(thinker))
     assert (record.text, record.reasoning, record.usage.completion_tokens, record.notices) == ("Yes.", None, 2, [])
-    assert thinker.run(request(thinker, reasoning="on", reasoning_budget=0)).reasoning is None
+    assert running.run(thinker, request(thinker, reasoning="on", reasoning_budget=0)).reasoning is None
 
 
 def test_the_thought_is_apart_from_the_text(thinker):
     text, thought = [], []
     asked = request(thinker, reasoning="on", logprobs=True)
-    record = thinker.run(asked, lambda piece, _: text.append(piece), on_reasoning=thought.append)
+    record = running.run(thinker, asked, Listener(lambda piece, _: text.append(piece), on_reasoning=thought.append))
     assert (record.reasoning, record.text, record.finish_reason, record.notices) == ("No,wait", "Yes.", "stop", [])
     assert (thought, text) == (["No", ",", "wait"], ["Yes", "."])
     assert [entry.token for entry in record.logprobs] == ["Yes", "."]
@@ -65,26 +66,26 @@ def test_the_thought_is_apart_from_the_text(thinker):
 
 
 def test_a_budget_ends_the_thought_and_the_answer_follows(thinker):
-    record = thinker.run(request(thinker, reasoning="on", reasoning_budget=2))
+    record = running.run(thinker, request(thinker, reasoning="on", reasoning_budget=2))
     assert (record.reasoning, record.text, record.notices) == ("No,", "Yes.", [])
 
 
 def test_choices_schemas_and_grammars_apply_after_the_thought(thinker):
-    chosen = thinker.run(request(thinker, reasoning="on", choices="no,yes"))
+    chosen = running.run(thinker, request(thinker, reasoning="on", choices="no,yes"))
     assert (chosen.reasoning, chosen.text) == ("No,wait", "yes")
     assert chosen.probabilities["yes"] > 0.99
-    shaped = thinker.run(request(thinker, reasoning="on", schema={"const": [1]}))
+    shaped = running.run(thinker, request(thinker, reasoning="on", schema={"const": [1]}))
     assert (shaped.reasoning, shaped.data) == ("No,wait", [1])
-    ruled = thinker.run(request(thinker, reasoning="on", grammar='root ::= ("No" | "Yes") "!"'))
+    ruled = running.run(thinker, request(thinker, reasoning="on", grammar='root ::= ("No" | "Yes") "!"'))
     assert (ruled.reasoning, ruled.text) == ("No,wait", "Yes!")
 
 
 def test_an_answer_cut_in_its_thought_says_so(thinker):
-    record = thinker.run(request(thinker, reasoning="on", max_tokens=2))
+    record = running.run(thinker, request(thinker, reasoning="on", max_tokens=2))
     assert (record.reasoning, record.text, record.finish_reason) == ("No,", "", "length")
     assert "--reasoning-budget" in record.notices[0]
     with pytest.raises(ContextError, match="The thought took 2"):
-        thinker.run(request(thinker, reasoning="on", max_tokens=2, schema={"const": 1}))
+        running.run(thinker, request(thinker, reasoning="on", max_tokens=2, schema={"const": 1}))
 
 
 def test_tags_that_are_no_tokens_of_their_own(tmp_path):

@@ -49,7 +49,7 @@ def noisy(tiny):
 @pytest.mark.parametrize("temp", [0, 1.5])
 def test_a_pydantic_class_with_sets_gets_a_valid_answer(noisy, temp):
     for seed in range(1 + 4 * bool(temp)):
-        record = noisy.run(request(noisy, schema=Order, temp=temp, seed=seed))
+        record = running.run(noisy, request(noisy, schema=Order, temp=temp, seed=seed))
         order = Order.model_validate_json(record.text)
         assert len(order.tags) == len(record.data["tags"])
         assert [len(line["colours"]) for line in record.data["lines"]] == [3, 3]
@@ -90,7 +90,7 @@ def test_openais_wrappers_are_taken_off(wrapped):
 
 def test_javascripts_patterns_are_taken_and_broken_ones_are_not(noisy):
     schema = {"type": "string", "pattern": r"^(?<first>\p{Lu})$"}
-    assert noisy.run(request(noisy, schema=schema)).data.isupper()
+    assert running.run(noisy, request(noisy, schema=schema)).data.isupper()
     with pytest.raises(UsageError, match=r"at \$.pattern"):
         schemas.load_schema({"pattern": "(a"})
 
@@ -122,7 +122,7 @@ def nested(depth, key="items"):
 
 def test_the_deepest_schema_is_answered(noisy):
     depth = schemas.MAX_NESTING
-    assert noisy.run(request(noisy, schema=nested(depth))).text == "[" * depth + "null" + "]" * depth
+    assert running.run(noisy, request(noisy, schema=nested(depth))).text == "[" * depth + "null" + "]" * depth
 
 
 @pytest.mark.parametrize(
@@ -141,21 +141,21 @@ def test_the_deepest_schema_is_answered(noisy):
 )
 def test_what_is_past_a_limit_or_invalid_is_refused_by_name(noisy, options, limit):
     with pytest.raises(UsageError, match=limit):
-        noisy.run(request(noisy, **options()))
-    assert noisy.run(request(noisy, max_tokens=1)).attempts == 1
+        running.run(noisy, request(noisy, **options()))
+    assert running.run(noisy, request(noisy, max_tokens=1)).attempts == 1
 
 
 def test_a_huge_prompt_is_refused_before_it_is_tokenized(noisy):
     with pytest.raises(ContextError, match=r"20,000,000 bytes .* context of 32768 tokens is 524,288"):
-        noisy.run(request(noisy, prompt="word " * 4_000_000))
+        running.run(noisy, request(noisy, prompt="word " * 4_000_000))
     with pytest.raises(ContextError, match="2,001 messages"):
-        noisy.run(Request((Message("user", ("a",)),) * 2001, noisy.settings))
+        running.run(noisy, Request((Message("user", ("a",)),) * 2001, noisy.settings))
 
 
 @pytest.mark.parametrize("temp", [0, 1])
 def test_noise_is_held_to_a_grammar(noisy, temp):
     grammar = 'root ::= word (", " word){2}\nword ::= [a-cà-é]{1,4}'
-    record = noisy.run(request(noisy, grammar=grammar, temp=temp, seed=1))
+    record = running.run(noisy, request(noisy, grammar=grammar, temp=temp, seed=1))
     assert re.fullmatch("[a-cà-é]{1,4}(, [a-cà-é]{1,4}){2}", record.text)
     assert record.finish_reason == "stop"
 
@@ -163,7 +163,7 @@ def test_noise_is_held_to_a_grammar(noisy, temp):
 def test_a_cut_answer_names_the_askers_own_limit(noisy):
     asked = request(noisy, schema=OPEN, max_tokens=2)
     with pytest.raises(ContextError, match="Allow more with max_tokens"):
-        noisy.run(Request(asked.messages, asked.settings, limit_name="max_tokens"))
+        running.run(noisy, Request(asked.messages, asked.settings, limit_name="max_tokens"))
 
 
 def weigh(choices, logprobs_after):
