@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 import time
@@ -75,3 +76,8 @@ def is_gone(process):
         return process.status() == psutil.STATUS_ZOMBIE
     except psutil.NoSuchProcess:
         return True
+
+
+def without_forecast(stderr):
+    """Whether a run is long enough for that notice depends on the machine."""
+    return re.sub(r"(?m)^vlmcli: This takes about .*\n", "", stderr)

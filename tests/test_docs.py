@@ -12,6 +12,7 @@ import pytest
 from markdown_it import MarkdownIt
 
 from tests.kit import make_pair, scripted_model
+from tests.program import without_forecast
 from tools.generate import GENERATED
 from vlmcli.sample import draw_samples
 from vlmcli.settings import SETTING_NAMES
@@ -80,7 +81,7 @@ def run_examples(page, folder, settings):
             env=os.environ | settings | {"PATH": path, "VLMCLI_OFFLINE": "1"},
             timeout=600,
         )
-        printed = done.stderr + done.stdout if shown.startswith("vlmcli:") else done.stdout
+        printed = without_forecast(done.stderr) + done.stdout if shown.startswith("vlmcli:") else done.stdout
         assert (done.returncode, fits(shown, printed)) == (0, True), f"{place}: {text}\n{done.stdout}{done.stderr}"
 
 

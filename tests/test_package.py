@@ -56,7 +56,7 @@ def test_the_wheel_holds_the_whole_package_and_nothing_else(site):
     assert sorted(path.name for path in site.iterdir()) == ["vlmcli", f"vlmcli-{vlmcli.__version__}.dist-info"]
     shipped = files_in(site / "vlmcli")
     assert shipped == files_in(ROOT / "vlmcli") | {"_configs" / path for path in files_in(ROOT / "configs")}
-    needed = ("py.typed", "_configs/catalogue.toml", "_configs/prompts.toml", "batch/report/page.html")
+    needed = ("py.typed", "_configs/catalogue.toml", "_configs/prompts.toml", "report/page.html")
     assert shipped >= set(map(Path, needed))
 
 

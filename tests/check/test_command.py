@@ -91,7 +91,7 @@ def test_which_model_runs():
 
     settings, _ = settings_for(named, user, "flag's", None)
     assert (settings.model, settings.mmproj) == ("flag's", None)
-    assert (settings.parallel, settings.no_cache, settings.fit, settings.threads) == (1, True, "error", 3)
+    assert (settings.parallel, settings.no_cache, settings.keeps_detail, settings.threads) == (1, True, True, 3)
     assert settings_for(named, Settings(), None, None) == (named.settings, [])
     settings, notices = settings_for(unnamed, user, None, None)
     assert settings.model == "user's"

@@ -15,7 +15,7 @@ from PIL import Image
 from benchmarks.measure import watch
 from tests.asking import noise
 from tests.kit import make_pair
-from tests.program import COMMAND, Outcome, engines, is_gone, start, vlmcli, wait_for
+from tests.program import COMMAND, Outcome, engines, is_gone, start, vlmcli, wait_for, without_forecast
 from tests.sabotage import ENCODING, LOADING, WRITING, sabotage
 from vlmcli.system.units import GIB
 
@@ -186,7 +186,7 @@ def test_a_closed_pipe_ends_quietly(scripted):
     process = start("run", "-p", "Go", *scripted("abc", then=None).flags, "-n", 30000, "--ignore-eos")
     assert process.stdout.read(2) == b"ab"
     process.stdout.close()
-    assert (process.stderr.read(), process.wait(timeout=60)) == (b"", 0)
+    assert (without_forecast(process.stderr.read().decode()), process.wait(timeout=60)) == ("", 0)
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs /dev/full")

@@ -12,7 +12,7 @@ from vlmcli.families.geometry import Size
 from vlmcli.session.startup import profiles
 from vlmcli.session.startup.link import Link
 
-WITHOUT_SYMBOLS = "from vlmcli.engine.child import private; private.function = lambda name: None"
+WITHOUT_SYMBOLS = "from vlmcli.engine.child.llama import private; private.function = lambda name: None"
 
 
 @pytest.fixture

@@ -98,7 +98,8 @@ def test_an_idle_helper_leaves(page, monkeypatch):
 @posix_only
 def test_the_helper_of_an_unguarded_script_dies_with_it(quadrants, encode, tmp_path):
     code = (
-        "import sys, time; from vlmcli import images; from vlmcli.images import helper; helper.IDLE_SECONDS = 60\n"
+        "import sys, time; from vlmcli import images; from vlmcli.images.decoders import helper\n"
+        "helper.IDLE_SECONDS = 60\n"
         "print(images.probe(images.as_source('/dev/stdin'))[0].format, flush=True); time.sleep(60)"
     )
     path = tmp_path / "a.heic"

@@ -11,7 +11,7 @@ from vlmcli.engine.job_protocol import Count, Counted, Text
 from vlmcli.engine.store import Store, make_key
 from vlmcli.errors import ModelError
 from vlmcli.machine import sharing
-from vlmcli.procedures import running
+from vlmcli.procedures import choosing, running
 from vlmcli.procedures.asker import Listener
 from vlmcli.session.prepare.counting import TokenCounter
 
@@ -44,7 +44,9 @@ def test_health_fails_while_a_file_is_away_or_unreadable_and_recovers_by_itself(
 
 def test_plan_and_tiles_count_tokens_when_bytes_would_not_fit(smolvlm):
     with runner_for(smolvlm, plan_only=True, ctx_size=2048, fit="tile") as runner:
-        short, long = (runner.plan(request(runner, ["3000x3000"], prompt)) for prompt in ("Hi", "the words " * 250))
+        short, long = (
+            choosing.plan(runner, request(runner, ["3000x3000"], prompt)) for prompt in ("Hi", "the words " * 250)
+        )
     assert len(short.tiles) == len(long.tiles) > 1
     assert 400 < (long.usage.prompt_tokens - short.usage.prompt_tokens) / len(long.tiles) <= 500
 

@@ -40,6 +40,7 @@ class Asker:
 
     def __init__(self, runner: Runner, listener: Listener) -> None:
         self.runner, self._listener, self._ledger = runner, listener, _Ledger()
+        self.has_begun = threading.Event()  # Its first request is in the queue, or there will be none.
 
     def ask(self, request: Request) -> Record:
         return self.ask_all([request])[0]
@@ -79,6 +80,7 @@ class Asker:
 
     def cancel(self) -> None:
         self._ledger.is_cancelled = True
+        self.has_begun.set()
         for future in self._ledger.pending.copy():
             future.cancel()
 
@@ -88,6 +90,7 @@ class Asker:
         except UsageError:  # The runner has been closed; any other failure comes through the future.
             raise CancelledError from None
         self._ledger.pending.add(future)
+        self.has_begun.set()
         if self._ledger.is_cancelled:
             future.cancel()
         return future

@@ -20,6 +20,7 @@ from vlmcli.settings import DEFAULT_SEQUENCES
 
 Key = TypeVar("Key")
 _NOBODY = Listener()
+_HEAD_START_SECONDS = 0.5  # Items reach the engine in their order, unless one is slow to prepare.
 _SPARE_ITEMS = 4  # Planned while the engine is full.
 
 
@@ -27,8 +28,12 @@ def submit(
     runner: Runner, request: Request, listener: Listener = _NOBODY, procedure: Procedure = answer
 ) -> Future[Record]:
     """Returns at once. The future ends with the record or a `VlmError`, and can be cancelled at any time."""
-    runner.check_open()
-    asker, result = Asker(runner, listener), Future[Record]()
+    return _start(Asker(runner, listener), request, procedure)
+
+
+def _start(asker: Asker, request: Request, procedure: Procedure) -> Future[Record]:
+    asker.runner.check_open()
+    result = Future[Record]()
 
     def work() -> None:
         with suppress(InvalidStateError):  # It was cancelled meanwhile.
@@ -78,7 +83,8 @@ def run_many(
             if isinstance(item, Record):
                 yield key, item
                 continue
-            future = submit(runner, item, procedure=procedure)
+            future = _start(asker := Asker(runner, _NOBODY), item, procedure)
+            asker.has_begun.wait(_HEAD_START_SECONDS)
             pending[future] = key, item
             future.add_done_callback(finished.put)
             while len(pending) >= window or not finished.empty():
