@@ -64,8 +64,9 @@ static float other_at(const BlockOther *block, int at) { return block->values[at
     X(BF16, bf16, uint16_t, 1)                                                                                         \
     X(Q8_0, q8_0, BlockQ8, BLOCK)                                                                                      \
     X(Q4_0, q4_0, BlockQ4, BLOCK)                                                                                      \
-    X(Q4_K, q4_k, BlockQ4K, MAX_BLOCK) X(Q5_K, q5_k, BlockQ5K, MAX_BLOCK) X(Q6_K, q6_k, BlockQ6K, MAX_BLOCK)           \
-        X(IQ4_XS, iq4_xs, BlockIQ4, MAX_BLOCK) X(OTHER, other, BlockOther, MAX_BLOCK)
+    X(Q4_K, q4_k, BlockQ4K, MAX_BLOCK)                                                                                 \
+    X(Q5_K, q5_k, BlockQ5K, MAX_BLOCK)                                                                                 \
+    X(Q6_K, q6_k, BlockQ6K, MAX_BLOCK) X(IQ4_XS, iq4_xs, BlockIQ4, MAX_BLOCK) X(OTHER, other, BlockOther, MAX_BLOCK)
 
 #define DEFINE_TO_FLOAT(NAME, name, Block, size)                                                                       \
     static void name##_to_float(const void *row, float *values, int64_t count) {                                       \
