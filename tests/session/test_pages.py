@@ -13,7 +13,7 @@ from vlmcli.models.reader import read_header
 from vlmcli.procedures import choosing, pages, running
 from vlmcli.procedures.pages import needs
 from vlmcli.procedures.pages.meanings import Meanings
-from vlmcli.procedures.pages.order import plain_text
+from vlmcli.procedures.pages.order import rows_of, text_of
 from vlmcli.session.items import items_of, selected_pages
 from vlmcli.session.request import Excerpt, question
 from vlmcli.settings import Settings
@@ -49,7 +49,7 @@ def test_columns_are_read_one_after_the_other_and_a_table_row_by_row():
     cells = [("Net", "10.00"), ("Tax", "2.00"), ("Total", "12.00")]
     table = [line(pair[side], 500 * side, row) for side in (0, 1) for row, pair in enumerate(cells, 8)]
     title = line("A title that runs across both of the columns of this page", 0, 0)
-    text = plain_text(PageText((*table, *columns, title)))
+    text = text_of(rows_of(PageText((*table, *columns, title))))
     assert list(filter(None, text.split("\n"))) == [title.text, *left, *right, *map(" | ".join, cells)]
 
 

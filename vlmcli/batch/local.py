@@ -9,7 +9,7 @@ from dataclasses import replace
 from vlmcli.batch.items import BatchItem
 from vlmcli.errors import ContextError, VlmError
 from vlmcli.procedures.asker import Procedure
-from vlmcli.procedures.choosing import plan
+from vlmcli.procedures.choosing import plan, takes_many_looks
 from vlmcli.procedures.running import raise_if_hopeless, run_many
 from vlmcli.record import Record
 from vlmcli.session.items import placeholder_image
@@ -49,7 +49,7 @@ def open_runner(
 ) -> Runner:
     """Raises when not even the smallest image would fit, which is one failure and not one for each item."""
     requests = jobs * len(settings.fields or (None,))
-    workload = Workload.of(requests=requests, items=2, tiled=settings.fit == "tile")
+    workload = Workload.of(requests=requests, items=2, many_looks=takes_many_looks(settings))
     runner = Runner(settings, workload, owns_process=owns_process, plan_only=plan_only, on_progress=on_progress)
     try:
         general_notices(runner)

@@ -10,11 +10,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from difflib import SequenceMatcher
 
-from vlmcli.documents.paragraphs import Paragraph, holds, paragraphs_of
+from vlmcli.documents.paragraphs import Paragraph, paragraphs_of
 from vlmcli.documents.tables import evident_tables, table_lines, widened
-from vlmcli.images.analysis.boxes import merged
+from vlmcli.images.boxes import area, around, holds, merged, overlap
 from vlmcli.images.info import Box
-from vlmcli.images.text import UNKNOWN, Line, PageText, area, around, overlap
+from vlmcli.images.text import UNKNOWN, Line, PageText
 from vlmcli.record import Block
 
 UNREAD = "unread"  # The kind of a part whose print is known only by its pixels.

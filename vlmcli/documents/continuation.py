@@ -7,8 +7,9 @@ from dataclasses import replace
 
 from vlmcli.documents.blocks import Cell, Prose, Table, grid_of
 from vlmcli.documents.grids import is_numeric
-from vlmcli.documents.paragraphs import MARKER, SENTENCE_END, shared
+from vlmcli.documents.paragraphs import MARKER, SENTENCE_END
 from vlmcli.documents.wording import Vocabulary, before
+from vlmcli.images.boxes import shared
 from vlmcli.record import Block
 
 _ASIDES = ("footnote", "page_header", "page_footer", "picture", "caption")

@@ -9,9 +9,10 @@ from itertools import pairwise
 from statistics import median
 
 from vlmcli.documents.blocks import Cell, Span
-from vlmcli.documents.paragraphs import are_level, holds, joined, shared
+from vlmcli.documents.paragraphs import joined
+from vlmcli.images.boxes import are_level, around, holds, shared
 from vlmcli.images.info import Box
-from vlmcli.images.text import Line, Word, around
+from vlmcli.images.text import Line, Word
 
 _NUMERIC = re.compile(r"\W{0,3}\d[\d\s.,:/±–-]*(?:\W{0,3}|\s?[^\W\d]{1,3}\.?)(?:\^\S+)?")
 _CURRENCIES = frozenset("$€£¥₹")

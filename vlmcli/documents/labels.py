@@ -11,8 +11,9 @@ from statistics import median
 from vlmcli.documents.arrangement import Part
 from vlmcli.documents.blocks import FURNITURE, MARGIN, PAGE_NUMBER, Code, Heading, ListItem, Prose, Table, without_start
 from vlmcli.documents.grids import cells_of, rows_of
-from vlmcli.documents.paragraphs import BULLET, LEADER, SENTENCE_END, Paragraph, are_level, paragraphs_of
+from vlmcli.documents.paragraphs import BULLET, LEADER, SENTENCE_END, Paragraph, paragraphs_of
 from vlmcli.documents.wording import Vocabulary, code_text, running_text
+from vlmcli.images.boxes import are_level
 from vlmcli.images.info import Dimensions
 from vlmcli.images.text import PageText
 from vlmcli.record import Block

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from itertools import pairwise
 
 from vlmcli.documents.arrangement import Part
-from vlmcli.documents.paragraphs import are_level, shared
+from vlmcli.images.boxes import are_level, shared
 from vlmcli.images.text import Line
 from vlmcli.record import Block
 

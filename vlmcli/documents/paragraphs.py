@@ -9,8 +9,9 @@ from functools import cached_property
 from itertools import pairwise
 from statistics import median
 
+from vlmcli.images.boxes import are_level, around, holds, shared
 from vlmcli.images.info import Box
-from vlmcli.images.text import Line, around
+from vlmcli.images.text import Line
 
 BULLET = re.compile(r"[•·▪■●○◦‣∙▶►➢✓]\s*|[*–—\-o\ufffd]\s+")
 MARKER = re.compile(rf"{BULLET.pattern}|(?:\d{{1,3}}[.)]|\(?[a-z]\)|\(?[ivx]{{1,4}}\)|\(\d{{1,3}}\)|\[\d{{1,3}}\])\s+")
@@ -47,20 +48,6 @@ class Paragraph:
         going_on = sum(line.text[0].isalpha() and not line.text[0].isupper() for line in self.lines)
         least = 22 if 3 * going_on >= len(self.lines) else 55
         return len(self.lines) >= 3 and len(self.text) >= least * len(self.lines)
-
-
-def shared(one: Box, other: Box, axis: int) -> int:
-    """How far two boxes overlap across (0) or down (1). A gap is negative."""
-    return min(one[axis + 2], other[axis + 2]) - max(one[axis], other[axis])
-
-
-def are_level(one: Box, other: Box) -> bool:
-    return 2 * shared(one, other, 1) > min(one[3] - one[1], other[3] - other[1])
-
-
-def holds(box: Box, inner: Box) -> bool:
-    """Whether the middle of `inner` is in it."""
-    return all(2 * box[axis] <= inner[axis] + inner[axis + 2] <= 2 * box[axis + 2] for axis in (0, 1))
 
 
 def joined(lines: Iterable[Line]) -> Line:

@@ -7,9 +7,10 @@ from collections.abc import Iterator, Sequence
 from statistics import median
 
 from vlmcli.documents.grids import Row, is_numeric, pieces_of, rows_of
-from vlmcli.documents.paragraphs import MARKER, are_level, holds, paragraphs_of, shared
+from vlmcli.documents.paragraphs import MARKER, paragraphs_of
+from vlmcli.images.boxes import are_level, area, around, holds, overlap, shared
 from vlmcli.images.info import Box
-from vlmcli.images.text import Line, area, around, overlap
+from vlmcli.images.text import Line
 
 _MOST_LONE_ROWS = 4
 _TOUCHING = 6  # Pixels between two rules.

@@ -9,7 +9,7 @@ from vlmcli.images.cost import render_peak_bytes
 from vlmcli.images.info import ImageInfo
 from vlmcli.images.pages import PageSelection, parse_pages
 from vlmcli.images.reader import as_source, frame_at, probe, release_memory, render
-from vlmcli.images.records import image_record, notices_of
+from vlmcli.images.records import evidence_in, image_record, notices_of
 from vlmcli.images.source import ImageSource
 from vlmcli.images.text import PageText
 
@@ -20,6 +20,7 @@ __all__ = [
     "PageText",
     "as_source",
     "cropped",
+    "evidence_in",
     "frame_at",
     "image_record",
     "is_blank",

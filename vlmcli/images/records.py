@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from vlmcli.images.adjust import original_box, rotation_of
-from vlmcli.images.info import ImageInfo
-from vlmcli.record import ImageRecord
+from vlmcli.images.info import Box, ImageInfo
+from vlmcli.record import Evidence, ImageRecord
 
 
 def image_record(info: ImageInfo) -> ImageRecord:
@@ -21,6 +21,12 @@ def image_record(info: ImageInfo) -> ImageRecord:
         rotation=rotation_of(info) or None,
         time_s=info.time_s,
     )
+
+
+def evidence_in(info: ImageInfo, box: Box | None = None, quote: str | None = None) -> Evidence:
+    """`box` is in the pixels of the picture to be seen. Without one, the evidence is all of that picture."""
+    place = original_box(info, box) if box else image_record(info).box
+    return Evidence(source=info.source.name, page=info.page, box=place, quote=quote)
 
 
 def name_with_size(info: ImageInfo) -> str:

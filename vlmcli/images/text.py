@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import cached_property
 from statistics import median_high
 from typing import Literal, NamedTuple
 
+from vlmcli.images.boxes import around
 from vlmcli.images.info import Box
 
 UNKNOWN = "\ufffd"  # Stands for a character that the file does not name. A region of `text` covers it.
@@ -84,16 +84,3 @@ class PageText:
     @property
     def text(self) -> str:
         return "\n".join(line.text for line in self.lines)
-
-
-def around(boxes: Iterable[Box]) -> Box:
-    lefts, tops, rights, bottoms = zip(*boxes, strict=True)
-    return min(lefts), min(tops), max(rights), max(bottoms)
-
-
-def area(box: Box) -> int:
-    return max(0, box[2] - box[0]) * max(0, box[3] - box[1])
-
-
-def overlap(one: Box, other: Box) -> int:
-    return area((max(one[0], other[0]), max(one[1], other[1]), min(one[2], other[2]), min(one[3], other[3])))

@@ -33,11 +33,11 @@ class Workload:
     conversation: bool = False  # Prompts extend earlier ones.
 
     @classmethod
-    def of(cls, *, requests: int, items: int, tiled: bool = False) -> Workload:
+    def of(cls, *, requests: int, items: int, many_looks: bool = False) -> Workload:
         """For work that is known in advance: `requests` questions about `items` sets of images."""
         return (
             cls(jobs=DEFAULT_SEQUENCES, keep_encoder_loaded=True)
-            if tiled
+            if many_looks
             else cls(jobs=requests, keep_encoder_loaded=items > 1)
         )
 

@@ -14,6 +14,7 @@ from vlmcli.procedures.zoom.look import look, plan_look
 from vlmcli.record import Record
 from vlmcli.session.request import Request
 from vlmcli.session.runner import Runner, Workload
+from vlmcli.settings import Settings
 
 
 def answer(asker: Asker, request: Request, look: Procedure = look) -> Record:
@@ -59,11 +60,9 @@ def plan(runner: Runner, request: Request) -> Record:
 
 def workload_of(requests: Sequence[Request], items: int = 1) -> Workload:
     """For questions that are known in advance, about `items` sets of images."""
-    return Workload.of(requests=len(requests), items=items, tiled=any(map(_takes_many_looks, requests)))
+    many_looks = any(takes_many_looks(request.settings) or pages.searches(request) for request in requests)
+    return Workload.of(requests=len(requests), items=items, many_looks=many_looks)
 
 
-def _takes_many_looks(request: Request) -> bool:
-    settings = request.settings
-    return (
-        settings.fit == "tile" or bool(settings.fields and settings.fit in ("auto", "zoom")) or pages.searches(request)
-    )
+def takes_many_looks(settings: Settings) -> bool:
+    return settings.fit == "tile" or bool(settings.fields and settings.fit in ("auto", "zoom"))

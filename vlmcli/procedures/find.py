@@ -11,6 +11,7 @@ from dataclasses import replace
 
 from vlmcli.procedures import choosing
 from vlmcli.procedures.asker import Asker
+from vlmcli.procedures.probes import log_odds
 from vlmcli.procedures.zoom.intent import intent_of
 from vlmcli.record import Record
 from vlmcli.session.request import Message, Request
@@ -20,8 +21,6 @@ _UNSURE = (-3.0, 2.0)  # Log-odds of yes at a glance.
 _CLOSE_TOKENS = 5  # Times those of a glance. It bounds the time and the cache that a large photo takes.
 _RARITY = 1.5  # Off the log-odds that a thing is there: most pictures lack it, which a model does not expect.
 _TRUST_IN_YES = 0.4  # A model's log-odds overstate a yes. Scaling them moves no answer across one half.
-_SUREST = 1e-9
-_DETAIL_SETTINGS = ("detail", "resize", "image_max_tokens", "image_min_tokens", "time")
 
 _YES_OR_NO = re.compile(r"\byes\W*(?:or\W+|/)no\b", re.IGNORECASE)
 _QUOTED = re.compile(r"""["“„«][^"“”»]+["“”»]|(?<!\w)['‘].+?['’](?!\w)""")
@@ -40,7 +39,7 @@ def answer_yes_or_no(asker: Asker, request: Request) -> Record:
     zooms = request.settings.fit == "zoom"
     record = choosing.answer(asker, worded) if zooms else choosing.answer(asker, worded, _look)
     intent = intent_of(request.prompt or "")
-    odds = _log_odds(record) - (_RARITY if intent.subject and not intent.is_presumed else 0)
+    odds = log_odds(record) - (_RARITY if intent.subject and not intent.is_presumed else 0)
     yes = 1 / (1 + math.exp(-min(odds, odds * _TRUST_IN_YES)))
     text = "yes" if yes >= 0.5 else "no"
     return replace(record, prompt=request.prompt, text=text, probabilities={"yes": yes, "no": 1 - yes})
@@ -67,23 +66,25 @@ def advice_on(question: str) -> str | None:
     return None
 
 
-def _log_odds(record: Record) -> float:
-    yes = min(max((record.probabilities or {}).get("yes", 0.0), _SUREST), 1 - _SUREST)
-    return math.log(yes / (1 - yes))
-
-
 def _look(asker: Asker, request: Request) -> Record:
     """Only the first look's state goes into the cache, so that the next question computes only its own words."""
     settings, prompt = request.settings, request.prompt or ""
     once = replace(settings, fit="shrink") if settings.fit == "auto" else settings
-    is_chosen = settings.fit != "auto" or any(name in settings.given for name in _DETAIL_SETTINGS)
+    is_chosen = settings.fit != "auto" or settings.is_sized or settings.time
     if is_chosen or _ABOUT_PRINT.search(prompt) or _QUOTED.search(prompt):  # A glance is sure that it sees no print.
         return asker.ask(replace(request, settings=once, revisited=True))
-    glance = asker.ask(replace(request, settings=replace(once, detail="low"), revisited=True))
+    seen = _glance_or_closer(asker, replace(request, settings=once))
+    # The planner takes either size for the user's choice.
+    images = [replace(one, limited_by="glance") if one.limited_by == "user" else one for one in seen.images]
+    return replace(seen, images=images)
+
+
+def _glance_or_closer(asker: Asker, request: Request) -> Record:
+    glance = asker.ask(replace(request, settings=replace(request.settings, detail="low"), revisited=True))
     tokens = [image.tokens for image in glance.images]
-    if not tokens or not _UNSURE[0] < _log_odds(glance) < _UNSURE[1]:
+    if not tokens or not _UNSURE[0] < log_odds(glance) < _UNSURE[1]:
         return glance
-    closer = replace(request, settings=replace(once, image_max_tokens=_CLOSE_TOKENS * max(tokens)))
+    closer = replace(request, settings=replace(request.settings, image_max_tokens=_CLOSE_TOKENS * max(tokens)))
     if sum(image.tokens for image in asker.runner.plan(closer, count=False).images) <= sum(tokens):
         return glance
     return asker.ask(closer)

@@ -12,7 +12,6 @@ from vlmcli.notices import NoticeKind, without
 from vlmcli.procedures.asker import Asker
 from vlmcli.record import Record
 from vlmcli.session.request import Request, question
-from vlmcli.settings import SHAPING
 from vlmcli.settings.tasks import task_of
 
 KEYWORDS_TASK = "tags"
@@ -25,20 +24,12 @@ _MOST_WORDS = 3
 _FREE_KEYWORD = f"word ([ '-] word){{0,7}}\nword ::= {_LETTER}{{1,24}}"
 _NO_KEYWORDS = frozenset(("a", "an", "the", "and", "or", "etc", "image", "keywords", "objects", "main objects"))
 _QUALIFIER = re.compile(r" (?:with|on|in|at|near|under|behind|that|which)\b")
-_UNSHAPED: dict[str, Any] = {
-    "schema": None,
-    "choices": None,
-    "fields": None,
-    "grammar": None,
-    "stop": (),
-    "ignore_eos": False,
-}
 
 
 def asks_for_keywords(request: Request) -> bool:
     settings = request.settings
-    is_shaped = settings.stop or settings.ignore_eos or any(getattr(settings, name) for name in SHAPING)
-    return not is_shaped and len(request.messages) <= 2 and task_of(request.prompt, settings.model) == KEYWORDS_TASK
+    is_plain = not settings.is_shaped and len(request.messages) <= 2
+    return is_plain and task_of(request.prompt, settings.model) == KEYWORDS_TASK
 
 
 @dataclass(frozen=True)
@@ -124,4 +115,4 @@ def _asking(request: Request, prompt: str | None, **shape: Any) -> Request:
     settings = request.settings
     greedy: dict[str, Any] = {} if "temp" in settings.given else {"temp": 0.0}  # Whatever the recipe advises.
     images = [picture.info for picture in request.pictures]
-    return question(images, prompt, replace(settings, **_UNSHAPED | greedy | shape))
+    return question(images, prompt, replace(settings.unshaped(), **greedy | shape))

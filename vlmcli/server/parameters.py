@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 from vlmcli.errors import UsageError
@@ -143,8 +143,7 @@ def _shaped(settings: Settings, given: JsonObject, format_name: str, form: objec
         raise invalid(others[0][0], f"and {name} both shape the answer. Drop one of them")
     if any(_stop_texts(given.get("stop", []))):
         raise invalid("stop", f"could cut the answer that {name} asks for. Drop one of them")
-    unshaped = replace(settings, stop=(), ignore_eos=False, schema=None, choices=None, fields=None, grammar=None)
-    return with_recipe(_updated(unshaped, setting, value, name)).checked()
+    return with_recipe(_updated(settings.unshaped(), setting, value, name)).checked()
 
 
 def _updated(settings: Settings, setting: str, value: object, name: str) -> Settings:

@@ -357,6 +357,16 @@ class Settings:
         return self.strict or self.fit == "error"
 
     @property
+    def limits_detail(self) -> bool:
+        """Whether the user has asked for less detail than the model would take, so that no closer look is wanted."""
+        return self.detail == "low" or bool(self.resize or self.image_max_tokens)
+
+    @property
+    def is_sized(self) -> bool:
+        """Whether the user has said anything about the images' size, even what the default says."""
+        return not self.given.isdisjoint(("detail", "resize", "image_max_tokens", "image_min_tokens"))
+
+    @property
     def is_shaped(self) -> bool:
         """Whether something other than the model decides the answer's form, or where it ends."""
         return bool(self.stop or self.ignore_eos) or any(getattr(self, name) is not None for name in SHAPING)

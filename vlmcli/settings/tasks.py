@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 from vlmcli.errors import InputError, UsageError
@@ -36,7 +37,12 @@ def task_names() -> list[str]:
 
 def _prompts(model: str | None) -> dict[str, str]:
     own = config_dir() / _FILE
-    return {**_read(shipped_file(_FILE)), **recipe_for(model).tasks, **(_read(own) if own.exists() else {})}
+    return {**_shipped(), **recipe_for(model).tasks, **(_read(own) if own.exists() else {})}
+
+
+@cache
+def _shipped() -> dict[str, str]:
+    return _read(shipped_file(_FILE))
 
 
 def _read(path: Path) -> dict[str, str]:

@@ -11,7 +11,7 @@ from typing import Any
 from vlmcli.batch.results.file import Results
 from vlmcli.batch.results.stored import NotResultsError
 from vlmcli.procedures.keywords import KEYWORDS_TASK
-from vlmcli.settings import BINDING_SETTINGS, SHAPING, Settings
+from vlmcli.settings import BINDING_SETTINGS, Settings
 from vlmcli.settings.recipes import recipe_for
 from vlmcli.settings.tasks import task_prompt
 
@@ -60,8 +60,7 @@ def recipe_of(settings: Settings, tasks: Sequence[str], resumed: Results | None)
     own = without_recipe(settings)
     chosen = {name: value for name in BINDING_SETTINGS if (value := getattr(settings, name)) != getattr(own, name)}
     prompts = {task_prompt(task): task_prompt(task, settings.model) for task in tasks}
-    is_shaped = settings.stop or settings.ignore_eos or any(getattr(settings, name) for name in SHAPING)
-    wants_keywords = KEYWORDS_TASK in (task.strip().lower() for task in tasks) and not is_shaped
+    wants_keywords = KEYWORDS_TASK in (task.strip().lower() for task in tasks) and not settings.is_shaped
     return BatchRecipe(
         json.loads(json.dumps(chosen)),
         {general: own for general, own in prompts.items() if own != general},

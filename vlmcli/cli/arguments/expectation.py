@@ -9,7 +9,7 @@ import typer
 
 from vlmcli.check.assertions import Expectations
 from vlmcli.errors import UsageError
-from vlmcli.settings import SHAPING, Settings
+from vlmcli.settings import Settings
 from vlmcli.settings.config import layered, with_recipe
 
 ExpectOpt = Annotated[
@@ -27,8 +27,8 @@ def expecting(text: str | None, least: float | None, settings: Settings) -> tupl
     if least is not None and not 0 <= least <= 1:
         raise UsageError(f"--min-probability must be a number from 0 to 1, not {least}.")
     expectations = Expectations(equals=text)
-    is_free = all(getattr(settings, name) is None for name in SHAPING) and not (settings.stop or settings.ignore_eos)
-    if text is not None and is_free and settings.fit != "tile" and expectations.choice_for(text, ("yes", "no")):
+    is_free = not settings.is_shaped and settings.fit != "tile"
+    if text is not None and is_free and expectations.choice_for(text, ("yes", "no")):
         settings = with_recipe(layered(settings, {"choices": "yes,no"}))
     if text is None or not settings.choices:
         if least is not None:

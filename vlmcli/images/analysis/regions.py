@@ -7,7 +7,7 @@ from itertools import islice
 
 from PIL import Image, ImageChops
 
-from vlmcli.images.analysis.boxes import merged
+from vlmcli.images.boxes import merged
 from vlmcli.images.info import Box
 
 CONTRAST = 24  # In levels of grey. What differs less is not there for a reader.

@@ -15,13 +15,13 @@ from PIL import Image
 from pypdfium2 import PdfMatrix, raw
 
 from vlmcli.images.adjust import original_box
-from vlmcli.images.analysis.boxes import grown, merged
 from vlmcli.images.analysis.regions import CONTRAST, clusters, details, differences, rules
+from vlmcli.images.boxes import area, grown, merged, overlap
 from vlmcli.images.decoders.pdf_annotations import form_fields, links
 from vlmcli.images.decoders.pdf_content import is_visible
 from vlmcli.images.decoders.pdf_glyphs import address, glyphs_of
 from vlmcli.images.info import Box, Dimensions, ImageInfo
-from vlmcli.images.text import UNKNOWN, FormField, Line, PageText, Region, Word, area, overlap
+from vlmcli.images.text import UNKNOWN, FormField, Line, PageText, Region, Word
 from vlmcli.images.text_lines import Glyph, lines_of
 
 _SCALE, _MOST_PIXELS = 0.5, 3_000_000  # About 100 dpi.

@@ -81,8 +81,7 @@ class _Form:
     def read_print(self) -> None:
         """Page by page, until every field is found."""
         settings = self.settings
-        is_detail_chosen = settings.detail == "low" or settings.resize or settings.image_max_tokens or settings.time
-        if settings.fit != "zoom" and (settings.fit != "auto" or is_detail_chosen):
+        if settings.fit != "zoom" and (settings.fit != "auto" or settings.limits_detail or settings.time):
             return
         for picture in self.pictures:
             wanted = list(filter(is_printed, self.open_fields()))

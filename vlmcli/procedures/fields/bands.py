@@ -16,9 +16,9 @@ from typing import NamedTuple
 
 from vlmcli.images import ImageInfo, as_source, cropped, probe
 from vlmcli.images.analysis.layout import preview
+from vlmcli.images.boxes import around
 from vlmcli.images.info import Box
 from vlmcli.images.picture import Picture
-from vlmcli.images.text import around
 from vlmcli.procedures.asker import Asker
 from vlmcli.procedures.fields.labelled import LIKELY, UNSURE, Hit
 from vlmcli.procedures.fields.letterhead import has_legal_form, name_in, with_legal_form_mended

@@ -8,8 +8,9 @@ from itertools import accumulate
 from typing import NamedTuple
 
 from vlmcli.images import ImageInfo
+from vlmcli.images.boxes import area
 from vlmcli.images.picture import Picture
-from vlmcli.images.text import PageText, area
+from vlmcli.images.text import PageText
 from vlmcli.procedures.fields.labels import spoken_name
 from vlmcli.procedures.fields.sheet import Sheet
 from vlmcli.procedures.pages import matching

@@ -9,9 +9,10 @@ from functools import cached_property
 from itertools import accumulate
 from typing import NamedTuple
 
-from vlmcli.images import ImageInfo, original_box
+from vlmcli.images import ImageInfo, evidence_in
+from vlmcli.images.boxes import around
 from vlmcli.images.info import Box
-from vlmcli.images.text import PageText, around
+from vlmcli.images.text import PageText
 from vlmcli.procedures.fields.parsed import Conventions
 from vlmcli.procedures.fields.values import conventions_of
 from vlmcli.record import Evidence
@@ -77,6 +78,5 @@ class Sheet:
                 yield (cell := other)
 
     def evidence(self, *cells: Segment, quote: str | None = None) -> Evidence:
-        box = original_box(self.info, around(cell.box for cell in cells))
         words = quote or " ".join(cell.text for cell in cells)
-        return Evidence(source=self.info.source.name, page=self.info.page, box=box, quote=" ".join(words.split()))
+        return evidence_in(self.info, around(cell.box for cell in cells), " ".join(words.split()))

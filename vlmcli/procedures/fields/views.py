@@ -7,7 +7,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 
 from vlmcli.errors import DoesNotFitError
-from vlmcli.images import image_record
+from vlmcli.images import evidence_in
 from vlmcli.images.picture import Picture
 from vlmcli.procedures.asker import Asker, Procedure
 from vlmcli.procedures.fields.labels import spoken_name
@@ -24,7 +24,7 @@ from vlmcli.procedures.tiles import joined, tile_boxes_for
 from vlmcli.procedures.zoom.intent import Intent, Scope
 from vlmcli.procedures.zoom.look import searches_for
 from vlmcli.procedures.zoom.search import Search
-from vlmcli.record import Evidence, Record
+from vlmcli.record import Record
 from vlmcli.session.request import Message, Request
 from vlmcli.settings.fields import Field
 
@@ -81,7 +81,7 @@ class Views:
                     part = _with_only(request, picture).of_box(box)
                     reading = self._at_one_look(part, [wanted], Conventions())[wanted]
                     if reading.value is not None:
-                        return reading._replace(evidence=_place_of(part.pictures[-1]))
+                        return reading._replace(evidence=evidence_in(part.pictures[-1].info))
         return None
 
 
@@ -91,16 +91,12 @@ def _with_only(request: Request, picture: Picture) -> Request:
     return replace(request, messages=(*(one for one in earlier if one.role == "system"), Message("user", tuple(parts))))
 
 
-def _place_of(picture: Picture) -> Evidence:
-    return Evidence(source=picture.info.source.name, page=picture.info.page, box=image_record(picture.info).box)
-
-
 def _over_parts(answers: Sequence[Readings], parts: Sequence[Picture]) -> Readings:
     def best(wanted: Field) -> Reading:
         """A part that shows the value outweighs all those that do not."""
         found = [(readings[wanted], part) for readings, part in zip(answers, parts, strict=True)]
         shown = [
-            one._replace(evidence=one.evidence or _place_of(part))
+            one._replace(evidence=one.evidence or evidence_in(part.info))
             for one, part in found
             if one.value is not None and one.value is not False
         ]

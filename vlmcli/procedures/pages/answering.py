@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from vlmcli.errors import VlmError
-from vlmcli.images import image_record, notices_of
+from vlmcli.images import evidence_in, image_record, notices_of
 from vlmcli.procedures.asker import Asker, Procedure
 from vlmcli.procedures.merge import Totals
 from vlmcli.procedures.pages import evidence, needs, search, summary, transcript, views
@@ -153,7 +153,7 @@ def _with_glances_explained(document: Document, record: Record) -> Record:
 
 
 def _every_page(document: Document) -> list[Evidence]:
-    return [evidence.seen_in(picture.info) for picture in document.pictures]
+    return [evidence_in(picture.info) for picture in document.pictures]
 
 
 def _noting(record: Record, *notices: str) -> Record:

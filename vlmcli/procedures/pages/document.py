@@ -11,9 +11,10 @@ from typing import Any, NamedTuple
 
 from vlmcli.errors import DoesNotFitError, InputError
 from vlmcli.images import ImageInfo, cropped, page_text
+from vlmcli.images.boxes import area, around
 from vlmcli.images.info import Box
 from vlmcli.images.picture import Picture
-from vlmcli.images.text import PageText, Region, area, around
+from vlmcli.images.text import PageText, Region
 from vlmcli.procedures.hints import BRIEFLY
 from vlmcli.procedures.pages import needs
 from vlmcli.procedures.pages.order import rows_of

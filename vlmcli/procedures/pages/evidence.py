@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from vlmcli.images import ImageInfo, image_record, original_box
-from vlmcli.images.text import around
+from vlmcli.images import evidence_in
+from vlmcli.images.boxes import around
 from vlmcli.procedures.pages import matching, needs
 from vlmcli.procedures.pages.document import Document, PagePart, PageView
 from vlmcli.procedures.pages.passages import TextPassage
@@ -22,7 +22,7 @@ def behind(document: Document, parts: Sequence[PagePart], answer: str) -> list[E
     lines = _quotes(document, parts, question, answer)
     close = [view for view in views if view.picture.detail != "low" and document.page(view.page).regions]
     figures = [
-        seen_in(view.picture.info)
+        evidence_in(view.picture.info)
         for view in close
         if needs.spans_pages(request) or view != document.page(view.page).whole
     ]
@@ -55,18 +55,12 @@ def _quotes(document: Document, parts: Sequence[PagePart], question: str, answer
             break
         passage, rows = places[best]
         info = document.pictures[passage.page].info
-        box = original_box(info, around(row.box for row in rows))
-        found.append(Evidence(source=info.source.name, page=info.page, box=box, quote=texts[best].replace("\n", " ")))
+        found.append(evidence_in(info, around(row.box for row in rows), texts[best].replace("\n", " ")))
         wanted, asked = wanted - terms[best], set()
     return found
 
 
 def place_of(document: Document, part: PagePart) -> Evidence:
     if isinstance(part, PageView):
-        return seen_in(part.picture.info)
-    info = document.pictures[part.page].info
-    return Evidence(source=info.source.name, page=info.page, box=original_box(info, part.box), quote=part.text)
-
-
-def seen_in(info: ImageInfo) -> Evidence:
-    return Evidence(source=info.source.name, page=info.page, box=image_record(info).box)
+        return evidence_in(part.picture.info)
+    return evidence_in(document.pictures[part.page].info, part.box, part.text)

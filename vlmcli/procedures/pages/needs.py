@@ -94,9 +94,7 @@ def wants_detail(request: Request, picture: Picture) -> bool:
 
 
 def has_chosen_detail(request: Request) -> bool:
-    settings = request.settings
-    is_low = settings.detail == "low" or any(picture.detail == "low" for picture in request.pictures)
-    return is_low or bool(settings.resize or settings.image_max_tokens)
+    return request.settings.limits_detail or any(picture.detail == "low" for picture in request.pictures)
 
 
 def named_pages(request: Request, last: int) -> set[int]:

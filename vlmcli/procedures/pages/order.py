@@ -9,8 +9,9 @@ from itertools import groupby, pairwise
 from statistics import median
 from typing import NamedTuple
 
+from vlmcli.images.boxes import around
 from vlmcli.images.info import Box
-from vlmcli.images.text import Line, PageText, around
+from vlmcli.images.text import Line, PageText
 
 _COLUMN_LINES = 3
 _GUTTERS_TRIED = 12
@@ -52,10 +53,6 @@ class _Placed(NamedTuple):
 
 
 Band = list[_Placed]
-
-
-def plain_text(page: PageText) -> str:
-    return text_of(rows_of(page))
 
 
 def text_of(rows: Sequence[TextRow]) -> str:

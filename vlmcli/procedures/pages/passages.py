@@ -6,8 +6,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from vlmcli.images.boxes import around
 from vlmcli.images.info import Box
-from vlmcli.images.text import around
 from vlmcli.procedures.pages.order import TextRow
 
 _SHORTEST, _LONGEST = 300, 600  # Characters.

@@ -4,17 +4,18 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from vlmcli.images.text import Region, overlap
+from vlmcli.images.boxes import overlap
+from vlmcli.images.text import Region
 from vlmcli.procedures.asker import Asker, Procedure
 from vlmcli.procedures.merge import notices_in
 from vlmcli.procedures.pages.document import Document, PageContent, PageView
+from vlmcli.procedures.probes import HAS_TEXT
 from vlmcli.record import Record, Usage
 from vlmcli.session.request import Request
 from vlmcli.settings.recipes import recipe_for
 from vlmcli.settings.tasks import task_of
 
 _MOST_REGIONS = 4  # With more, one look at the whole page is cheaper.
-_HAS_TEXT = "Is there any text in this image? Answer yes or no."
 
 
 def asks_for_transcript(request: Request) -> bool:
@@ -46,7 +47,7 @@ def transcribe(asker: Asker, document: Document, look: Procedure) -> Record:
         return (records[-1].text or "").strip()
 
     def has_text(view: PageView) -> bool:
-        probe = document.step((replace(view.picture, detail="low"), _HAS_TEXT), choices=("yes", "no"))
+        probe = document.step((replace(view.picture, detail="low"), HAS_TEXT), choices=("yes", "no"))
         return asker.ask(probe).text == "yes"
 
     for page in document.pages():

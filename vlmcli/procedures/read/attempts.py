@@ -21,7 +21,6 @@ from vlmcli.settings import Settings
 from vlmcli.settings.recipes import recipe_for
 
 PAGE_TOKENS = 4096
-SIZING = frozenset(("detail", "resize", "image_max_tokens", "image_min_tokens"))
 # Enough to leave a loop, too little to change a word that the model is sure of. The seed keeps a page repeatable.
 _SECOND_TRY = {"temp": 0.3, "seed": 0}
 _MORE_ROOM = {"max_tokens": 3 * PAGE_TOKENS // 2}  # Only for a cut answer: a loop would just go on for longer.
@@ -80,7 +79,7 @@ class Attempts:
 
     def sized(self, sizing: Any, settings: Settings | None = None) -> Settings:
         """A size that the user gave is obeyed."""
-        return replace(settings or self.settings, **({} if SIZING & self.settings.given else sizing))
+        return replace(settings or self.settings, **({} if self.settings.is_sized else sizing))
 
     def ask(self, box: Box, prompt: str | None, settings: Settings, draft: Any = ()) -> Record:
         self.asked.append(self.asker.ask(replace(question([cropped(self.info, box)], prompt, settings), draft=draft)))

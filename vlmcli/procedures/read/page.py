@@ -17,7 +17,7 @@ from vlmcli.images.info import Box
 from vlmcli.models.catalogue import DOCUMENT_MODEL
 from vlmcli.notices import NoticeKind, without
 from vlmcli.procedures.asker import Asker
-from vlmcli.procedures.read.attempts import PAGE_TOKENS, SIZING, Attempts, Transcription, unless_given
+from vlmcli.procedures.read.attempts import PAGE_TOKENS, Attempts, Transcription, unless_given
 from vlmcli.procedures.read.printed import has_own_text, read_printed, with_own_words
 from vlmcli.procedures.running import raise_if_hopeless, run_in_order
 from vlmcli.record import Block, Record
@@ -101,7 +101,7 @@ def _as_seen(attempts: Attempts, seen: Transcription) -> Record:
     wholes = [record for record in (*seen.records, *asked) if record.images[0].box == page.box]
     whole = next(iter(wholes + asked), None) or Record(prompt=attempts.prompt)
     image = whole.images[0] if wholes else replace(page, tokens=sum(one.images[0].tokens or 0 for one in asked))
-    if image.limited_by == "user" and not SIZING & attempts.settings.given:  # It was the recipe that asked.
+    if image.limited_by == "user" and not attempts.settings.is_sized:  # It was the recipe that asked.
         image = replace(image, limited_by="model")
     return replace(
         whole,

@@ -19,13 +19,12 @@ from vlmcli.documents.continuation import with_columns_joined
 from vlmcli.documents.grids import rows_of
 from vlmcli.documents.labels import Labeller
 from vlmcli.documents.order import in_order
-from vlmcli.documents.paragraphs import holds
 from vlmcli.engine.job_protocol import Passage
 from vlmcli.images import PageText
-from vlmcli.images.analysis.boxes import grown
 from vlmcli.images.analysis.layout import document_words, has_print, neighbours_margins
+from vlmcli.images.boxes import area, grown, holds
 from vlmcli.images.info import Box
-from vlmcli.images.text import UNKNOWN, Line, area
+from vlmcli.images.text import UNKNOWN, Line
 from vlmcli.procedures.read.attempts import PAGE_TOKENS, Attempts, Transcription, unless_given
 from vlmcli.record import Block
 from vlmcli.settings import Settings

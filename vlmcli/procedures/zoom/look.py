@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 from vlmcli.errors import DoesNotFitError, VlmError
-from vlmcli.images import cropped, original_box
+from vlmcli.images import cropped, evidence_in, original_box
 from vlmcli.images.info import Box
 from vlmcli.images.picture import Picture
 from vlmcli.images.records import name_with_size
@@ -17,7 +17,7 @@ from vlmcli.procedures.hints import BRIEFLY, is_bare
 from vlmcli.procedures.zoom.intent import Intent, Scope, intent_of
 from vlmcli.procedures.zoom.search import CLOSER_LOOKS, SPOTS, Search, first_squares, probe_request, probe_side
 from vlmcli.procedures.zoom.transcript import transcribe
-from vlmcli.record import Evidence, ImageRecord, Record
+from vlmcli.record import ImageRecord, Record
 from vlmcli.session.request import Request
 from vlmcli.session.runner import Runner
 from vlmcli.settings.tasks import task_of
@@ -64,7 +64,7 @@ def answer_from(asker: Asker, request: Request, boxes: Mapping[Picture, Box]) ->
         f"The answer comes from a close look at {','.join(map(str, box))} of {name_with_size(info)}."
         for info, box in places.items()
     ]
-    evidence = [Evidence(source=info.source.name, page=info.page, box=box) for info, box in places.items()]
+    evidence = [evidence_in(picture.info, box) for picture, box in boxes.items()]
     return replace(_noting(asker, closer, notices), evidence=evidence)
 
 
@@ -130,13 +130,13 @@ def _shrunk(request: Request, plan: Record) -> dict[Picture, ImageRecord]:
     if any(picture.info.time_s is not None for picture in pictures):
         return {}
     latest = next(one.parts for one in reversed(request.messages) if any(isinstance(p, Picture) for p in one.parts))
-    is_chosen = settings.detail == "low" or settings.resize or settings.image_max_tokens
 
     def may_hide(picture: Picture, seen: ImageRecord) -> bool:
         if picture.detail == "low" or picture not in latest:
             return False
         scale = min((seen.used_width or 0) / picture.info.width, (seen.used_height or 0) / picture.info.height)
-        return settings.fit == "zoom" or (scale < _LEAST_SCALE and not is_chosen and seen.limited_by != "time")
+        is_chosen = settings.limits_detail or seen.limited_by == "time"
+        return settings.fit == "zoom" or (scale < _LEAST_SCALE and not is_chosen)
 
     return {picture: seen for picture, seen in zip(pictures, plan.images, strict=True) if may_hide(picture, seen)}
 

@@ -14,12 +14,14 @@ from vlmcli.errors import DoesNotFitError
 from vlmcli.families.geometry import Size
 from vlmcli.images import ImageInfo, cropped
 from vlmcli.images.analysis.layout import preview
+from vlmcli.images.boxes import intersection
 from vlmcli.images.info import Box
 from vlmcli.planning.tiling import is_strip
 from vlmcli.procedures.asker import Asker
+from vlmcli.procedures.probes import log_odds
 from vlmcli.procedures.zoom import squares
 from vlmcli.procedures.zoom.intent import Intent
-from vlmcli.record import ImageRecord, Record
+from vlmcli.record import ImageRecord
 from vlmcli.session.items import placeholder_image
 from vlmcli.session.request import Request, question
 from vlmcli.session.runner import Runner
@@ -34,7 +36,6 @@ _MAP_PIXELS = 3_200_000
 _CONTEXT = 1.15  # The answer's view is this much larger than the square, whose edge may cut what it found.
 _SYMBOL = 0.5  # Of the usual side, for a view of one.
 # Scores are the log odds of yes.
-_LEAST_ODDS = 1e-6
 _DECISIVE, _SURE, _LIKELY = 3.0, 1.0, -1.5
 _STANDS_OUT, _CLEARLY, _NEARLY = 1.0, 1.5, 2.5
 
@@ -70,11 +71,6 @@ def first_squares(size: Size, side: int, intent: Intent) -> list[Box]:
 
 def _is_decided(found: list[Sighting]) -> bool:
     return any(max(one.score, one.around) >= _DECISIVE for one in found)
-
-
-def _log_odds(answer: Record) -> float:
-    share = min(max((answer.probabilities or {})["yes"], _LEAST_ODDS), 1 - _LEAST_ODDS)
-    return math.log(share / (1 - share))
 
 
 @dataclass
@@ -127,14 +123,14 @@ class Search:
         if not insists and (score < least or (score < overview + _CLEARLY and not thorough)):
             return None
         left, top, right, bottom = best.box
-        return squares.grown(best.box, round(_CONTEXT * max(right - left, bottom - top)), self.whole)
+        return squares.square_around(best.box, round(_CONTEXT * max(right - left, bottom - top)), self.whole)
 
     def scored(self, boxes: list[Box], prompts: Sequence[str]) -> list[Sighting]:
         """A square is encoded once for all the prompts, and their scores are averaged."""
         self.looks += len(boxes)
         parts = (cropped(self.info, box) for box in boxes)
         answers = self.asker.ask_all(probe_request(part, prompt, self.settings) for part in parts for prompt in prompts)
-        odds = map(_log_odds, answers)
+        odds = map(log_odds, answers)
         return [Sighting(mean(islice(odds, len(prompts))), box) for box in boxes]
 
     def _best(self, boxes: list[Box], intent: Intent, spots: int) -> Sighting:
@@ -145,7 +141,7 @@ class Search:
         for measure, scale in cues:
             if not _is_decided(found):
                 places = islice(self.detail.spots(measure, apart=self.side // 2), spots)
-                views = [squares.grown((x, y, x, y), round(scale * self.side), self.whole) for x, y in places]
+                views = [squares.square_around((x, y, x, y), round(scale * self.side), self.whole) for x, y in places]
                 found += self.scored(views, intent.probes)
         waiting, most_looks = sorted(boxes, key=self.detail.likeness, reverse=True), self.looks + CLOSER_LOOKS
         while waiting and not _is_decided(found):
@@ -179,5 +175,5 @@ class Search:
         box = best.box
         for other in sorted(others, reverse=True):
             if other.score > max(0, best.score - _NEARLY):
-                box = squares.intersection(box, other.box) or box
-        return best._replace(box=squares.grown(box, self.side * (box != best.box), self.whole))
+                box = intersection(box, other.box) or box
+        return best._replace(box=squares.square_around(box, self.side * (box != best.box), self.whole))

@@ -6,6 +6,7 @@ from bisect import bisect_left
 from collections.abc import Callable, Iterable
 
 from vlmcli.families.geometry import Size
+from vlmcli.images.boxes import area, intersection
 from vlmcli.images.info import Box
 from vlmcli.planning.tiling import is_strip, tile_boxes
 
@@ -50,13 +51,13 @@ def around_detail(boxes: Iterable[Box], detail_in: Callable[[Box], Box | None], 
     """Each box drawn in around its fine detail, without those that have none or only what another has."""
     found = [(box, part) for box in boxes if (part := detail_in(box))]
     kept: list[tuple[Box, Box]] = []
-    for box, part in sorted(found, key=lambda one: -_area(one[1])):
+    for box, part in sorted(found, key=lambda one: -area(one[1])):
         if not any(intersection(other, part) == part for _, other in kept):
-            kept.append((grown(part, max(seen_side, part[2] - part[0], part[3] - part[1]), box), part))
+            kept.append((square_around(part, max(seen_side, part[2] - part[0], part[3] - part[1]), box), part))
     return sorted((box for box, _ in kept), key=lambda box: (box[1], box[0]))
 
 
-def grown(box: Box, side: int, limit: Box) -> Box:
+def square_around(box: Box, side: int, limit: Box) -> Box:
     """The square of this side around `box`, as far as `limit` has room for it."""
 
     def span(axis: int) -> tuple[int, int]:
@@ -68,14 +69,5 @@ def grown(box: Box, side: int, limit: Box) -> Box:
     return left, top, right, bottom
 
 
-def intersection(one: Box, other: Box) -> Box | None:
-    left, top, right, bottom = *map(max, one[:2], other[:2]), *map(min, one[2:], other[2:])
-    return (left, top, right, bottom) if left < right and top < bottom else None
-
-
 def _cover(size: Size, side: int) -> list[Box]:
     return tile_boxes(size, Size(min(size.width, side), min(size.height, side)))
-
-
-def _area(box: Box) -> int:
-    return (box[2] - box[0]) * (box[3] - box[1])

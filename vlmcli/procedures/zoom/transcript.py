@@ -6,20 +6,21 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
-from vlmcli.images import original_box
+from vlmcli.images import evidence_in
+from vlmcli.images.boxes import intersection
 from vlmcli.images.info import Box
 from vlmcli.images.records import name_with_size
 from vlmcli.procedures.asker import Asker
+from vlmcli.procedures.probes import HAS_TEXT
 from vlmcli.procedures.tiles import joined_answers
 from vlmcli.procedures.zoom.search import Search
-from vlmcli.procedures.zoom.squares import grown, intersection
-from vlmcli.record import Evidence, Record
+from vlmcli.procedures.zoom.squares import square_around
+from vlmcli.record import Record
 from vlmcli.session.request import Request
 
 if TYPE_CHECKING:
     from vlmcli.images.analysis.sharpness import DetailMap
 
-_HAS_TEXT = "Is there any text in this image? Answer yes or no."
 _NO_TEXT = -1.0  # Log odds. Asked to transcribe a piece without text, a model makes some up.
 _WIDTH, _HEIGHT = 4, 2  # Of a piece, in sides of one cheap look. With more lines, small models lose their place.
 _LONG_LINES = 2.2  # Lines up to this many pieces wide are shrunk rather than cut.
@@ -30,13 +31,13 @@ _SEAM_WORDS = range(3, 80)
 def transcribe(asker: Asker, request: Request, search: Search) -> Record:
     info, side = search.info, search.side
     boxes = list(Cutter(search.detail, _WIDTH * side, _HEIGHT * side).pieces(search.whole))
-    boxes = [one.box for one in search.scored(boxes, [_HAS_TEXT]) if one.score > _NO_TEXT]
+    boxes = [one.box for one in search.scored(boxes, [HAS_TEXT]) if one.score > _NO_TEXT]
     if not boxes:
         return asker.answer(request)
     notice = f"{name_with_size(info)} is too large to read at one look, so it is read in {len(boxes)} pieces."
     asker.tell(notice)
     # A sliver would be stretched out of shape.
-    boxes = [grown(box, side // 2, search.whole) for box in boxes]
+    boxes = [square_around(box, side // 2, search.whole) for box in boxes]
     records = asker.ask_all(map(request.of_box, boxes))
     texts = without_doubles(boxes, [record.text or "" for record in records])
     record = joined_answers(info, boxes, records)
@@ -45,7 +46,7 @@ def transcribe(asker: Asker, request: Request, search: Search) -> Record:
         text="\n".join(filter(None, texts)),
         images=[one.images[0] for one in records],
         notices=[notice, *record.notices],
-        evidence=[Evidence(source=info.source.name, page=info.page, box=original_box(info, box)) for box in boxes],
+        evidence=[evidence_in(info, box) for box in boxes],
     )
 
 
