@@ -46,10 +46,13 @@ def pictures(tmp_path_factory):
 
 @pytest.fixture
 def seeing(smolvlm):
-    """`seeing(thing, reach)` is a runner whose model sees that box in any view of it with a side up to `reach`."""
+    """`seeing(thing, reach)` is a runner whose model sees that box in any view of it with a side up to `reach`.
+
+    With `fooled`, the search's own questions are also answered yes, more surely, in every close view without it.
+    """
     with runner_for(smolvlm, plan_only=True) as runner:
 
-        def make(thing=LABEL, reach=1500):
+        def make(thing=LABEL, reach=1500, fooled=False):
             def submit(asked, *_):
                 view = original_box(asked.pictures[-1].info)
                 runner.views.append(view)
@@ -57,7 +60,8 @@ def seeing(smolvlm):
                 sees = bool(thing) and holds(view, thing) and view[2] - view[0] <= reach
                 record = replace(runner.plan(asked, count=False), usage=Usage(prompt_tokens=1), finish_reason="stop")
                 if asked.settings.choices:
-                    share = 0.98 if sees else 0.02
+                    is_fooled = fooled and asked.revisited and view[2] - view[0] <= reach
+                    share = 0.98 if sees else 0.9999 if is_fooled else 0.02
                     record = replace(
                         record, text="yes" if sees else "no", probabilities={"yes": share, "no": 1 - share}
                     )
@@ -155,6 +159,7 @@ def test_a_check_does_not_pass_for_what_is_too_small_to_see(seeing, pictures, pr
         return not expected.mismatches(running.run(runner, asked, procedure=ThoroughLook(expected)))
 
     assert not passes(seeing((3000, 1900, 3060, 1930), reach=1050))
+    assert not passes(seeing((3000, 1900, 3060, 1930), reach=1050, fooled=True))
     assert passes(seeing(None))
 
 

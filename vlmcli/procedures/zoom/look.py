@@ -28,7 +28,7 @@ _SCOPE_OF_TASK = {"ocr": Scope.ALL_TEXT}  # Any other task that ships is about t
 _WHOLE_TASKS = ("caption", "tags", "alt-text", "read", "table", "formula")
 
 
-def look(asker: Asker, request: Request, *, thorough: bool = False) -> Record:
+def look(asker: Asker, request: Request) -> Record:
     intent = intent_for(request)
     searches = searches_for(asker, request) if _may_zoom(request, intent) else {}
     if searches and (allowed := asker.runner.time_allowed(request)) is not None:
@@ -42,7 +42,7 @@ def look(asker: Asker, request: Request, *, thorough: bool = False) -> Record:
         return transcribe(asker, request, *searches.values())
     outcome = "no part of it stands out"
     try:
-        found = {picture: search.locate(intent, thorough=thorough) for picture, search in searches.items()}
+        found = {picture: search.locate(intent) for picture, search in searches.items()}
         if boxes := {picture: box for picture, box in found.items() if box}:
             return answer_from(asker, _hinted(request, intent), boxes)
     except DoesNotFitError:

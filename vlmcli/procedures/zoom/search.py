@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import islice
+from itertools import chain, islice
 from statistics import mean, median
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -104,26 +104,32 @@ class Search:
                 raise
             return DetailMap.everywhere(self.info.size)
 
-    def locate(self, intent: Intent, *, thorough: bool = False) -> Box | None:
-        """The view to answer from, or `None` if the whole picture is better.
-
-        With `thorough`, every part is looked at closely, so that finding nothing means that it is not there.
-        """
-        insists, size = self.settings.fit == "zoom", Size(*self.info.size)
-        cover = squares.closest_squares(size, self.side) if thorough else first_squares(size, self.side, intent)
+    def locate(self, intent: Intent) -> Box | None:
+        """The view to answer from, or `None` if the whole picture is better."""
+        insists, cover = self.settings.fit == "zoom", first_squares(Size(*self.info.size), self.side, intent)
         boxes = squares.around_detail(cover, self.detail.within, self.side) or cover * insists
         if not boxes:
             return None
         overview = -math.inf if insists else self.scored([self.whole], intent.probes)[0].score
-        if overview > _SURE and not (intent.is_read or thorough):  # It is large enough to be seen from afar.
+        if overview > _SURE and not intent.is_read:  # It is large enough to be seen from afar.
             return None
-        best = self._best(boxes, intent, spots=SPOTS * (len(boxes) > SPOTS))
+        best = self._best(boxes, intent)
         # "What colour is the star?" says that there is one, so less proof is needed than for "Is there a star?".
         score, least = (max(best.score, best.around), _LIKELY) if intent.is_presumed else (best.score, _SURE)
-        if not insists and (score < least or (score < overview + _CLEARLY and not thorough)):
-            return None
-        left, top, right, bottom = best.box
-        return squares.square_around(best.box, round(_CONTEXT * max(right - left, bottom - top)), self.whole)
+        return self._view(best) if insists or score >= max(least, overview + _CLEARLY) else None
+
+    def sweep(self, intent: Intent) -> Iterator[Box]:
+        """A view of each place that may hold it. Every part is seen closely, so none means that it is not there."""
+        cover = squares.closest_squares(Size(*self.info.size), self.side)
+        boxes = sorted(squares.around_detail(cover, self.detail.within, self.side), key=self.detail.likeness)[::-1]
+        waves = (boxes[start : start + _WAVE] for start in range(0, len(boxes), _WAVE))
+        found, views = list[Sighting](), set[Box]()
+        for wave in chain(self._spots(boxes, intent), waves):
+            found += (latest := self.scored(wave, intent.probes))
+            for one in sorted(latest, reverse=True):
+                if one.score >= _SURE and (view := self._view(self._centred(one, found))) not in views:
+                    views.add(view)
+                    yield view
 
     def scored(self, boxes: list[Box], prompts: Sequence[str]) -> list[Sighting]:
         """A square is encoded once for all the prompts, and their scores are averaged."""
@@ -133,16 +139,25 @@ class Search:
         odds = map(log_odds, answers)
         return [Sighting(mean(islice(odds, len(prompts))), box) for box in boxes]
 
-    def _best(self, boxes: list[Box], intent: Intent, spots: int) -> Sighting:
-        """What looks most like a label is tried first, a few squares at a time, until one is beyond doubt."""
-        found, scores = list[Sighting](), list[float]()
+    def _view(self, sighting: Sighting) -> Box:
+        left, top, right, bottom = sighting.box
+        return squares.square_around(sighting.box, round(_CONTEXT * max(right - left, bottom - top)), self.whole)
+
+    def _spots(self, boxes: list[Box], intent: Intent) -> Iterator[list[Box]]:
+        """Views of what stands out, by each cue in turn. Among few squares they would save nothing."""
         # Amid text, a small model sees a symbol only if it fills much of the view.
         cues = [(self.detail.colours, _SYMBOL)] * (not intent.is_read) + [(self.detail.marks, _CONTEXT)]
-        for measure, scale in cues:
-            if not _is_decided(found):
-                places = islice(self.detail.spots(measure, apart=self.side // 2), spots)
-                views = [squares.square_around((x, y, x, y), round(scale * self.side), self.whole) for x, y in places]
-                found += self.scored(views, intent.probes)
+        for measure, scale in cues if len(boxes) > SPOTS else ():
+            places = islice(self.detail.spots(measure, apart=self.side // 2), SPOTS)
+            yield [squares.square_around((x, y, x, y), round(scale * self.side), self.whole) for x, y in places]
+
+    def _best(self, boxes: list[Box], intent: Intent) -> Sighting:
+        """What looks most like a label is tried first, a few squares at a time, until one is beyond doubt."""
+        found, scores = list[Sighting](), list[float]()
+        for views in self._spots(boxes, intent):
+            found += self.scored(views, intent.probes)
+            if _is_decided(found):
+                break
         waiting, most_looks = sorted(boxes, key=self.detail.likeness, reverse=True), self.looks + CLOSER_LOOKS
         while waiting and not _is_decided(found):
             wave = self.scored(waiting[:_WAVE], intent.probes)
