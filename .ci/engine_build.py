@@ -21,9 +21,10 @@ import engine_source
 from engine_source import STEM, VERSION
 from shared import ROOT, SetupError, output, path_with, pip, run
 
-_GPU_OPTION = re.compile(r"GGML_(CUDA|METAL|VULKAN|HIP|SYCL|MUSA|OPENCL)(:BOOL)?=")
+GPU_OPTION = re.compile(r"GGML_(CUDA|METAL|VULKAN|HIP|SYCL|MUSA|OPENCL)(:BOOL)?=")
 _COMPILER_VARIABLES = ("CC", "CXX", "CFLAGS", "CXXFLAGS", "LDFLAGS", "CUDACXX")
 _QUICK_BUILD = ROOT / ".ci" / "engine.cmake"
+QUICKLY = f"-DCMAKE_PROJECT_llama.cpp_INCLUDE={_QUICK_BUILD.as_posix()}"
 _JOB_BYTES = 1 << 30
 OLDEST_MACOS = "14.0"
 
@@ -59,7 +60,7 @@ class EngineBuild:
     @property
     def key(self) -> str:
         """Differs between any two builds that could not stand in for each other. The wheel suits every Python."""
-        system = [sys.platform, platform.machine(), *platform.libc_ver(), "" if self.portable else _cpu_features()]
+        system = [sys.platform, platform.machine(), *platform.libc_ver(), "" if self.portable else cpu_features()]
         compiler = [os.environ.get(name, "") for name in _COMPILER_VARIABLES]
         changes = _QUICK_BUILD.read_text(), repr(engine_source.PATCHES)
         facts = "\n".join([*self.cmake_args, *changes, self.gpus, *system, *compiler])
@@ -78,38 +79,44 @@ class EngineBuild:
         print(f"Building the engine ({self.backend}) into {folder}. This takes a few minutes, once.", flush=True)
         source, work = engine_source.unpacked(cache_dir(), python), folder / "work"  # A broken-off build resumes.
         self._compile(source / "vendor" / "llama.cpp", work, python)
-        built = _pack(source, work, python, _platform_tag(self.portable))
+        built = pack(source, work, python, self.portable)
         built = built.replace(folder / built.name)
         shutil.rmtree(work, ignore_errors=True)
         return built
 
-    def _compile(self, source: Path, work: Path, python: Path) -> None:
+    def configure(self, source: Path, work: Path, python: Path, *arguments: str) -> None:
         path = path_with(python)
-        cmake = shutil.which("cmake", path=path["PATH"])
         origin = "@loader_path" if sys.platform == "darwin" else "$ORIGIN"
-        arguments = [f"-DCMAKE_INSTALL_RPATH={origin}", *self.cmake_args]
-        arguments += [] if self.peers else [f"-DCMAKE_PROJECT_llama.cpp_INCLUDE={_QUICK_BUILD.as_posix()}"]
-        arguments += [] if sys.platform == "win32" else ["-GNinja"]
-        failure = (
+        command = [shutil.which("cmake", path=path["PATH"]), "-S", source, "-B", work]
+        command += [f"-DCMAKE_INSTALL_RPATH={origin}", *arguments, *self.cmake_args]
+        # The source is in no repository, and must not take its version from one around the cache.
+        run(*command, failure=self.failure, env=path | {"GIT_DIR": str(source)}, quiet=True)
+
+    @property
+    def failure(self) -> str:
+        return (
             f"The engine did not build with {shlex.join(self.backend_args) or 'the usual options'}; the cause is "
             "above. See docs/install.md. CMAKE_ARGS=-DGGML_CUDA=OFF turns off the search for a GPU."
         )
-        # The source is in no repository, and must not take its version from one around the cache.
-        alone = path | {"GIT_DIR": str(source)}
-        run(cmake, "-S", source, "-B", work, *arguments, failure=failure, env=alone, quiet=True)
-        target = "llama-mtmd-cli" if self.peers else "mtmd"
-        run(cmake, "--build", work, "--config", "Release", "-t", target, "-j", _jobs(), failure=failure, env=path)
+
+    def _compile(self, source: Path, work: Path, python: Path) -> None:
+        arguments = [] if self.peers else [QUICKLY]
+        arguments += [] if sys.platform == "win32" else ["-GNinja"]
+        self.configure(source, work, python, *arguments)
+        path, target = path_with(python), "llama-mtmd-cli" if self.peers else "mtmd"
+        command = [shutil.which("cmake", path=path["PATH"]), "--build", work, "--config", "Release", "-t", target]
+        run(*command, "-j", jobs(), failure=self.failure, env=path)
 
 
 def choose_build(*, portable: bool = False, peers: bool = False, find_gpu: bool = True) -> EngineBuild:
     """CUDA, Metal or the CPU, unless CMAKE_ARGS names a backend. The user's arguments come last, so they win."""
     user_args = os.environ.get("CMAKE_ARGS", "")
     gpus = output("nvidia-smi", "--query-gpu=name", "--format=csv,noheader") if find_gpu else ""
-    if _GPU_OPTION.search(user_args):
+    if GPU_OPTION.search(user_args):
         backend, args = "custom", []
     elif sys.platform == "darwin":
         backend, args = "metal", ["-DGGML_METAL=ON"]
-    elif gpus and (nvcc := _find_nvcc()):
+    elif gpus and (nvcc := find_nvcc()):
         compiler = f"-DCMAKE_CUDA_COMPILER={Path(nvcc).as_posix()}"
         backend, args = "cuda", ["-DGGML_CUDA=ON", compiler, "-DCMAKE_CUDA_ARCHITECTURES=native"]
         gpus += output(nvcc, "--version")
@@ -139,7 +146,7 @@ def cache_dir() -> Path:
     return Path(os.environ.get("XDG_CACHE_HOME") or usual) / "vlmcli" / "engine"
 
 
-def _pack(source: Path, work: Path, python: Path, platform_tag: str) -> Path:
+def pack(source: Path, work: Path, python: Path, portable: bool) -> Path:
     tree = work / "wheel"
     shutil.rmtree(tree, ignore_errors=True)
     libraries, about = tree / "llama_cpp" / "lib", tree / f"{STEM}.dist-info"
@@ -152,7 +159,8 @@ def _pack(source: Path, work: Path, python: Path, platform_tag: str) -> Path:
     shutil.copy(source / "vendor/llama.cpp/LICENSE", about / "licenses" / "LICENSE-llama.cpp")
     shutil.copy(source / "LICENSE.md", about / "licenses")
     shutil.copy(source / "PKG-INFO", about / "METADATA")
-    facts = ["Wheel-Version: 1.0", "Generator: vlmcli", "Root-Is-Purelib: false", f"Tag: py3-none-{platform_tag}"]
+    tag = _platform_tag(portable)
+    facts = ["Wheel-Version: 1.0", "Generator: vlmcli", "Root-Is-Purelib: false", f"Tag: py3-none-{tag}"]
     (about / "WHEEL").write_text("\n".join([*facts, ""]))
     run(python, "-m", "wheel", "pack", tree, "--dest-dir", work, failure="The wheel could not be packed.", quiet=True)
     return next(work.glob("*.whl"))
@@ -165,7 +173,7 @@ def _platform_tag(portable: bool) -> str:
     return re.sub(r"[-.]", "_", sysconfig.get_platform())
 
 
-def _find_nvcc() -> str | None:
+def find_nvcc() -> str | None:
     toolkits = (os.environ.get("CUDA_HOME"), os.environ.get("CUDA_PATH"), "/usr/local/cuda", "/opt/cuda")
     candidates = [os.environ.get("CUDACXX") or "nvcc", *(f"{toolkit}/bin/nvcc" for toolkit in toolkits if toolkit)]
     return next(filter(None, map(shutil.which, candidates)), None)
@@ -188,14 +196,14 @@ def _require_compilers() -> None:
             )
 
 
-def _cpu_features() -> str:
+def cpu_features() -> str:
     cpuinfo = Path("/proc/cpuinfo")
     if cpuinfo.exists() and (match := re.search(r"^(?:flags|Features|isa)\s*:(.*)", cpuinfo.read_text(), re.MULTILINE)):
         return " ".join(sorted(match[1].split()))
     return output("sysctl", "-n", "machdep.cpu.brand_string") or platform.processor() or platform.node()
 
 
-def _jobs() -> int:
+def jobs() -> int:
     """A container may see many more cores than it has memory for."""
     if chosen := os.environ.get("CMAKE_BUILD_PARALLEL_LEVEL"):
         return int(chosen)

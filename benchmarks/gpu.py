@@ -1,4 +1,4 @@
-"""On a GPU: planned against measured VRAM, and time against llama-mtmd-cli. `make test-gpu` runs both.
+"""On a GPU: a first answer, planned against measured VRAM, and time against llama-mtmd-cli, for `make test-gpu`.
 
 VRAM is the rise in what NVIDIA's driver reports for the card, so nothing else may use it meanwhile. On other GPUs the
 plan is only checked to cover the allocations in the engine's log, which leave out the driver's own.
@@ -21,6 +21,7 @@ from PIL import Image
 from benchmarks import peers
 from benchmarks.gpu_models import PUBLISHED, model_files
 from benchmarks.measure import VLMCLI, WORK, Measurement, measure, save
+from tests.kit import make_pair, scripted_model
 from vlmcli.machine.gpus import nvidia_used_bytes
 from vlmcli.system.units import MIB
 
@@ -36,6 +37,7 @@ _MEMORY_CASES = {
 _UNITS = {"B": 1, "KiB": 1 << 10, "MiB": 1 << 20, "GiB": 1 << 30}
 _MOST_ERROR = 0.05
 _ANSWER_TOKENS = 256
+_WORD = "Ready"
 
 
 def picture(size: tuple[int, int]) -> Path:
@@ -128,13 +130,32 @@ def compare_speed(models: list[str], device: dict, rounds: int) -> tuple[list[di
     return rows, all(row["faster"] >= 1 for row in rows)
 
 
+def first_answer() -> None:
+    """From a model that is written in a moment and knows one word, so it needs no network."""
+    with tempfile.TemporaryDirectory() as folder:
+        files = make_pair(Path(folder), language=scripted_model(_WORD), vision={"width": 64})
+        image = Path(folder, "noise.png")
+        Image.effect_noise((112, 84), 40).save(image)
+        done = run([*VLMCLI, "run", image, *files.flags, "-p", "What?", "--temp", 0, "--json"])
+    record = json.loads(done.out)
+    text, backend, encoder = record["text"], record["model"]["backend"], record["model"]["mmproj_backend"]
+    print(f"{text!r} in {done.seconds:.1f} s, with the language model on {backend} and the encoder on {encoder}.")
+    if "cpu" in (backend, encoder):
+        raise SystemExit(" ".join([*record["notices"], "The GPU did not do the work. `vlmcli doctor` says more."]))
+    if text != _WORD:
+        raise SystemExit(f"The answer should be {_WORD!r}.")
+
+
 def main() -> None:
     comparisons = {"memory": compare_memory, "speed": compare_speed}
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("what", choices=["models", *comparisons], help="`models` only writes their 15 GB of files")
+    parser.add_argument("what", choices=["answer", "models", *comparisons], help="`models` only writes their 15 GB")
     parser.add_argument("--models", nargs="+", default=PUBLISHED, choices=_MEMORY_CASES)
     parser.add_argument("--rounds", type=int, default=3)
     arguments = parser.parse_args()
+    if arguments.what == "answer":
+        first_answer()
+        return
     with ProcessPoolExecutor(len(arguments.models)) as pool:
         list(pool.map(model_files, arguments.models))
     if arguments.what == "models":
