@@ -1,4 +1,4 @@
-"""Turns the output of `vlmcli plan` into the README's picture.
+"""Turns the output of `vlmcli plan` into the picture in memory-and-time.md.
 
 vlmcli plan ARGUMENTS | python docs/draw_plan.py 'vlmcli plan ARGUMENTS' > docs/plan.svg
 """

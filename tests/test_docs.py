@@ -9,11 +9,13 @@ from pathlib import Path
 from urllib.parse import unquote
 
 import pytest
+import typer
 from markdown_it import MarkdownIt
 
 from tests.kit import make_pair, scripted_model
 from tests.program import without_forecast
 from tools.generate import GENERATED
+from vlmcli.cli.app import build_app
 from vlmcli.sample import draw_samples
 from vlmcli.settings import SETTING_NAMES
 
@@ -134,6 +136,19 @@ def test_relative_links_resolve(page):
 def test_generated_files_are_current(name, columns, monkeypatch):
     monkeypatch.setenv("COLUMNS", columns)
     assert (ROOT / name).read_text(encoding="utf-8") == GENERATED[name](), "Run: python -m tools.generate"
+
+
+def test_the_readme_links_to_every_page():
+    readme = PAGES[0].read_text(encoding="utf-8")
+    assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in readme] == []
+
+
+def test_the_reference_has_a_row_for_every_option():
+    rows = re.findall(r"(?m)^\| `(-.*?)` \|", (ROOT / "docs" / "reference.md").read_text(encoding="utf-8"))
+    commands = typer.main.get_command(build_app()).commands.values()
+    options = [one for command in commands for one in command.params if one.param_type_name == "option"]
+    flags = {flag for one in options if not one.hidden for flag in one.opts}
+    assert flags - set(re.split("[ ,/]", " ".join(rows))) == set()
 
 
 def test_the_configuration_page_names_every_setting():

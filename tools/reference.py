@@ -8,6 +8,7 @@ from __future__ import annotations
 import inspect
 import re
 import textwrap
+from collections import Counter
 from typing import Any
 
 import typer
@@ -20,8 +21,10 @@ _HEAD = """# Command reference
 <!-- Generated. To update it: python -m tools.generate -->
 
 Every command also takes `-h` or `--help`. Most options can be set by a variable or a file as well: see
-[Configuration](configuration.md)."""
+[Set your defaults](configuration.md)."""
 
+
+_Row = tuple[str, str]  # An option as it is spelled, and its help.
 
 _FLAGS = {name: one for name, one in DECLARATIONS.items() if one.flags}
 _GROUPS: dict[str, dict[str, Declaration]] = {}
@@ -32,42 +35,59 @@ for _name, _declared in _FLAGS.items():
 
 def render() -> str:
     program: Any = typer.main.get_command(build_app())
+    commands = {"vlmcli": program} | {f"vlmcli {name}": program.commands[name] for name in COMMANDS}
+    common = _common_rows([_own_options(command)[0] for command in commands.values()])
     index = [f"| [`{name}`](#vlmcli-{name}) | {_prose(summary)} |" for name, (_, summary) in COMMANDS.items()]
-    blocks = [_HEAD, "\n".join(["| command | does |", "|---|---|", *index]), *_section("vlmcli", program)]
-    for name in COMMANDS:
-        blocks += _section(f"vlmcli {name}", program.commands[name])
+    blocks = [_HEAD, "\n".join(["| command | does |", "|---|---|", *index])]
+    for title, command in commands.items():
+        blocks += _section(title, command, common)
+    blocks += "## Common options", _table(common)
     for title, members in _GROUPS.items():
         rows = [(" ".join(filter(None, [", ".join(one.flags), one.value_name])), one.help) for one in members.values()]
         blocks += f"## {title} options", _table(rows)
     return "\n\n".join(blocks) + "\n"
 
 
-def _section(title: str, command: Any) -> list[str]:
+def _own_options(command: Any) -> tuple[list[_Row], list[str]]:
+    """The rows that no group of settings covers, and links to the groups that cover the rest."""
     parameters = [parameter for parameter in command.params if not getattr(parameter, "hidden", False)]
-    arguments = [_spelling(parameter) for parameter in parameters if parameter.param_type_name == "argument"]
-    usage = " ".join([title, "[OPTIONS]", *(["COMMAND"] if hasattr(command, "commands") else arguments)])
-    blocks = [f"## {title}", f"```text\n{usage}\n```"]
-    # Python 3.13 strips a docstring's indentation, and earlier versions do not.
-    for paragraph in inspect.cleandoc(command.help or "").split("\n\n"):
-        if paragraph.startswith("\b"):
-            verbatim = textwrap.dedent(paragraph.removeprefix("\b\n").removeprefix("Examples:\n"))
-            blocks.append(f"```sh\n{verbatim}\n```")
-        else:
-            blocks.append(_prose(paragraph))
     shared = {one.name for one in parameters if one.name in DECLARATIONS and one.help == DECLARATIONS[one.name].help}
     links = []
     for title, members in _GROUPS.items():
         left_out = [f"`{one.long_flag}`" for name, one in members.items() if name not in shared]
         if len(left_out) < len(members) / 2:
-            links.append(
-                f"[{title}](#{title.lower()}-options)" + (f" (without {', '.join(left_out)})" if left_out else "")
-            )
+            anchor = title.lower().replace(" ", "-")
+            links.append(f"[{title}](#{anchor}-options)" + (f" (without {', '.join(left_out)})" if left_out else ""))
             parameters = [one for one in parameters if one.name not in shared or one.name not in members]
-    blocks += [_table([(_spelling(one), one.help or "") for one in parameters])] if parameters else []
-    return [*blocks, f"It also takes these groups of options: {', '.join(links)}."] if links else blocks
+    return [(_spelling(one), one.help or "") for one in parameters], links
 
 
-def _table(rows: list[tuple[str, str]]) -> str:
+def _common_rows(tables: list[list[_Row]]) -> list[_Row]:
+    """The options that three or more commands describe in the same words."""
+    counts = Counter(row for table in tables for row in table)
+    return [row for row, count in counts.items() if count >= 3 and row[0].startswith("-")]
+
+
+def _section(title: str, command: Any, common: list[_Row]) -> list[str]:
+    arguments = [_spelling(parameter) for parameter in command.params if parameter.param_type_name == "argument"]
+    usage = " ".join([title, "[OPTIONS]", *(["COMMAND"] if hasattr(command, "commands") else arguments)])
+    blocks = [f"## {title}", f"```text\n{usage}\n```"]
+    # Python 3.13 strips a docstring's indentation, and earlier versions do not.
+    for paragraph in inspect.cleandoc(command.help or "").split("\n\n"):
+        if paragraph.startswith("\b"):
+            verbatim = textwrap.dedent(re.sub(r"^\x08\n(?:Examples?:\n)?", "", paragraph))
+            blocks.append(f"```sh\n{verbatim}\n```")
+        else:
+            blocks.append(_prose(paragraph))
+    rows, links = _own_options(command)
+    if own := [row for row in rows if row not in common]:
+        blocks.append(_table(own))
+    if flags := [f"`{re.findall(r'--[a-z-]+', row[0])[0]}`" for row in rows if row in common]:
+        blocks.append(f"[Common options](#common-options): {', '.join(flags)}.")
+    return [*blocks, f"Groups of options: {', '.join(links)}."] if links else blocks
+
+
+def _table(rows: list[_Row]) -> str:
     cells = [re.sub(r"(?<=\S)\|(?=\S)", r"\\|", f"| `{option}` | {_prose(meaning)} |") for option, meaning in rows]
     return "\n".join(["| option | meaning |", "|---|---|", *cells])
 

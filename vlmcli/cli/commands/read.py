@@ -82,8 +82,10 @@ def read(
 ) -> None:
     """Turn PDFs, scans and photos of pages into Markdown, HTML, text, JSON or CSV. With -o, run it again to resume.
 
+    The default model is granite-docling-258m.
+
     \b
-    The default model is granite-docling-258m. Examples:
+    Examples:
       vlmcli read report.pdf --pages 1-3
       vlmcli read scans/ -o markdown/
       vlmcli read invoice.jpg --to json
