@@ -50,6 +50,7 @@ def found(sheet, text):
         ("total", "Item|Total\nTea|9.00\nTotal|(10,80 €)", "(10,80 €)"),
         ("date", "Invoice date: 3 May 2024 Page 1", "3 May 2024"),
         ("company", "Name: Ann Lee\nCompany: Hill Farms", "Hill Farms"),
+        ("vendor", "Sold by: Hill Farms Ltd.,\nLeeds", "Hill Farms Ltd."),
         ("phone", "Email: ann@hill.example Phone: 0113 496", "0113 496"),
         ("seat", "Flight|Seat|Gate\nLH 402|23A|B14", "23A"),
         ("tax:number", "Subtotal|100.00\nVAT 19%|19.00\nTotal incl. VAT|119.00", 19),

@@ -238,7 +238,7 @@ class _Label(NamedTuple):
             return
         cost = len(words) * (_ODD if colon else _GUESS - _TIE)
         if value.strip(_LEAD):
-            own = re.split(r"\s+[^\s:]+:\s|\n", value.strip())[0].strip()
+            own = re.split(r"\s+[^\s:]+:\s|\n", value.strip())[0].strip().rstrip(",;")
             start = self.rest.replace("：", ":").index(own, len(more))
             yield from self._hit(cost, ParsedValue(own, None, start, start + len(own)), self.rest, ())
             return
