@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import takewhile
 
 from vlmcli.families.header import Array
 from vlmcli.families.pair import Pair
@@ -24,7 +25,7 @@ _EMBEDDING = "token_embd.weight"
 class Weights:
     host: int
     devices: tuple[int, ...]
-    staging: int  # RAM on top of `host` while tensors pass through a read buffer to a device.
+    staging: int  # RAM on top of `host` while loading: a read buffer for a device, or the unused end of the file.
     largest_on_host: int  # Of those that are multiplied.
 
 
@@ -38,19 +39,30 @@ def place_weights(pair: Pair, config: EngineConfig) -> Weights:
     return _place(pair, config.layers, config.cpu_experts, config.mapped, config.uses_cpu)
 
 
+def _layer_of(name: str) -> int | None:
+    index = name.split(".")[1] if name.startswith("blk.") else ""
+    return int(index) if index.isdecimal() else None
+
+
 @lru_cache(maxsize=1024)
 def _place(pair: Pair, layers: tuple[int, ...], cpu_experts: int, mapped: bool, uses_cpu: bool) -> Weights:
     count, tensors = pair.language.layers, pair.text.header.tensors
     owner = owners(count, layers)
-    host, devices = 0, [0] * len(layers)
+    devices = [0] * len(layers)
+
+    def is_draft_head(name: str) -> bool:
+        return (layer := _layer_of(name)) is not None and layer >= count
+
+    # A draft head is never read. The engine maps the whole file, then unmaps what follows the last tensor it uses.
+    unused_end = sum(tensors[name].size for name in takewhile(is_draft_head, reversed([*tensors]))) * mapped
+    host = -unused_end
     placed: list[tuple[str, int, int | None]] = []
     for name, tensor in (item for header in (pair.text.header, *pair.adapters) for item in header.tensors.items()):
-        index = name.split(".")[1] if name.startswith("blk.") else ""
-        if index.isdecimal() and int(index) >= count:  # A draft head is not read, but it is part of a mapped file.
+        if is_draft_head(name):
             host += tensor.size * mapped
-        elif index.isdecimal():
-            stays = int(index) < cpu_experts and re.search(EXPERT_WEIGHTS, name)
-            placed.append((name, tensor.size, None if stays else owner[int(index)]))
+        elif (index := _layer_of(name)) is not None:
+            stays = index < cpu_experts and re.search(EXPERT_WEIGHTS, name)
+            placed.append((name, tensor.size, None if stays else owner[index]))
         elif name in pair.language.lazy and uses_cpu and pair.kernels != ENGINE:
             host += min(tensor.size, _LAZY_BYTES)
         elif "token_embd" in name:  # Embeddings are only looked up, and stay on the CPU as they are.
@@ -66,7 +78,7 @@ def _place(pair: Pair, layers: tuple[int, ...], cpu_experts: int, mapped: bool, 
             devices[device] += size
     to_device = max((size for _, size, device in placed if device is not None), default=0)
     largest = max((size for _, size, device in placed if device is None), default=0)
-    return Weights(host, tuple(devices), to_device, largest)
+    return Weights(host, tuple(devices), to_device + unused_end, largest)
 
 
 @lru_cache(maxsize=64)

@@ -19,7 +19,8 @@ from vlmcli.system.units import MIB, format_bytes
 from vlmcli.system.watch import Watch
 
 # Resident on Linux with CPython 3.11 and 3.13: vlmcli with Pillow and Jinja, and the child before it loads a file.
-HOST_BYTES = 35 * MIB
+# The first has room to spare, since beyond it the measured size counts, and that differs from run to run.
+HOST_BYTES = 40 * MIB
 ENGINE_BYTES = (30 if sys.version_info < (3, 12) else 31) * MIB
 _HOST_GROWTH = 3 * MIB  # Decoders and threads that are still to come when the budget is drawn up.
 _MARGIN, _LEAST_MARGIN = 0.05, 64 * MIB
