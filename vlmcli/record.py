@@ -69,7 +69,7 @@ class MemoryRecord:
 class Usage:
     """`cached_tokens` are the prompt tokens that did not have to be computed.
 
-    Of the `completion_tokens`, `reasoning_tokens` were thought, and `drafted_tokens` were accepted from a draft.
+    Of the `completion_tokens`, `reasoning_tokens` were reasoning, and `drafted_tokens` were accepted from a draft.
     """
 
     prompt_tokens: int = 0

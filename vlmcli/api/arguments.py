@@ -42,7 +42,7 @@ def for_one_question(session: Settings, keywords: Mapping[str, object]) -> Setti
 
 @dataclass(frozen=True)
 class Asked:
-    """Everything but the images."""
+    """A prompt with its settings and pages: a request without its images."""
 
     prompt: str | None
     pages: PageSelection | None
@@ -102,7 +102,7 @@ def _listed(images: Image | Iterable[Images] | None) -> Iterable[Images]:
 
 
 def _source(image: Images, copy: bool) -> ImageSource:
-    """`copy` is for calls that return before the pixels are read, when the caller may reuse or close the image."""
+    """With `copy`, a Pillow image is copied, since the caller may reuse or close it before its pixels are read."""
     if isinstance(image, PillowImage) and image.format == "TIFF" and getattr(image, "is_animated", False):
         raise UsageError(
             "This Pillow image is a TIFF of several pages, but holds only one at a time. "

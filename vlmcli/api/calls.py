@@ -177,7 +177,7 @@ class Session:
             return self._records(read_pages(self._runner, question.pages_of(document), reading))
 
     def _records(self, records: Iterator[Record]) -> Generator[Record, None, None]:
-        """A method, so that the session is not collected while they are read."""
+        """A method, so that the session is not garbage-collected while its records are being read."""
         with _until_closed():
             yield from records
 
@@ -193,14 +193,14 @@ class Stream:
     """What `Session.stream` returns. Iterate for the text as it is written, then read `record`."""
 
     def __init__(self, session: Session, request: Request) -> None:
-        self._session = session  # Collecting it would stop the engine.
+        self._session = session  # Keeps the session alive: collecting it would stop the engine.
         self._stream = AnswerStream(session._runner, request)
 
     def __iter__(self) -> Iterator[str]:
         """Leaving the loop early stops the answer."""
         yield from self._stream
         if not self._session._finalizer.alive:
-            _ = self.record  # Raises if the session's end cut the answer short, which must not pass for its end.
+            _ = self.record  # Raises if closing the session cut the answer short, so that it does not look complete.
 
     @property
     def record(self) -> Record:

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 def run_suite(suite: str | os.PathLike[str], **settings: Unpack[AskKeywords]) -> list[Verdict]:
     """Run a suite as `vlmcli check` does. A failed case is a verdict; only a wrong suite or model raises.
 
-    `settings` may name the model and describe the machine. What is asked is the suite's alone.
+    `settings` may name the model and describe the machine. Only the suite decides what is asked.
     """
     user = settings_from(settings)
     named = [setting_name(key) for key, value in settings.items() if value is not None]

@@ -14,7 +14,7 @@ from vlmcli.record import ImageRecord, Record, failure_record
 from vlmcli.session.items import items_in
 from vlmcli.settings import Settings
 
-# For a caller that wants one item of each file. Unlike the user's `--pages 1`, it is no news for a picture.
+# For a caller that wants one item of each file. Unlike `--pages 1`, it gives no notice for a file without pages.
 FIRST_PAGE = PageSelection(((1, 1),))
 
 

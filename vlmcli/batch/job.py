@@ -206,7 +206,10 @@ class Batch:
 
 
 def _why_unreadable(item: BatchItem) -> VlmError | None:
-    """Half a JPEG has a good header, so it takes decoding to tell. That is tried when it is cheap or failed before."""
+    """A truncated JPEG has a good header, so only decoding shows the damage.
+
+    That is tried if it is cheap or failed before.
+    """
     if item.error:
         return item.error
     if not item.was_unreadable and render_peak_bytes(item.images[0], _TRIAL_SIZE) > _TRIAL_BYTES:

@@ -17,7 +17,7 @@ from vlmcli.session.request import Request, question
 from vlmcli.session.runner import OnProgress, Runner, Workload
 from vlmcli.settings import Settings
 
-# Hears that the model is there, and the notices that every record will carry.
+# Called once the model is available, with the notices that every record will carry.
 OnReady = Callable[[list[str]], None]
 
 
@@ -60,7 +60,7 @@ def open_runner(
 
 
 def general_notices(runner: Runner) -> list[str]:
-    """Those that even the smallest image gets."""
+    """The notices that even the smallest image gets."""
     least = replace(runner.settings, detail="low", fit="shrink", resize=None, image_min_tokens=None, system_prompt=None)
     try:
         return plan(runner, question([placeholder_image("1x1")], "?", least)).notices

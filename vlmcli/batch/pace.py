@@ -11,9 +11,9 @@ _MOSTLY = 0.75  # How much of the work that is under way may have been done.
 
 
 class Pace:
-    """Items finish in bursts, and at the start of one the clock has also paid for all that are still under way.
+    """Estimates the time left. Items finish in bursts, so the elapsed time includes work on unfinished items.
 
-    So an item's cost is the engine's own figure for it, held within what the clock allows.
+    An item's cost is therefore the engine's own timing of it, bounded by the elapsed time.
     """
 
     def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:

@@ -106,7 +106,7 @@ def _plan(runner: Runner, item: BatchItem) -> Record:
 
 
 def _unconstrained(runner: Runner, item: BatchItem) -> tuple[_Load, tuple[int, bool, str | None]] | None:
-    """What the item asks for, and how it would be counted if it got all that."""
+    """The item's load at the full detail that it wants, and its tokens and limit at that detail."""
     settings = runner.settings
     is_plain = settings.fit != "tile" and not settings.markers and not settings.fields
     # A PDF's own text may stand in for its pixels.

@@ -116,7 +116,7 @@ class Conversation:
         return head | {"forgotten_turns": self.forgotten, "turns": turns}
 
     def _with_whole_answer(self, request: Request) -> Request:
-        """Left to its default, the answer's room would give way to the history until answers were a few words."""
+        """Reserves room for a full answer. Otherwise the growing history would squeeze answers down to a few words."""
         if request.settings.max_tokens is not None:
             return request
         settings, thought = request.settings, thought_tokens(request.settings)
@@ -127,7 +127,7 @@ class Conversation:
         return replace(request, settings=replace(settings, max_tokens=usual))
 
     def _size_images(self, turn: Turn, on_notice: OnNotice) -> None:
-        """New images are planned without the history: old turns give way to them, and not the other way round."""
+        """New images are planned without the history, so old turns are dropped rather than new images shrunk."""
         if not self.attached:
             return
         pictures = [part for part in turn.question.parts if isinstance(part, Picture)]
@@ -156,7 +156,7 @@ class Conversation:
                 if turn.answer or turn.reasoning or not (remaining or turn.images):
                     raise
             if remaining:
-                # What stays has to be computed again, so enough goes that this does not happen at every turn.
+                # The remaining turns must be computed again, so drop enough that this does not happen at every turn.
                 first += max(1, remaining // 4)
             else:  # The text is longer than it looked, so its images get what it leaves.
                 parts = (part if isinstance(part, str) else replace(part, tokens=None) for part in question.parts)
@@ -178,7 +178,7 @@ class Conversation:
                 return
             gone, self.forgotten, self.attached = self.turns[self.forgotten : first], first, []
             self.turns.append(turn)
-            self._standing_notices = list(early)  # Most hold for every turn, and are told once.
+            self._standing_notices = list(early)  # Most notices apply to every turn, so each is shown once.
             tell([*early, _forgetting_notice(gone, cause)] if gone else early)
 
         def think(piece: str) -> None:

@@ -45,7 +45,7 @@ class Expectations:
 
     @property
     def is_absence(self) -> bool:
-        """Whether a model that sees nothing would meet them."""
+        """Whether the case expects something to be absent, so that a model that sees nothing would pass."""
         wanted: list[object] = [self.choice, self.equals, *self.contains]
         wanted += self.data.values() if isinstance(self.data, dict) else [self.data]
         return any(one is False or (isinstance(one, str) and _NOTHING.fullmatch(one)) for one in wanted)

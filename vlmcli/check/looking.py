@@ -23,7 +23,7 @@ class ThoroughLook:
     def _look(self, asker: Asker, request: Request) -> Record:
         expected, fit, asked = self.expectations, request.settings.fit, intent_for(request)
         is_sought = expected.is_absence and asked.scope is Scope.DETAIL
-        # The sweep below covers what a search would, unless the search would answer on less proof.
+        # The sweep below covers all that a search would, unless the search would accept weaker evidence.
         is_one_look = is_sought and fit == "auto" and not asked.is_presumed
         record = asker.answer(request) if is_one_look else look(asker, request)
         if record.tiles or fit not in ("auto", "zoom") or expected.mismatches(record):

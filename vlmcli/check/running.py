@@ -86,7 +86,7 @@ def run_suite(
 
 @dataclass(frozen=True)
 class _Step:
-    """A question for the model, or the record that needs none. `failures` is set if the pixels have decided."""
+    """A question for the model, or a record if none is needed. `failures` is set if the comparison alone decided."""
 
     asked: Request | Record
     failures: list[Mismatch] | None = None

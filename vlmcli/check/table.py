@@ -1,4 +1,4 @@
-"""One table of a suite file, read strictly: a misspelt assertion must never pass for a met one."""
+"""One table of a suite file, read strictly so that a misspelt assertion is an error and not a pass."""
 
 from __future__ import annotations
 
@@ -33,7 +33,7 @@ class SuiteTable:
 
     @contextmanager
     def blamed(self) -> Iterator[None]:
-        """A wrong value is this file's fault, not the command line's."""
+        """Reports a wrong value as an error in this file, and not in the command line."""
         try:
             yield
         except (UsageError, InputError) as error:

@@ -54,7 +54,7 @@ def stronger_model_notice(settings: Settings) -> str | None:
         return None
     strongest = catalogue.strongest_that_fits(_ram_bytes(settings))
     if strongest and strongest.strength > default.strength:
-        with suppress(OSError):  # What cannot be noted would be said every time.
+        with suppress(OSError):  # If the marker cannot be written, the notice would appear on every run.
             marker.touch(exist_ok=False)
             if (best := best_model(settings)) and best.entry.strength > default.strength:
                 return f"{DEFAULT_MODEL} is small, and a stronger model fits here. `vlmcli doctor` says how to get it."

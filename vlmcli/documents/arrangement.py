@@ -88,7 +88,7 @@ def parts_of(page: PageText, marks: Sequence[Block]) -> list[Part]:
         if inside(box):
             take("formula", inside(box), _mark_of(box, marks), box)
     parts += [Part("text", one.box, one.lines, _mark_of(one.box, marks)) for one in paragraphs_of(left)]
-    # What a formula's own picture shows, or a word's mark stands for, is no part of its own.
+    # Regions inside a formula or picture, or that stand for an unnamed character, do not become parts.
     covered = [part.box for part in parts if part.kind in ("formula", "picture")]
     marked = [word.box for word in page.words if UNKNOWN in word.text]
     drawn = [

@@ -136,7 +136,7 @@ def without_start(block: Prose, count: int) -> Prose:
 
 
 def with_page_number_marked(blocks: Sequence[Block], height: int = SCALE) -> list[Block]:
-    """A model sometimes takes a page's number for text. One that stands alone above or below all else is not."""
+    """Marks a lone number above or below all other blocks as a page number, which models sometimes take for text."""
     marked = list(blocks)
     body = [index for index, block in enumerate(blocks) if block.kind not in FURNITURE]
     for index, kind in zip(body[:1] + body[-1:], FURNITURE, strict=False) if len(body) > 1 else ():

@@ -13,7 +13,7 @@ from vlmcli.images.boxes import shared
 from vlmcli.record import Block
 
 _ASIDES = ("footnote", "page_header", "page_footer", "picture", "caption")
-_LEAST_CHARACTERS = 40  # Less is a label or an address, which needs no full stop.
+_LEAST_CHARACTERS = 40  # Shorter text is a label or an address, which needs no full stop.
 
 
 def open_end(blocks: Sequence[Block]) -> int | None:

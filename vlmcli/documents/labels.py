@@ -1,4 +1,4 @@
-"""What kind of block a part of a PDF page is. The model's word counts unless the type or the place belies it."""
+"""The kind of block that a part of a PDF page is. The model decides, unless the font or the position contradicts it."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ from vlmcli.record import Block
 _NUMBER = re.compile(r"([1-9]\d{0,2})[.)]\s+")
 _SECTION = re.compile(r"\d{1,2}((?:\.\d{1,2})*)\.?\s")
 _CAPTION = re.compile(r"(?:Tab|Fig|Abb)[a-z]*\.?\s[A-Z]?[\dIVX.]+\s?[.:|–—]", re.IGNORECASE)
-_EDGE = 1 / 18  # Of the page's height. Little but running heads stands there.
+_EDGE = 1 / 18  # Of the page's height. Text this near the edge is nearly always a running head.
 
 
 @dataclass(frozen=True)
@@ -117,7 +117,7 @@ class Labeller:
             is_furniture = gap > 0.8 if depth < MARGIN else gap > 1.5 and not is_top
         elif depth >= MARGIN or beyond > 3:
             is_furniture = False
-        else:  # What is taken for a running head is left out, so the model's word alone is not enough.
+        else:  # Running heads are dropped from the output, so the model's label alone is not enough.
             is_small = paragraph.size < 0.95 * self._body_size
             is_body = (paragraph.is_bold and not is_small) or paragraph.text.endswith((".", ":", "。"))
             is_at_edge = depth < _EDGE and not beyond and len(paragraph.lines) == 1 and said != "heading"

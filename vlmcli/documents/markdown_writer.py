@@ -90,11 +90,11 @@ def _link(text: str, address: str) -> str:
 
 
 def _escaped(text: str, has_dollars: bool = False, is_piece: bool = False) -> str:
-    """A piece stands beside markup, with which its brackets and its ends could make more."""
+    """With `is_piece`, the text stands beside markup, so characters that could combine with that are escaped too."""
     text = (_PIECE_MARKUP if is_piece else _INLINE_MARKUP).sub(r"\\\g<0>", text)
     return text.replace("$", r"\$") if has_dollars else text
 
 
 def _harmless_latex(formula: str) -> str:
-    """A viewer that knows no formulas must find no tag or link in one. LaTeX ignores the spaces that see to it."""
+    """Inserts spaces, which LaTeX ignores, so that a viewer without formula support finds no tag or link."""
     return re.sub(r"<(?=\S)|\](?=[(:])", r"\g<0> ", formula)

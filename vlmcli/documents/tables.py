@@ -47,7 +47,7 @@ def _grids(rules: Sequence[Box]) -> Iterator[Box]:
 
 
 def _is_a_whole_table(grid: Box, lines: Sequence[Line], outside: Sequence[Line]) -> bool:
-    """Not so the shaded columns of a wider one."""
+    """False for the shaded columns of a wider table."""
     rows = rows_of([line for line in lines if holds(grid, line.box)])
     going_on = sum(any(are_level(row[0].box, line.box) for line in outside) for row in rows)
     return sum(len(pieces_of(row, ())) > 1 for row in rows) > 1 and going_on < 0.7 * len(rows) and len(rows) < 150
@@ -63,7 +63,7 @@ def _aligned_tables(loose: Sequence[Line], prose: list[Box]) -> Iterator[Box]:
     run: list[Row] = []
     rows = [
         row if row[0].words[0].is_monospaced else pieces_of(row, ()) for row in rows_of(loose)
-    ]  # Code has gaps too.
+    ]  # Monospaced rows are not split, since code has gaps too.
     for row in [*rows, []]:
         if run and not (row and _goes_on(run, row)):
             yield from _table_in(run, prose)

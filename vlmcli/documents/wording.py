@@ -57,7 +57,7 @@ def _is_wide(character: str) -> bool:
 
 
 def _belongs(start: str, rest: str, vocabulary: Vocabulary) -> bool:
-    """Whether the hyphen is the word's own. The document's other words know best."""
+    """Whether the hyphen is part of the word, judged by the spellings elsewhere in the document."""
     last = re.split(r"\W", start)[-1]
     if len(last) < 2 or not (last + rest).isalpha():
         return True

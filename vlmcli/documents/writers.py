@@ -19,7 +19,7 @@ from vlmcli.system.textfiles import printable
 
 Page = Mapping[str, Any]  # A record as JSON.
 
-_FORMULA = re.compile(r"\s*(?:[=@＝＠]|[-+＋－](?![\d\s.,%$€£]*$))")  # A signed amount is none.
+_FORMULA = re.compile(r"\s*(?:[=@＝＠]|[-+＋－](?![\d\s.,%$€£]*$))")  # A signed amount is not a formula.
 SUFFIXES = {"markdown": ".md", "html": ".html", "text": ".txt", "json": ".json", "csv": ".csv"}
 
 
@@ -77,7 +77,8 @@ def _json(pages: Iterable[Page], is_lines: bool) -> Iterator[str]:
 
 def _as_one(pages: Iterable[Page]) -> Iterator[tuple[int, list[Block]]]:
     """Each page's number and blocks. A page that may go on waits for the next, whose start it then takes."""
-    held: list[tuple[int, list[Block]]] = []  # The first has the open block, and the others are left empty by it.
+    # The first page has the unfinished block, and the others were emptied by joining it.
+    held: list[tuple[int, list[Block]]] = []
     last: Mapping[str, Any] = {}
     for page in pages:
         image, blocks = page["images"][0], _blocks_of(page)

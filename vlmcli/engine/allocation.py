@@ -1,4 +1,4 @@
-"""A failed allocation, in the words of each backend."""
+"""Recognises each backend's log messages for a failed allocation."""
 
 from __future__ import annotations
 
@@ -18,5 +18,5 @@ _HARMLESS = "pinned memory"  # The engine goes on with ordinary memory.
 
 
 def failed_allocation(log: Iterable[str]) -> str | None:
-    """The first line that tells of one. CUDA gives its reason some lines before it aborts with only "CUDA error"."""
+    """The first log line that reports one. CUDA gives its reason some lines before it aborts with only "CUDA error"."""
     return next((line for line in log if _FAILED.search(line) and _HARMLESS not in line), None)

@@ -1,4 +1,4 @@
-"""Which build of the engine this is, for the keys of all that is kept from one run to the next."""
+"""Identifies the engine's build, for the keys of the cache and of profiles."""
 
 from __future__ import annotations
 

@@ -10,7 +10,7 @@ from vlmcli.record import Timings, TokenLogprob
 
 @dataclass(frozen=True)
 class Text:
-    """Only `trusted` text, which the template wrote, may spell control tokens."""
+    """Only `trusted` text, which the template wrote, is parsed for control tokens."""
 
     text: str
     trusted: bool
@@ -57,7 +57,7 @@ class Sampling:
 
 @dataclass(frozen=True)
 class Thought:
-    """The model's reasoning tags. The prompt may have `opened` one; the model may open one too."""
+    """The model's reasoning tags. `opened` means that the prompt ends with the opening tag."""
 
     opening: str
     closing: str

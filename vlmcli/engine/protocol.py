@@ -31,7 +31,7 @@ class Open:
     cache_dir: str | None
     cache_bytes: int
     kernels: str
-    cache_may_grow: bool = False  # Nobody set the limit, so a cache that a search has filled stays large.
+    cache_may_grow: bool = False  # The limit is the default, so a cache that `find` has filled keeps its larger one.
 
 
 @dataclass(frozen=True)
@@ -57,12 +57,12 @@ class Profiled:
 @dataclass(frozen=True)
 class MeasureRates:
     kernels: str
-    types: tuple[str, ...]  # Of weights, and `attention`.
+    types: tuple[str, ...]  # Weight types, and `attention`.
 
 
 @dataclass(frozen=True)
 class MeasuredRates:
-    operations: dict[str, float]  # A second, on one thread.
+    operations: dict[str, float]  # Per second, on one thread.
 
 
 @dataclass(frozen=True)
@@ -81,7 +81,7 @@ class LoadProgress:
 
 @dataclass(frozen=True)
 class Fatal:
-    """The child's last words. `kind` is `model`, `memory`, `backend`, `install` or `engine`."""
+    """The child's last message before it exits. `kind` is `model`, `memory`, `backend`, `install` or `engine`."""
 
     kind: str
     message: str

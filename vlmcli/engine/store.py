@@ -42,13 +42,13 @@ def file_identity(path: str) -> tuple[object, ...]:
     """Changes whenever the file does, without reading gigabytes of it."""
     try:
         status = os.stat(path)
-    except OSError:  # Loading it will say so. Until then, no entry is its own.
+    except OSError:  # Loading the file will report the error. Until then, it matches no entry.
         return (os.urandom(16),)
     return os.path.realpath(path), status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino
 
 
 class Store:
-    """With `may_grow`, a cache that a search has filled beyond `limit_bytes` keeps the search's limit."""
+    """With `may_grow`, a cache that `find` has filled beyond `limit_bytes` keeps `find`'s limit."""
 
     def __init__(self, folder: Path, limit_bytes: int, *, may_grow: bool = False) -> None:
         self.folder, self._limit_bytes, self._may_grow = folder, limit_bytes, may_grow
@@ -117,9 +117,9 @@ class Store:
         return True
 
     def _trim(self, entries: list[tuple[float, int, str]], excess: int) -> None:
-        """The oldest go first, but of those that this run has used, the newest.
+        """Evicts the oldest entries first, but among those that this run has used, the newest first.
 
-        A run over more than fits would otherwise evict each entry just before the same run, repeated, asks for it.
+        Otherwise, repeating a run that exceeds the cache would evict each entry just before it is needed.
         """
         recent = max(self._opened, time.time() - _RECENT_SECONDS)
         entries.sort(key=lambda entry: (1, -entry[0]) if entry[0] >= recent else (0, entry[0]))

@@ -33,7 +33,7 @@ _TICK_SECONDS = 0.5
 _HANG_SECONDS = 20.0  # With work to do, and no use of the CPU.
 # Metal compiles its shaders in another process, and Vulkan and RPC sleep while the device works.
 _GPU_HANG_SECONDS = 600.0
-_SILENCE_SECONDS = 7200.0  # With work to do, and no word. One pass of a large encoder on a CPU can take an hour.
+_SILENCE_SECONDS = 7200.0  # With work to do, and no message. One pass of a large encoder on a CPU can take an hour.
 
 
 class Supervisor:
@@ -75,7 +75,7 @@ class Supervisor:
     def death(self) -> Death | None:
         """Set as soon as the process is gone, which may be before `on_death` is called."""
         if self._verdict is None and self._process.poll() is not None:
-            self._ended.wait(timeout=2)  # Its last words may still be in the pipe.
+            self._ended.wait(timeout=2)  # Its last message may still be in the pipe.
         return self._verdict
 
     def join(self, watch: Watch) -> None:
@@ -132,7 +132,7 @@ class Supervisor:
             if isinstance(event, Fatal):
                 self.kill(Death(Cause(event.kind), event.message))
                 break
-            if isinstance(event, Reply):  # What it logged on the way to a reply explains no later crash.
+            if isinstance(event, Reply):  # Log lines from before a reply cannot explain a later crash.
                 self._log.clear()
             self._on_event(event)
         with suppress(subprocess.TimeoutExpired):

@@ -1,4 +1,4 @@
-"""Checks of a projector's keys and tensors. Each stands for an assertion that would abort the engine."""
+"""Checks of a projector's keys and tensors. Each prevents an assertion that would abort the engine."""
 
 from __future__ import annotations
 

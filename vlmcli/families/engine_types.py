@@ -1,4 +1,4 @@
-"""ggml's tensor types, which reading a header needs before any engine runs. A test holds them to the engine's."""
+"""ggml's tensor types, which reading a header needs before any engine runs. A test compares them with the engine's."""
 
 from __future__ import annotations
 

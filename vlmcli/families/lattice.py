@@ -63,7 +63,7 @@ class Lattice(Geometry):
     aspects: tuple[float, ...]  # Width over height, rising.
     sides: tuple[int, ...]  # Long sides, rising.
     outcomes: tuple[tuple[Outcome, ...], ...]  # By aspect, then by side.
-    has_fixed_tiles: bool  # Slices that follow the image's shape round in ways that no four probes can vouch for.
+    has_fixed_tiles: bool  # If not, slice sizes are rounded in ways that the probes cannot predict.
     usual_side: int  # The encoder's own input size.
     small: Grid | None  # For the images that it takes in one piece, if it takes those at any size.
 

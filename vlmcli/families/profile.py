@@ -92,7 +92,7 @@ class VisionProfile:
     non_causal: bool  # A piece attends to itself both ways, so one micro-batch must hold it.
     load_limits: tuple[int, int]  # The engine's image_min_tokens and image_max_tokens; -1 keeps its default.
     load_bytes: int  # A blank image that the engine holds for a moment while it loads.
-    read_weights: bool  # The engine could not open it without, and only small pieces were measured.
+    read_weights: bool  # The engine needed the weights to open it, so only small pieces were measured.
 
     @lru_cache(maxsize=4096)  # noqa: B019 - a process sees few models
     def cost(self, area: int) -> EncoderCost:
@@ -113,7 +113,7 @@ def _on_line(points: Sequence[float], values: Sequence[float], point: float) -> 
 
 
 def _on_curve(areas: Sequence[int], values: Sequence[int], area: int) -> float:
-    """Sizes are sums of powers of the area, at most the second. Between logarithms, a line lies just above those."""
+    """Interpolates on a log-log scale. Sizes are at most quadratic in the area, so that errs slightly high."""
     index = bisect_left(areas, area)
     if index == 0:
         return values[0]

@@ -12,7 +12,7 @@ FloatBox = tuple[float, float, float, float]
 STRIP_PIXELS = 1 << 18
 LANCZOS_LOBES = 3
 _REDUCTIONS = {"JPEG": (8, 4, 2), "RAW": (2,)}
-# A decoder's own reduction is coarser than Lanczos, so it leaves this much of the way to Lanczos.
+# A decoder's own downscaling is coarser than Lanczos, so it stops at this multiple of the target size.
 _DRAFT_HEADROOM = 1.25
 
 

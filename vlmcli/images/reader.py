@@ -1,4 +1,4 @@
-"""The way in: sends each source to the decoder for its format."""
+"""The package's entry points, which send each source to the decoder for its format."""
 
 from __future__ import annotations
 

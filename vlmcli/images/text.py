@@ -74,8 +74,8 @@ class Region(NamedTuple):
 class PageText:
     lines: tuple[Line, ...] = ()  # In the order of the file, and then the values of `fields`.
     fields: tuple[FormField, ...] = ()  # The filled ones.
-    regions: tuple[Region, ...] = ()  # Rules, frames and plain backgrounds are none.
-    rules: tuple[Box, ...] = ()  # Level and plumb lines, and the edges of plain backgrounds.
+    regions: tuple[Region, ...] = ()  # Rules, frames and plain backgrounds are not regions.
+    rules: tuple[Box, ...] = ()  # Horizontal and vertical lines, and the edges of plain backgrounds.
 
     @property
     def words(self) -> list[Word]:

@@ -9,7 +9,7 @@ from pathlib import Path, PurePosixPath
 
 from vlmcli.machine.kernel_files import read, read_counters, read_number
 
-_V1_UNLIMITED = 1 << 60  # v1 has no word for it, and shows a number near 2**63.
+_V1_UNLIMITED = 1 << 60  # v1 shows "no limit" as a number near 2**63.
 _UNIFIED = ""  # v2 lists no controllers in /proc/self/cgroup.
 
 

@@ -25,9 +25,9 @@ _HALTED = (psutil.STATUS_STOPPED, psutil.STATUS_TRACING_STOP)
 @dataclass(frozen=True)
 class Claim:
     pid: int
-    born: float  # Tells the process from a later one with its number.
+    born: float  # Distinguishes the process from a later one with the same PID.
     cpus: list[int]
-    lasting: bool  # It has no end in sight, as a batch or a server.
+    lasting: bool  # It runs indefinitely, as a batch or a server does.
     children: list[int] = field(default_factory=list)
     ram: int = 0  # For its children and its decoding.
     cores: int = 0
@@ -37,7 +37,7 @@ class Claim:
     is_first_in_line: bool = False
     wants_memory: bool = False
     wants_cores: bool = False
-    halted: bool = False  # By Ctrl-Z, so it computes nothing and gives nothing back.
+    halted: bool = False  # Stopped by Ctrl-Z, so it neither computes nor frees memory.
 
     @classmethod
     def of_this_process(cls, cpus: set[int], lasting: bool) -> Claim:
@@ -85,7 +85,10 @@ def _read(path: Path) -> Claim | None:
 
 
 def _birth(process: psutil.Process) -> float:
-    """Linux counts it from the boot, whose date moves whenever the clock is set."""
+    """A process's start time.
+
+    On Linux it is counted from the boot, since the boot's date moves when the clock is set.
+    """
     return float(process.create_time() - (psutil.boot_time() if sys.platform == "linux" else 0))
 
 

@@ -16,7 +16,7 @@ from vlmcli.system.units import MIB
 
 _TURN_SECONDS = 10.0  # After this, a session takes on no new job while another waits.
 _LOOK_SECONDS = 0.25
-_REST_PER_LOOK = 30  # However long the line, looking at it takes little of a core from those who work.
+_REST_PER_LOOK = 30  # Sleep per poll, in poll times for each session ahead, so that waiters use little CPU.
 _SETTLE_SECONDS = 1.0  # For a process that has given up its claim to exit, and for waiters to stop their engines.
 _HOST_BYTES = 48 * MIB
 _HALTED_SECONDS = 60.0  # For a process that Ctrl-Z has stopped to be continued or ended.
@@ -36,15 +36,15 @@ class Wait(enum.Enum):
 
 @dataclass(frozen=True)
 class Shortage:
-    """Waiting would bring no more than `ram`: the rest is with processes that are stopped, or wait themselves."""
+    """Waiting cannot free more than `ram`: the rest is held by stopped or waiting processes."""
 
     ram: int
 
 
 class MachineShare:
-    """One session's part of the machine. For one thread.
+    """One session's claim on memory and cores. For one thread.
 
-    An `interactive` session waits for a lasting one's cores for one turn at most, and then runs beside it.
+    An `interactive` session waits at most one turn for a long-running session's cores, and then runs beside it.
     """
 
     def __init__(self, children: Callable[[], list[int]], *, lasting: bool, interactive: bool) -> None:
@@ -53,7 +53,7 @@ class MachineShare:
         self._mine = replace(Claim.of_this_process(allowed_cpus(), lasting), children=children())
         self._turn_ends: float | None = None
         self._short_since: float | None = None
-        self._refusal: tuple[float, Wait] = (0.0, Wait.CORES)  # And until when it stands.
+        self._refusal: tuple[float, Wait] = (0.0, Wait.CORES)  # The last refusal, and when it expires.
         self._next_idle_look = 0.0
         self._ledger.write(self._mine)
 
@@ -117,7 +117,7 @@ class MachineShare:
         return verdict
 
     def rest(self) -> None:
-        """There is nothing to do, and so nothing to wait for."""
+        """Marks the session as idle, so that it waits for nothing."""
         self._turn_ends = self._short_since = None
         self._refusal = 0.0, Wait.CORES
         self._update(cores=0, waiting_since=None, wants_memory=False, wants_cores=False)

@@ -222,7 +222,7 @@ def _get(url: str, byte_range: str | None) -> Iterator[Any]:
 
 
 def _transfer_with_retries(download: _Download, report: Callable[[], None]) -> None:
-    """Only failures in a row count: a connection that keeps dropping but makes headway gets there in the end."""
+    """Only consecutive failures count, so a connection that drops but makes progress finishes in the end."""
     failures, most_bytes = 0, download.done_bytes
     while True:
         try:

@@ -1,6 +1,7 @@
 """Which jobs may be in the engine together, and how it is loaded for them.
 
-A job's detail is planned as if it were alone, so it never depends on its neighbours. Sharing only uses what is left.
+A job's detail is planned as if it were alone, so it never depends on other jobs. Batching uses only the memory that is
+left.
 """
 
 from __future__ import annotations
@@ -20,8 +21,8 @@ from vlmcli.system.units import GIB
 
 _DEFAULT_CELLS = 32768  # More sequences than fill this pool gain little, since attention reads all of it.
 _CONVERSATION_CONTEXT = 4096
-_SLOW_VOCABULARY = 120_000  # Tokens that take some 0.4 s to load.
-_SMALL_MODEL_BYTES = 3 * GIB  # Beside a larger one's time, that does not count.
+_SLOW_VOCABULARY = 120_000  # A vocabulary this large takes about 0.4 s to load.
+_SMALL_MODEL_BYTES = 3 * GIB  # For a larger model, loading the vocabulary twice is negligible.
 
 
 @dataclass(frozen=True)
@@ -69,7 +70,7 @@ class Admission:
     def open(self, last: Admitted | None, plan: Plan) -> Admitted:
         """Admits the job to an idle engine, or to a new one."""
         if last is not None:
-            # An engine that had to be loaded lean for an earlier job is not kept for this one.
+            # A low-memory config that an earlier job needed is not kept for this one.
             best = self.open(None, plan).config
             as_fast = _speed(last.config) >= _speed(best) and 2 * last.config.sequences > best.sequences
             if as_fast and (admitted := self.join(last, (), plan)):
@@ -115,7 +116,7 @@ class Admission:
                             yield config, sequences if workload.keep_encoder_loaded else 1
 
     def _sequence_counts(self, demand: Demand) -> list[int]:
-        # A time limit is fair only to a job that has the engine to itself.
+        # Under a timeout, each job runs alone, so that others do not use up its time.
         usual = 1 if self.settings.timeout else max(1, min(DEFAULT_SEQUENCES, _DEFAULT_CELLS // max(1, demand.cells)))
         most = max(1, min(self.settings.parallel or usual, self.workload.jobs))
         return [most >> shift for shift in range(most.bit_length())]

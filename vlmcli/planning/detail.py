@@ -14,7 +14,7 @@ _LONGEST_SIDE = 1 << 16
 
 @dataclass(frozen=True)
 class DetailRange:
-    """The view that an image would get with endless memory, and the least that it may be given."""
+    """The view that an image would get with unlimited memory, and the smallest that it may get."""
 
     geometry: Geometry
     shape: Size

@@ -83,7 +83,7 @@ class EngineConfigs:
             ]
             if self._fits_devices(options[-1], demand):
                 return options[-1]
-            # Room is kept for a full micro-batch: layers on the GPU are of little use if prefill crawls.
+            # Reserve room for a full micro-batch: layers on the GPU are of little use if prefill is slow.
             first_misfit = bisect_left(options, True, 1, key=lambda option: not self._fits_at_speed(option, demand))
             config = options[first_misfit - 1]
         return None if placement.every_layer else config

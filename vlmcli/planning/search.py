@@ -20,7 +20,7 @@ from vlmcli.planning.terms import F32, Budget, Demand, EngineConfig
 from vlmcli.settings import DEFAULT_MAX_TOKENS, Settings
 from vlmcli.system.units import MIB, as_flag_value, format_bytes
 
-_USEFUL_TOKENS = 1024  # Below this, an image is worth moving work to the CPU for.
+_USEFUL_TOKENS = 1024  # If the GPU allows fewer image tokens than this, work moves to the CPU to get more.
 _JITTER = MIB  # The next process will not have exactly the size of this one, and the advice has to work for it.
 _LEAST_ANSWER = 16
 _OPEN_ENDED_CONTEXT = 4096
@@ -133,7 +133,7 @@ class _Search:
             asked = least + thought
         elif settings.max_tokens is not None and 0 <= settings.max_tokens < self.limit:
             asked = least = settings.max_tokens
-        else:  # Nobody asked for this length, so in a small context it gives way rather than fail the job.
+        else:  # The answer's length is only a default, so in a small context it shrinks rather than fail the job.
             asked, least = min(DEFAULT_MAX_TOKENS + thought, self.limit // 2), _LEAST_ANSWER
         if room >= least:
             return min(asked, room)

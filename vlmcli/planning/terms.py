@@ -1,4 +1,4 @@
-"""The planner's vocabulary: what there is, what a job asks for, and how the engine is set up."""
+"""The planner's types: devices, budgets, a job's demand, and the engine's config."""
 
 from __future__ import annotations
 

@@ -19,7 +19,7 @@ from vlmcli.planning.weights import owners
 ATTENTION = "attention"  # Among the weight types that have a rate.
 CPU = "cpu"
 
-# What holds before a run has corrected it. The first ones are for a CPU.
+# Starting values, which real runs correct. The first ones are for a CPU.
 _THREAD_SCALING = 0.92  # The exponent: threads wait for each other, and share their caches.
 _THREAD_BANDWIDTH, _MOST_BANDWIDTH = 7.5e9, 45e9  # Bytes a second.
 _LARGE_PRODUCTS = 1.3  # A model's matrices do not stay in the processor's cache, as the measured ones do.

@@ -26,7 +26,7 @@ class Weights:
     host: int
     devices: tuple[int, ...]
     staging: int  # RAM on top of `host` while loading: a read buffer for a device, or the unused end of the file.
-    largest_on_host: int  # Of those that are multiplied.
+    largest_on_host: int  # The largest weight matrix that stays in RAM.
 
 
 def owners(count: int, layers: tuple[int, ...]) -> list[int | None]:

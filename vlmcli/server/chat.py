@@ -69,7 +69,7 @@ def _choice(
 
 
 def _finish_reason(record: Record) -> str:
-    """OpenAI has no word for an answer that was stopped in a loop; like one that ran out of room, it is unfinished."""
+    """OpenAI has no finish reason for a loop, so it is reported as `length`, like any unfinished answer."""
     return "stop" if record.finish_reason == "stop" else "length"
 
 

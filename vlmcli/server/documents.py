@@ -33,7 +33,7 @@ def present(value: object, name: str) -> JsonObject:
 
 
 def unread(given: JsonObject, known: Collection[str], prefix: str = "") -> list[str]:
-    """The other keys that ask for something. False and 0 do: they may turn off what a client takes to be on."""
+    """The other keys that have a value. False and 0 count, since they may turn off a default."""
     return [f"{prefix}{key:.40}" for key, value in given.items() if key not in known and value not in ("", [], {})]
 
 

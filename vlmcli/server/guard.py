@@ -76,7 +76,7 @@ class Access:
                 raise ApiError(401, "invalid_api_key", message)
 
     def _knows(self, name: str) -> bool:
-        """A foreign name may have been pointed at this machine by a web page's owner. A plain address cannot."""
+        """Guards against DNS rebinding: a web page's owner can point a name at this machine, but not an IP address."""
         if _is_loopback(name) or name in map(_host_name, self.host_names):
             return True
         own_names = (self.host.lower(), socket.gethostname().lower())

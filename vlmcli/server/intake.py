@@ -26,7 +26,7 @@ from vlmcli.settings import DEFAULT_MAX_TOKENS, Settings
 Result = TypeVar("Result")
 Reader = Callable[[object, Settings], Call]
 
-PATIENCE_SECONDS = 60  # With a client that neither sends nor reads.
+PATIENCE_SECONDS = 60  # How long to wait for a client that neither sends nor reads.
 
 _TEXT_COPIES = 8  # Wide characters, in the message, the prompt's parts and the job.
 _LOGPROB_BYTES = 600  # One entry as an object and as JSON.
@@ -35,13 +35,13 @@ _LOGPROB_BYTES = 600  # One entry as an object and as JSON.
 class Intake:
     def __init__(self, runner: Runner, limits: Limits, room: Room, hosts: ImageHosts) -> None:
         self._runner, self._limits, self._room, self._hosts = runner, limits, room, hosts
-        # One thread, because the budget has room for one body to be taken apart at a time.
+        # One thread, because the budget allows for parsing one body at a time.
         self._worker = ThreadPoolExecutor(1, "vlmcli-intake")
 
     async def take(
         self, guest: object, declared_bytes: int, chunks: AsyncIterator[bytes], read: Reader
     ) -> tuple[Call, Request]:
-        """`guest` has a place in the room, and is charged for what the request holds."""
+        """`guest` is the request's entry in the `Room`, which counts the bytes that it holds."""
         self._limits.check_body(declared_bytes)
         self._room.hold(guest, declared_bytes)
         with closing(Body(self._limits.body_bytes)) as body:

@@ -1,4 +1,4 @@
-"""What one request may bring, and the memory that all requests share while they wait and run."""
+"""Limits on one request, and on the memory that all open requests share (the `Room`)."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from vlmcli.system.units import KIB, MIB, as_flag_value, format_bytes
 TEXT_BYTES = MIB  # Of a body, apart from its images.
 
 _LARGEST_DEFAULT_BODY = 32 * MIB
-_BODY_SHARE, _ROOM_SHARE = 32, 16  # The budget is this many times the default body, and the room.
+_BODY_SHARE, _ROOM_SHARE = 32, 16  # The default body limit and the `Room`, as divisors of the budget.
 _PARSING_BYTES = 34 * MIB  # The objects that `TEXT_BYTES` of JSON can become, or the helper that reads a PDF's header.
 _CONNECTION_BYTES = 64 * KIB
 _SWEEP_BYTES = 4 * MIB
@@ -42,11 +42,11 @@ class Limits:
 
     @property
     def reserved_bytes(self) -> int:
-        """The room, and the one request at a time whose body and decoded images exist side by side."""
+        """The `Room`, plus one request whose body and decoded images are in memory together."""
         return self.room_bytes + self.body_bytes + _PARSING_BYTES + self.queue * _CONNECTION_BYTES
 
     def explain(self, error: DoesNotFitError) -> DoesNotFitError:
-        """A larger budget gets a larger room, so the figure that works is above the one that the plan names."""
+        """A larger budget also enlarges the `Room`, so the budget that works is above the one that the plan names."""
         growth = 1 / _BODY_SHARE + 1 / _ROOM_SHARE
         needed = error.budget_bytes + int((error.needed_bytes - error.budget_bytes) / (1 - growth)) + _ROUNDING_BYTES
         return DoesNotFitError(

@@ -1,4 +1,4 @@
-"""The server's life: take the port, load the model, serve until a signal."""
+"""Running the server: bind the port, load the model, and serve until a signal."""
 
 from __future__ import annotations
 
@@ -25,7 +25,7 @@ from vlmcli.session.request import question
 from vlmcli.session.runner import OnProgress, Runner, Workload
 from vlmcli.settings import Settings
 
-# What requests would import later is imported before the budget is drawn up, so that it is counted.
+# Imported before the budget is computed, and not at the first request, so that their memory is counted.
 _NEEDED_LATER = ("jsonschema", "vlmcli.images.raster.decode", "uvicorn.protocols.http.h11_impl")
 _GRACE_SECONDS = 2
 
@@ -39,7 +39,7 @@ def serve_forever(
     on_progress: OnProgress,
     on_ready: Callable[[str, str, list[str]], None],
 ) -> None:
-    """`on_ready` hears the model's name, the base URL and the notices so far."""
+    """`on_ready` is called with the model's name, the base URL and the notices so far."""
     for module in _NEEDED_LATER:
         importlib.import_module(module)
     workload = Workload(jobs=limits.queue, keep_encoder_loaded=True, conversation=True)
@@ -64,7 +64,7 @@ def serve_forever(
             server_header=False,
             timeout_graceful_shutdown=_GRACE_SECONDS,
         )
-        gc.freeze()  # The room's sweeps then have only the requests' objects to look at.
+        gc.freeze()  # The `Room`'s garbage collections then scan only the requests' objects.
         host, port = listener.getsockname()[:2]
         url = f"http://{f'[{host}]' if ':' in host else host}:{port}/v1"
         _Server(config, runner, lambda: on_ready(model_id(runner), url, notices)).run([listener])

@@ -1,6 +1,6 @@
-"""A request's messages, in the spellings of chat completions, of responses and of Ollama.
+"""A request's messages, in the formats of chat completions, responses and Ollama.
 
-Few vision models' templates know tools. So an earlier call becomes the assistant's words, and its result the user's.
+Few vision models' templates support tools. So an earlier call becomes assistant text, and its result user text.
 """
 
 from __future__ import annotations

@@ -22,10 +22,10 @@ _NUMBERS = {
     "repetition_penalty": "repeat_penalty",
     "thinking_budget_tokens": "reasoning_budget",
 }
-# The most tokens of thought; 0 is no thinking, and -1 no limit.
+# The most reasoning tokens; 0 is none, and -1 no limit.
 _EFFORTS = {"none": 0, "minimal": 0, "low": 512, "medium": 2048, "high": -1, "xhigh": -1, "max": -1}
 _NO_STORE = "This server stores no responses. Send the whole conversation in input."
-# What an answer without them would betray: each with the values that ask for nothing.
+# Parameters that cannot be safely ignored, each with its harmless values and the error for any other.
 _REFUSED: dict[str, tuple[tuple[object, ...], str]] = {
     "tool_choice": (("none", "auto"), "This server does not call tools. For structured answers, use a JSON schema."),
     "function_call": (("none", "auto"), "This server does not call functions. Drop function_call."),

@@ -1,4 +1,4 @@
-"""What a route has to provide: how its requests are read, and how its answers are spelled."""
+"""What a route has to provide: how its requests are read, and how its answers are formatted."""
 
 from __future__ import annotations
 

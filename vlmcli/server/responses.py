@@ -17,7 +17,7 @@ from vlmcli.settings import Settings
 
 
 class _Item:
-    """One of a response's outputs: the thought, or the message."""
+    """One of a response's outputs: the reasoning, or the message."""
 
     def __init__(self, is_reasoning: bool, index: int) -> None:
         self.is_reasoning, self.index = is_reasoning, index

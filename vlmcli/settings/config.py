@@ -80,7 +80,7 @@ def load_settings(given: Mapping[str, object], spell: Callable[[str], str] = lam
 
 
 def with_recipe(settings: Settings, *, greedy: bool = False) -> Settings:
-    """The model's recipe fills in what the user has not set. A shaped answer is greedy: it has one best form."""
+    """The model's recipe fills in what the user has not set. Structured answers stay greedy."""
     recipe = recipe_for(settings.model)
     greedy = greedy or any(getattr(settings, name) is not None for name in SHAPING)
     advised = Settings().updated({k: v for k, v in recipe.settings.items() if not (greedy and k in recipe.sampling)})

@@ -21,9 +21,10 @@ if TYPE_CHECKING:
 
 DEFAULT_MAX_TOKENS = 1024
 DEFAULT_SEQUENCES, MAX_PARALLEL = 16, 64
-SHAPING = ("schema", "choices", "fields", "grammar")  # An answer has one shape.
+# The settings for structured answers, of which at most one may be set.
+SHAPING = ("schema", "choices", "fields", "grammar")
 
-# llama.cpp's other spellings, and the words that people reach for.
+# llama.cpp's other names, and likely guesses.
 _ALIASES = {
     "temperature": "temp",
     "n_predict": "max_tokens",

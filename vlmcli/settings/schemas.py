@@ -1,4 +1,4 @@
-"""The shapes that an answer can be held to: a JSON Schema or a list of choices, each within stated limits."""
+"""Constraints on an answer: a JSON Schema or a list of choices, each within stated limits."""
 
 from __future__ import annotations
 

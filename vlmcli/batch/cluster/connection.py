@@ -1,4 +1,4 @@
-"""Joining a Ray cluster, or starting a private one that talks to nothing but itself."""
+"""Joining a Ray cluster, or starting a private one that makes no outside connections."""
 
 from __future__ import annotations
 
@@ -33,7 +33,7 @@ def require_ray() -> None:
 
 @contextmanager
 def connected(address: str, verbose: bool) -> Iterator[Environment]:
-    """Gives the variables that a worker must put back before it looks for models."""
+    """Yields the environment variables that a worker must restore before it looks for models."""
     is_local = address == LOCAL
     restored = {name: os.environ.get(name) for name in _HOME_VARIABLES} if is_local else {}
     with tempfile.TemporaryDirectory(prefix="vlmcli-ray-") as home:

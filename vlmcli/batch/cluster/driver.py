@@ -1,4 +1,4 @@
-"""Deal items to the workers, and see that each ends in one record whatever happens to them."""
+"""Distribute items to the workers, so that each item gets exactly one record even if workers die."""
 
 from __future__ import annotations
 
@@ -38,7 +38,7 @@ class _Job:
 
     @property
     def is_suspect(self) -> bool:
-        """Its last attempt is made alone, so that one deadly file does not take its neighbours with it."""
+        """Whether this is its last attempt, which runs alone so that a file that kills the worker fails no others."""
         return self.attempt == _ATTEMPTS
 
 
@@ -153,13 +153,13 @@ class _Driver:
         slot.actor = actors.options(
             num_cpus=slot.share.cpus,
             num_gpus=slot.share.gpus,
-            max_concurrency=self._window + 1,  # And one for `close`.
+            max_concurrency=self._window + 1,  # One more, for `close`.
             scheduling_strategy=NodeAffinitySchedulingStrategy(slot.share.node, soft=False),
         ).remote(self._environment, self._procedure)
         self._calls[slot.actor.free_ram.remote()] = slot, "measure"
 
     def _deal(self, items: Iterator[BatchItem]) -> None:
-        """Until the workers are full. Only one item more than they hold is ever read."""
+        """Sends items until every worker is full, and reads at most one item ahead."""
         while not self._finished:
             if not self._waiting:
                 for item in itertools.islice(items, 1):
@@ -188,7 +188,7 @@ class _Driver:
                 self._finished.append((item, item.failure(error)))
                 return
             self._last_file = item.entry.path, ray.put(data), len(data)
-        portable = item.read_from(ImageSource(item.entry.name))  # The path means nothing there.
+        portable = item.read_from(ImageSource(item.entry.name))  # The driver's path does not exist on the worker.
         self._waiting.append(_Job(portable, *self._last_file[1:]))
 
     def _collect(self, call: Any, result: Any) -> None:

@@ -59,7 +59,7 @@ class StoredPages:
         return (StoredRecord(json.loads(row)) for (row,) in rows)
 
     def _load(self) -> None:
-        """Not before the batch has begun, when it drops the rows of files that have changed."""
+        """Call it after the batch has begun, since that drops the rows of files that have changed."""
         results, self._results = self._results, None
         for _, record in results.rows() if results else ():
             if record:
@@ -159,7 +159,8 @@ class Folder:
         for page in pages.of(entry):
             digest.update(json.dumps([page.page, page.json.get("blocks")]).encode())
             has_text |= page.error is None
-            output.source_ids.update(filter(None, [page.images[0].sha256]))  # It is known again after a move.
+            # The hash identifies the source after a move.
+            output.source_ids.update(filter(None, [page.images[0].sha256]))
         is_current = os.path.exists(output.path) and output.stamp().get("pages") == digest.hexdigest()
         if has_text and (output.overwrite or not is_current):
             records = (page.json for page in pages.of(entry))

@@ -110,7 +110,7 @@ class Listing:
 
     def _add_folder(self, root: str, prompts: tuple[str, ...] | None = None) -> None:
         for folder, files in self._walk(root):
-            if files is None:  # It becomes a failed item, so that its files are not left out in silence.
+            if files is None:  # It becomes a failed item, so that its files are not silently skipped.
                 self._add(folder, _below(root, folder), prompts or self.prompts)
             for name in files or ():
                 self._add_found(name, _below(root, name), prompts or self.prompts)
@@ -163,7 +163,10 @@ class Listing:
             self.left_out[suffix if is_counted else ""] += 1
 
     def _is_taken_too(self, name: str, relative: str) -> bool:
-        """Another suffix is believed, unless `--include` names the file: a camera's raw file starts like a TIFF."""
+        """For a file without an image's suffix.
+
+        Content counts only if it has no suffix or `--include` names it, since a camera's raw file starts like a TIFF.
+        """
         suffix, is_named = suffix_of(name), _matches(relative, self.include)
         if suffix in self._also or (is_named and any(suffix in one.lower() for one in self.include if suffix)):
             return is_media_name(name) or _starts_like_image(name)
@@ -196,7 +199,7 @@ def _below(root: str, name: str) -> str:
 
 
 def _kind(item: os.DirEntry[str]) -> str | None:
-    """A dangling link counts as a file, which then fails. A loop, a pipe or a device is nothing."""
+    """A dangling link counts as a file, which then fails. Link loops, pipes and devices are skipped."""
     try:
         if item.is_dir():
             return "folder"

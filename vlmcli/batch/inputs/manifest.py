@@ -61,7 +61,7 @@ def read_list(data: bytes, nul_separated: bool = False) -> Iterator[ManifestRow]
 
 
 def check_room(size: int, name: str, ram_bytes: int | None) -> None:
-    """A list's text is the one thing that listing holds whole."""
+    """Checks that the file fits the budget, since a list's text is held in memory whole."""
     if ram_bytes is not None and size > MIB and (needed := resident_bytes(os.getpid()) + _COPIES * size) > ram_bytes:
         raise DoesNotFitError(
             f"Reading {name} needs at least {format_bytes(needed)}, but the budget is {format_bytes(ram_bytes)}. "
@@ -130,7 +130,7 @@ def _columns(headings: Sequence[str]) -> tuple[int | None, int | None]:
 
 
 def _refuse_misspelt_prompt(headings: Iterable[str], place: str) -> None:
-    """Other columns are notes. This one would be ignored, and every image would get the wrong question."""
+    """Other columns are ignored, but ignoring a misspelt `prompt` would give every image the wrong question."""
     for heading in headings:
         if re.search(r"pro?mp?t|qu?estion$", heading.strip().lower()):
             raise InputError(f"Cannot read {place}: {heading!r} looks like the prompt's heading. Name it prompt.")

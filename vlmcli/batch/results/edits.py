@@ -67,7 +67,7 @@ def changed_cells(old: StoredRecord, new: StoredRecord) -> dict[str, tuple[Any, 
 
 
 class Successors:
-    """Pairs the rows of a table with the records that they are to show. Of an item's answers, the last one counts."""
+    """Matches a table's rows to their new records. Of an item's records, the last one counts."""
 
     def __init__(self, records: Iterable[StoredRecord], on_notice: Callable[[str], None]) -> None:
         self._table, self._on_notice = Scratch(_TABLE), on_notice

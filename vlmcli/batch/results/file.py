@@ -29,7 +29,7 @@ from vlmcli.system.outputs import (
 OnNotice = Callable[[str], None]
 Rows = Generator[tuple[bytes, StoredRecord | None], None, None]
 
-_SYNC_SECONDS = 1.0  # What a power cut may cost. A killed process costs nothing.
+_SYNC_SECONDS = 1.0  # A power cut can lose this many seconds of records. A killed process loses none.
 _OTHER_FORMATS = (
     *(".md", ".markdown", ".txt", ".html", ".htm", ".xml", ".pdf", ".doc", ".docx", ".tsv", ".xls", ".xlsx", ".ods"),
     *(".json", ".yaml", ".yml", ".toml", ".parquet", ".db", ".sqlite", ".gz", ".zip"),
@@ -46,7 +46,7 @@ class Results:
         self._path, self._headings, self._format = os.path.realpath(name), headings, format_of(name, headings)
         self._file: io.FileIO | None = None
         self._synced = time.monotonic()
-        self._size = self._records = 0  # What the file holds, unless another program has been at it.
+        self._size = self._records = 0  # What the file holds, unless another program has changed it.
         self._has_long_cell = False
 
     def rows(self) -> Rows:
@@ -71,7 +71,7 @@ class Results:
         return (row if row.endswith(b"\n") else row + b"\r\n") if self._format.is_typed(row) else b""
 
     def holds_place(self, outdated: StoredRecord) -> bool:
-        """Whether its row stays until `settle` puts its successor there."""
+        """Whether an outdated row stays until `settle` replaces it, which keeps the user's edits."""
         return bool(outdated.edits)
 
     def settle(self) -> None:
@@ -118,7 +118,7 @@ class Results:
             os.truncate(self._path, self._size)
 
     def append(self, record: StoredRecord | None) -> None:
-        """With `None`, only sees to it that the file is there with all its rows."""
+        """With `None`, only makes sure that the file exists and has all its rows."""
         if self._file is None and isinstance(self._format, Csv):
             tell_missing_columns(self.name, self._format.headings, self._headings, self.on_notice)
         with explain_write_errors(self.name):
@@ -162,7 +162,7 @@ class Results:
         return row
 
     def _follow(self) -> io.FileIO:
-        """The open file, once it is sure to be the one that has the name, and to hold what was written."""
+        """The open file, after checking that no other program has replaced or changed it."""
         while True:
             if self._is_private and not self._file:
                 create_private(self._path)
@@ -239,7 +239,7 @@ class WorkbookResults(Results):
         return True
 
     def settle(self) -> None:
-        """That happens as the workbook is written."""
+        """Nothing to do: outdated rows are replaced when the workbook is written."""
 
     def update(self, records: Iterable[StoredRecord]) -> None:
         self.rewrite(records)

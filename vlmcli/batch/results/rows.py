@@ -45,7 +45,7 @@ class JsonLines:
         pass
 
     def could_start_file(self, row: bytes) -> bool:
-        """Whether this may be all that a killed run had written."""
+        """Whether these bytes could be the start of a file that a killed run left."""
         return row.startswith(self._start) or self._start.startswith(row)
 
 

@@ -1,1 +1,1 @@
-"""Which stored answers still hold."""
+"""Which stored answers are still valid."""

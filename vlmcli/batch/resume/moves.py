@@ -1,4 +1,4 @@
-"""Telling that the files of stored records have moved, and where to."""
+"""Detects that the files of stored records have moved, and where to."""
 
 from __future__ import annotations
 

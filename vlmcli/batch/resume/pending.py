@@ -1,4 +1,4 @@
-"""Which of the stored records still hold, and what that leaves to do."""
+"""Which stored records are still valid, and which items are left to do."""
 
 from __future__ import annotations
 
@@ -79,13 +79,13 @@ class Resumption:
         return Pending(entry, questions, bool(failed and failed[0]))
 
     def stored(self, outdated: bool) -> Iterator[StoredRecord]:
-        """The answers that still hold, or those that do not. Ask before `tidy`."""
+        """The stored answers that are still valid, or the outdated ones. Call it before `tidy`."""
         for _, _, record, is_outdated in self._judged():
             if record and not record.error and is_outdated == outdated:
                 yield record
 
     def tidy(self) -> None:
-        """Outdated rows go before their successors come, but for those that hold a place until `finish`."""
+        """Removes outdated rows, except edited ones, which stay until `finish` replaces them."""
         if self._tables.one("SELECT 1 FROM changes"):
             self._results.rewrite(self._lasting_rows())
         elif self._torn_bytes:

@@ -36,7 +36,7 @@ class BatchRecipe:
 
 
 def as_begun(settings: Settings, resumed: Results | None) -> Settings:
-    """Where the user does not say, stored answers that name no `fit` or `text_layer` go on as they were made."""
+    """Stored results that name no `fit` or `text_layer` resume as they were made, unless the user sets those."""
     stored = _stored(resumed) if resumed else None
     if stored is None:
         return settings
@@ -69,7 +69,7 @@ def recipe_of(settings: Settings, tasks: Sequence[str], resumed: Results | None)
 
 
 def _stored(results: Results) -> dict[str, Any] | None:
-    with suppress(NotResultsError), closing(results.rows()) as rows:  # Resuming will refuse it, in its own words.
+    with suppress(NotResultsError), closing(results.rows()) as rows:  # Resuming refuses it, with its own message.
         for _, record in rows:
             if record and record.error is None:
                 return record.batch

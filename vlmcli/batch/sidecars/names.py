@@ -37,7 +37,7 @@ class ShortNames:
     def __call__(self, image: str) -> str:
         folder, name = os.path.split(image)
         if self._tables.run("INSERT OR IGNORE INTO folders VALUES (?)", folder):
-            self._decide(folder)  # Once, before this run's own sidecars can sway it.
+            self._decide(folder)  # Read once, before this run's own sidecars can change the result.
         is_long = suffix_of(name) in CLIP_SUFFIXES or self._tables.one(
             "SELECT 1 FROM long WHERE folder = ? AND name = ?", folder, name
         )

@@ -47,7 +47,7 @@ class Sidecars(ABC):
 
     @abstractmethod
     def withdraw(self, record: StoredRecord) -> None:
-        """Takes back an outdated record's answer, unless someone has edited it."""
+        """Removes an outdated record's answer, unless the user has edited it."""
 
     def is_done(self, image: str, page: int | None = None, pages: int = 0) -> bool:
         """For a run without a results file. An outdated sidecar that cannot be renewed is noted for `notices`."""
@@ -145,7 +145,7 @@ def _folders_of(entries: Entries) -> Iterator[str]:
 
 
 def _why_closed(folder: str) -> InputError | None:
-    """Only trying tells: permissions say nothing of a read-only disk or share."""
+    """Tries to write there, since permissions do not reveal a read-only disk or share."""
     try:
         tempfile.TemporaryFile(dir=folder, prefix=".").close()
     except (FileNotFoundError, NotADirectoryError, ValueError):  # Reading the image will say so.

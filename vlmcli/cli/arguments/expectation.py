@@ -23,7 +23,7 @@ MinProbabilityOpt = Annotated[
 
 
 def expecting(text: str | None, least: float | None, settings: Settings) -> tuple[Expectations | None, Settings]:
-    """Left free, a model says "Yes, there is a truck.", so a yes or a no is asked for as a choice."""
+    """Unconstrained, a model says "Yes, there is a truck.", so an expected yes or no is asked as a choice."""
     if least is not None and not 0 <= least <= 1:
         raise UsageError(f"--min-probability must be a number from 0 to 1, not {least}.")
     expectations = Expectations(equals=text)

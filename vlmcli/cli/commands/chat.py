@@ -51,7 +51,7 @@ def chat(
     for source in sources:  # Before a model is downloaded for nothing.
         probe(source)
     interactive = sys.stdin is not None and sys.stdin.isatty()
-    if interactive:  # Imported before the budget is drawn up, so that it is counted.
+    if interactive:  # Imported before the budget is computed, so that its memory is counted.
         from vlmcli.cli.terminal.chat_prompt import terminal_lines
     from vlmcli.chat.conversation import Conversation
     from vlmcli.session.runner import Runner, Workload
@@ -88,7 +88,10 @@ class _Chat:
         self._mid_line = self._thinking = False
 
     def run(self, lines: Iterable[str]) -> None:
-        """A person reads an error and goes on. A script's later lines rest on the one that failed, so it ends."""
+        """On a terminal, the chat goes on after an error.
+
+        A script stops, since its later lines depend on the failed one.
+        """
         for line in lines:
             try:
                 command = parse_command(line)
@@ -126,7 +129,7 @@ class _Chat:
             self._end_line()
 
     def _think(self, piece: str) -> None:
-        """Only for a person: in a pipe, the thought could not be told from the answer."""
+        """Shows reasoning only on a terminal: in a pipe, it could not be told from the answer."""
         if sys.stdout.isatty():
             self._progress.clear(for_good=True)
             self._mid_line = self._thinking = True

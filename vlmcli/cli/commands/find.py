@@ -136,7 +136,7 @@ def find(
 
 
 def _for_yes_or_no(settings: Settings) -> Settings:
-    """Whatever shape the config gives other answers."""
+    """Settings for yes/no questions, ignoring any schema, choices or fields in the config."""
     from vlmcli.engine.store import SEARCH_LIMIT_BYTES
 
     if settings.fit == "tile":

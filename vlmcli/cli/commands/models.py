@@ -78,7 +78,7 @@ def pull(
 
 
 def _set_default(name: str, files: ModelFiles) -> None:
-    """Only a model that can see becomes the default. `read` keeps the model for documents that it had."""
+    """Only a model with a projector becomes the default. `read` keeps its current model."""
     _ = open_pair(files.model, files.mmproj).family
     path = config_file()
     stored = stored_settings(path)
@@ -104,7 +104,7 @@ def _preview(settings: Settings, name: str, size: str, as_json: bool) -> None:
         download = format_bytes(download_bytes) if download_bytes else "nothing: it is stored"
         settings = replace(settings, model=str(files.model), mmproj=str(files.mmproj or "") or None)
         try:
-            # This process holds the hub's client, which a later run will not.
+            # This process has the hub's client loaded and a later run will not, so its size is not counted.
             with Runner(settings, plan_only=True, owns_process=False) as runner:
                 record = runner.with_startup(runner.plan(question([image], None, settings)))
         except DoesNotFitError as error:

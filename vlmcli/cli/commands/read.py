@@ -40,7 +40,8 @@ if TYPE_CHECKING:
     from vlmcli.record import Failure
 
 _FORMATS = ("markdown", "html", "text", "json", "csv")
-_PAGES_AT_ONCE, _STREAMED_AT_ONCE = 4, 2  # Pages that are read together finish together, and a reader is waiting.
+# Pages that are read together finish together, so fewer at once show the first page sooner.
+_PAGES_AT_ONCE, _STREAMED_AT_ONCE = 4, 2
 _BY_SUFFIX = {
     **dict.fromkeys((".md", ".markdown"), "markdown"),
     **dict.fromkeys((".html", ".htm"), "html"),

@@ -182,7 +182,7 @@ def _answer_all(
 
 
 def _label(record: Record, with_prompt: bool) -> str:
-    """Only for a person: a pipe gets the answers alone."""
+    """Labels are only for a terminal: a pipe gets the answers alone."""
     parts = [f"{image.source} page {image.page}" for image in record.images if image.page][:1]
     if with_prompt and record.prompt:
         parts.append(record.prompt.splitlines()[-1][:80])

@@ -24,7 +24,7 @@ INTERRUPTED = 130
 STREAMS = (0, 1, 2)
 
 _ENGINE_FAILED = 6
-_PATIENCE_SECONDS = 10.0  # With a kept process that does not reply.
+_PATIENCE_SECONDS = 10.0  # How long to wait for a kept process that does not reply.
 _BOOTSTRAP = "import sys; sys.path[:] = sys.argv[3:]; from vlmcli.cli.kept.keeper import main; main(*sys.argv[1:3])"
 _JUST_STARTED = "_VLMCLI_STARTED_KEEPER"
 # Read once, when a process or a library starts. The kept process takes every other variable from each command.
@@ -88,7 +88,7 @@ def start() -> None:
 
 
 def _free_socket_path() -> str | None:
-    """An idle kept process makes way, and a busy one does not."""
+    """Stops an idle kept process to free the path. A busy one keeps it."""
     _end("retire")
     with suppress(FileExistsError):
         os.mkdir(_folder(), 0o700)
@@ -131,7 +131,7 @@ def _run(connection: socket, arguments: list[str]) -> int | None:
 def _end(verb: str) -> None:
     if connection := _accepted(verb):
         with connection, suppress(OSError):
-            connection.recv(1)  # It hangs up when it has let go.
+            connection.recv(1)  # It closes the connection once it has released the streams.
 
 
 def _accepted(verb: str) -> socket | None:
@@ -172,7 +172,7 @@ def _folder() -> str:
 
 
 def _socket_path() -> str | None:
-    """One for each home. Only this user may enter its folder, which is what keeps others from it and from faking it."""
+    """One for each home. Its folder is private, so other users can neither connect to it nor replace it."""
     try:
         folder = os.lstat(_folder())
     except OSError:
@@ -187,7 +187,7 @@ def _home() -> str:
 
 
 def _context() -> str:
-    """All that a running process cannot take from a later command: its code, its limits and some variables."""
+    """What must match for a kept process to serve a command: its code, its limits and some variables."""
     import hashlib
     import resource
 

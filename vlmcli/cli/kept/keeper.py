@@ -18,7 +18,7 @@ from vlmcli.cli.kept import model
 from vlmcli.cli.kept.client import ACCEPTED, DECLINED, INTERRUPTED, STREAMS
 from vlmcli.system.heap import trim_heap
 
-_PATIENCE_SECONDS = 10.0  # With a client that does not go on.
+_PATIENCE_SECONDS = 10.0  # How long to wait for a client that stalls.
 # Removes the socket when its input closes, which it does however this process ends.
 _JANITOR = 'trap "" HUP INT TERM; read -r _; rm -f -- "$0"'
 
@@ -31,7 +31,7 @@ def main(descriptor: str, context: str) -> None:
 
 
 class Keeper:
-    """One thread answers the door, and the main thread runs the commands."""
+    """One thread accepts connections, and the main thread runs the commands."""
 
     def __init__(self, listener: socket.socket, context: str) -> None:
         self._listener, self._context = listener, context
@@ -45,7 +45,7 @@ class Keeper:
         self._clients: queue.SimpleQueue[tuple[str, socket.socket]] = queue.SimpleQueue()
         self._busy = threading.Lock()
         self._is_running = self._is_stopping = False
-        self._last: socket.socket | None = None  # It hears the end, once the model is unloaded.
+        self._last: socket.socket | None = None  # The client to notify once the model is unloaded.
         signal.signal(signal.SIGUSR1, self._interrupt)
         threading.Thread(target=self._accept, name="vlmcli-door", daemon=True).start()
 

@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     Runners = Callable[[Settings, OnProgress], AbstractContextManager[OpenRunner]]
 
 _ENGINE_SETTINGS = [name for name in SETTING_NAMES if name not in (*QUESTION_SETTINGS, "keep_alive")]
-_CLIENT_BYTES = 14 * MIB  # The waiting command and the janitor count against the budget too.
+_CLIENT_BYTES = 14 * MIB  # The waiting client and the shell that removes the socket count against the budget too.
 _FIRST_COMMAND_SECONDS = 30.0
 _CANCEL_SECONDS = 0.5  # An engine that is still busy then is in a step that may take minutes.
 

@@ -40,9 +40,9 @@ def watched(
     prints: bool = False,
     every_notice: bool = False,
 ) -> Generator[tuple[StoredRecord, str | None], None, None]:
-    """`work.run`, here or on Ray, with progress, notices and a summary.
+    """Runs `work`, locally or on Ray, with progress, notices and a summary.
 
-    Ray prints some of its own news, so `sys.stdout` is stderr meanwhile: a caller that `prints` takes it beforehand.
+    Ray prints its own messages, so `sys.stdout` is stderr meanwhile: a caller that `prints` takes it beforehand.
     """
     shares_terminal = prints and sys.stdout.isatty()
     with output.progress() as steps, redirect_stdout(sys.stderr):

@@ -57,7 +57,7 @@ def terminal_lines() -> Iterator[str]:
 
 
 def _history() -> History:
-    """What people ask about their pictures is for nobody else to read."""
+    """The input history, which only its owner can read."""
     path = chat_history_file()
     try:
         path.parent.mkdir(parents=True, exist_ok=True)

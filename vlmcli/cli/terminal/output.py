@@ -28,7 +28,7 @@ def set_quiet(quiet: bool) -> None:
 
 
 def write(text: str) -> None:
-    """A model's words must not command a terminal. A pipe gets them as they are."""
+    """Escapes control characters on a terminal. A pipe gets the text unchanged."""
     sys.stdout.write(printable(text) if sys.stdout.isatty() else text)
     sys.stdout.flush()
 
@@ -48,7 +48,7 @@ class _Notices(logging.Handler):
 
 
 def show_logged_notices() -> None:
-    """What has no record to stand in, such as how a text file was read, is logged."""
+    """Shows the notices that belong to no record, such as how a text file was read."""
     logger = logging.getLogger("vlmcli")
     logger.handlers, logger.propagate = [_Notices(logging.WARNING)], False
 
@@ -91,7 +91,7 @@ class ProgressLine:
 
     def __init__(self) -> None:
         self.enabled = not _quiet and sys.stderr is not None and sys.stderr.isatty()
-        if self.enabled:  # Now, so that its memory is there when the budget is drawn up.
+        if self.enabled:  # Imported now, so that its memory is counted in the budget.
             importlib.import_module("rich.progress")
         self._bar: Progress | None = None
         self._label = ""

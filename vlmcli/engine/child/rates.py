@@ -20,7 +20,7 @@ _DEPTH, _COLUMNS, _ROWS = 1024, 768, 384  # Large enough to be as fast as a mode
 _HEAD, _HEADS, _CELLS = 64, 2, 1024
 _ROUNDS, _LEAST_SECONDS = 5, 0.3
 _NODES = 16
-_FILLER = 0x3C  # Repeated, it is an ordinary number in every type.
+_FILLER = 0x3C  # Repeated, this byte is a finite, normal number in every weight type.
 _TYPE_NUMBERS = {kind.name: number for number, kind in TENSOR_TYPES.items()}
 
 
@@ -35,7 +35,7 @@ def measure_rates(request: MeasureRates) -> MeasuredRates:
     CFUNCTYPE(None, c_void_p, c_int)(setter.value or 0)(backend, 1)
     rates = dict.fromkeys(request.types, 0.0)
     started = time.thread_time()
-    while time.thread_time() - started < _LEAST_SECONDS:  # Round and round, so that a slow moment marks no type.
+    while time.thread_time() - started < _LEAST_SECONDS:  # Take turns, so that a slow moment penalises no type.
         for kind in request.types:
             rates[kind] = max(rates[kind], _rate(backend, kind, request.kernels))
     _call("backend_free", backend)

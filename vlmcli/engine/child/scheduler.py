@@ -16,7 +16,7 @@ from vlmcli.engine.protocol import Event
 
 class Scheduler:
     def __init__(self, runtime: Runtime, send: Callable[[Event], None], cancelled: Container[int]) -> None:
-        """Another thread adds jobs to `cancelled` as soon as it hears of them, even in the middle of a step."""
+        """Another thread adds jobs to `cancelled` at any time, even in the middle of a step."""
         self._runtime, self._send, self._cancelled = runtime, send, cancelled
         self._waiting: list[Sequence] = []
         self._active: list[Sequence] = []
@@ -34,7 +34,7 @@ class Scheduler:
             self._end(sequence, Failed(job_id, "cancelled"))
 
     def step(self) -> None:
-        """At most one pass of the encoder and one batch, so that messages are heard between them."""
+        """At most one pass of the encoder and one batch, so that messages are handled between them."""
         runtime = self._runtime
         if runtime.config.swap and not runtime.has_context and self._encode_for_waiting():
             return
@@ -63,7 +63,8 @@ class Scheduler:
                 return
 
     def _encode(self, sequence: Sequence, missing: list[bytes]) -> None:
-        job_id, cancelled = sequence.job.id, self._cancelled  # The projector keeps the function, and so not the job.
+        # The projector keeps the callback, which must not hold the job.
+        job_id, cancelled = sequence.job.id, self._cancelled
         with self._guarding(sequence):
             sequence.encode_one(missing, lambda: job_id in cancelled)
 
@@ -103,7 +104,7 @@ class Scheduler:
         if self._runtime.config.swap and sequence.missing(needed_from):
             return None
 
-        # Going on in a conversation's own sequence is right only if little of it would be lost.
+        # Reuse a conversation's own sequence only if little of it would be lost.
         emptiest = min(free, key=lambda slot: slot.end.cells)
         loses_a_talk = source.in_conversation and 2 * length < len(source.units) and context.shares_cells
         takes_over = source in free and length and not loses_a_talk

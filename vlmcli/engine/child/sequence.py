@@ -188,7 +188,7 @@ class Sequence:
         self.logits_rows += [context.add_draft(slot, token) for token in self._guess]
 
     def _lasting_length(self, context: Context) -> int | None:
-        """The next turn's prompt has no thought, and may lack the tags for one that end this prompt."""
+        """The prefix that the next turn can reuse: it drops the reasoning, and may drop the tags that open it."""
         thinks = self.job.thought and self.job.thought.budget != 0
         if self.job.conversation and (context.is_recurrent or (thinks and not context.shares_cells)):
             return max([len(self.prompt) - _THOUGHT_TAG_TOKENS, *self.checkpoints])
@@ -224,9 +224,8 @@ class Sequence:
         if starts_choosing and answer.is_choosing and not answer.finish_reason and context.is_recurrent:
             self._has_branched = True
             context.take_snapshot(self.slot)
-        if not answer.finish_reason and (
-            self._guess or answer.is_choosing
-        ):  # Back to where the answer went another way.
+        if not answer.finish_reason and (self._guess or answer.is_choosing):
+            # Rewind past rejected draft tokens, or to where the next choice branches off.
             kept = settled + common_length(self.slot.units[start + settled :], [*answer.tokens[settled:-1]])
             context.rewind(self.slot, start + kept)
 

@@ -1,4 +1,4 @@
-"""Telling marks from the ground that they are on."""
+"""Separating marks from their background."""
 
 from __future__ import annotations
 

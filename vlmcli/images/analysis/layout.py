@@ -1,4 +1,4 @@
-"""What a quick look tells: the text of a PDF page, blank margins, a blank page, and which way is up."""
+"""Analysis of a small preview: the text of a PDF page, blank margins, a blank page, and which way is up."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 _PREVIEW_PIXELS = 1_000_000  # A page at about 100 dpi, where small print still has letters.
 _READING_PIXELS = 2_000_000  # At about 150 dpi, most letters stand apart.
-_UNWATCHED_BYTES = 24 * MIB  # No plan has room for a preview, so a large one is decoded in the helper.
+_UNWATCHED_BYTES = 24 * MIB  # Larger previews are decoded in the subprocess, since no plan reserves room for them.
 _MARGIN = 0.015  # Of the content's longer side. Letters that touch the edge are read badly.
 
 

@@ -22,13 +22,13 @@ def differences(one: Image.Image, other: Image.Image) -> Image.Image:
 
 
 def details(grey: Image.Image) -> Image.Image:
-    """Edges that are neither level nor plumb. A rule has none, and a frame has only its corners."""
+    """Edges that are neither horizontal nor vertical. A rule has none, and a frame has only its corners."""
     across = ImageChops.subtract(grey, ImageChops.offset(grey, 1, 0), scale=2, offset=128)
     return ImageChops.difference(across, ImageChops.offset(across, 0, 1)).point(_STRONG)
 
 
 def rules(grey: Image.Image) -> list[Box]:
-    """Level and plumb edges."""
+    """Horizontal and vertical edges."""
     plumb = [
         (top, left, bottom, right) for left, top, right, bottom in _level(grey.transpose(Image.Transpose.TRANSPOSE))
     ]

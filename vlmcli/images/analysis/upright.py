@@ -25,9 +25,10 @@ _MOST_RUNS = 250_000  # More is a texture, not a page.
 _SAMPLES = 400
 _GRID = 12
 _SHARES = (0.2, 0.4, 0.6)  # A shape is its darkest cells, so the weight of its strokes hardly matters.
-_ASPECT_BITS = 40  # What a shape that is e times as wide as a letter's costs.
-_ALIKE_BITS, _CLEAR_BITS = 85, 8  # The farthest that a letter may be, and how much farther any in another turn.
-_SILENT = "bdpqnu69MWmwoOsSzZxXlI08HNTtjUQLi1J"  # In some font or size, these are each other turned over.
+_ASPECT_BITS = 40  # The distance added when a shape's aspect ratio is e times a letter's.
+_ALIKE_BITS, _CLEAR_BITS = 85, 8  # The largest distance of a match, and its least lead over other rotations.
+# In some fonts, these are rotations of each other, so they do not vote.
+_SILENT = "bdpqnu69MWmwoOsSzZxXlI08HNTtjUQLi1J"
 # A turn needs a share of the letters, several times the votes of any other, and a lead that chance does not explain.
 _LEAST_SHARE, _LEAST_RATIO, _LEAST_DEVIATIONS = 0.04, 3, 2.2
 _LEAST_TEXT = 0.3  # Of all ink. Less is a photograph with a label in it.

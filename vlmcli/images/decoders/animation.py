@@ -17,7 +17,7 @@ from vlmcli.images.raster import decode as raster
 from vlmcli.images.raster.pillow_guard import decoding
 from vlmcli.images.source import ImageSource
 
-_HURRIED_MS, _USUAL_MS = 10, 100  # Viewers show a frame that asks for no more than the first for the second.
+_HURRIED_MS, _USUAL_MS = 10, 100  # Viewers show a frame of 10 ms or less for 100 ms.
 _CANVAS_BYTES = 4 * 4  # For each pixel: the frame before, the background, the new frame and its conversion.
 _STRIP_PIXEL_BYTES = 36
 

@@ -21,8 +21,8 @@ _OBJECT_BYTES = 1024  # A parsed text run or form, with its graphics state.
 _PATH_BYTES = 384
 _SEGMENT_BYTES = 32  # A point of a path, parsed and rasterised.
 _JPEG_2000_SAMPLE_BYTES = 8  # Four for the sample itself, beside the codec's buffers and the bitmap.
-_STREAMED_BYTES = 60_000_000  # PDFium scales a larger JPEG as its rows arrive.
-_LAST_BUILT_IN = "\xff"  # PDFium's own fonts stand in for any other up to here.
+_STREAMED_BYTES = 60_000_000  # PDFium scales a larger JPEG row by row, and does not hold it whole.
+_LAST_BUILT_IN = "\xff"  # PDFium's built-in fonts cover the characters up to this one.
 _NAME_BYTES = 256
 _UNREADABLE = (*DAMAGE, LookupError, TypeError, AssertionError, Image.DecompressionBombError)
 

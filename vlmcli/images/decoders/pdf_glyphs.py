@@ -1,4 +1,4 @@
-"""The characters that a PDF page draws, and whether their fonts say truly which they are."""
+"""The characters that a PDF page draws, and whether their fonts map them to the right Unicode."""
 
 from __future__ import annotations
 
@@ -114,7 +114,7 @@ def _style(layer: Any, index: int, text_object: Any, to_pixels: PdfMatrix) -> _S
 
 
 def _is_truthful(layer: Any, characters: dict[str, int]) -> bool | None:
-    """Whether the letters have the heights of those that they claim to be. None if too few can tell."""
+    """Whether the glyphs' heights match the letters that they map to. None if there are too few to judge."""
     accented = sum("À" <= text <= "ÿ" for text in characters)
     if accented >= _LEAST_LETTERS and accented > 2 * sum(text.isascii() and text.isalpha() for text in characters):
         return False  # Another alphabet under the codes of Latin-1.

@@ -1,4 +1,4 @@
-"""The text of a PDF page, held against what the page shows when it is drawn with and without it."""
+"""The visible text of a PDF page, found by comparing the page drawn with and without its text."""
 
 from __future__ import annotations
 

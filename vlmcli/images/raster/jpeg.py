@@ -17,7 +17,7 @@ from vlmcli.images.geometry import strip_rows
 
 HAS_STRIPS = sys.platform == "linux"
 _PIXEL_BYTES = 4
-_READ_BYTES = 1024  # Even of a blank picture, this many make under a megabyte of pixels.
+_READ_BYTES = 1024  # Even for a blank picture, this many bytes decode to under a megabyte.
 _WRITTEN = 255  # The decoder sets each pixel's fourth byte to this.
 
 

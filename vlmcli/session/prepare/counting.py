@@ -44,7 +44,7 @@ class TokenCounter:
             try:
                 return self._link.ask(Count(tuple(parts)), Counted).tokens
             except EngineDiedError as error:
-                if error.death.kind is not Cause.STOPPED:  # For another job's sake.
+                if error.death.kind is not Cause.STOPPED:  # A stop for another job's sake is retried.
                     raise
 
 

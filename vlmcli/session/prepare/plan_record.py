@@ -77,7 +77,7 @@ def _seen(info: ImageInfo, image: PlannedImage) -> ImageRecord:
 
 
 def _size_notice(planned: Planned, picture: Picture, image: PlannedImage) -> str | None:
-    """A size that the user asked for is no news."""
+    """There is no notice for a size that the user asked for."""
     if image.limited_by in (None, "user"):
         return None
     vram = f" and {format_bytes(planned.budget.vram)} of VRAM" if planned.budget.devices else ""

@@ -1,7 +1,7 @@
 """From messages to the parts of a prompt, through the model's own chat template in a sandbox.
 
-The template never sees the user's words, only stand-ins for them. So it cannot run them as Jinja, and what it writes
-can be told from what the user wrote: only the former may spell control tokens.
+The template sees only placeholders for the user's text. So it cannot run that text as Jinja, and its own output stays
+distinguishable: only that is parsed for control tokens.
 """
 
 from __future__ import annotations
@@ -50,7 +50,7 @@ _ALWAYS_COUNTED_BYTES = 1 << 16
 
 
 class Markup(str):
-    """vlmcli's own text in a message, which may spell control tokens as the template's does."""
+    """vlmcli's own text in a message, which is parsed for control tokens as the template's is."""
 
 
 @dataclass(frozen=True)
@@ -157,13 +157,13 @@ class Prompter:
         return next(named, None) or (None if missing_tokens(self._pair.text.header, usual) else usual)
 
     def _without_thought(self, message: Message) -> Sequence[object]:
-        """Some clients send an earlier answer back with its thought."""
+        """Some clients send an earlier answer back with its reasoning."""
         if message.role == "assistant" and self._tags and self._tags[1] in message.text:
             return [message.text.rpartition(self._tags[1])[2].lstrip()]
         return message.parts
 
     def _with_thought(self, rendered: str, thinks: bool, budget: int | None) -> tuple[str, Thought | None]:
-        """The prompt ends in an open thought only if one is wanted, whether or not the template has a switch."""
+        """The prompt ends in an open reasoning tag only if reasoning is on, even if the template has no switch."""
         if self._tags is None:
             return rendered, None
         opening, closing = self._tags

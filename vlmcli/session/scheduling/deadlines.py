@@ -6,7 +6,7 @@ from vlmcli.errors import EngineError
 from vlmcli.session.scheduling.job_state import JobState, Status
 from vlmcli.session.startup.link import timed_out
 
-_WORKING = (Status.PLANNING, Status.DECODING, Status.RUNNING)  # Waiting for others costs a job nothing.
+_WORKING = (Status.PLANNING, Status.DECODING, Status.RUNNING)  # Time spent waiting for other jobs does not count.
 _CANCEL_GRACE_SECONDS = 1.0
 
 
@@ -21,6 +21,6 @@ def overdue(job: JobState, timeout: float | None) -> EngineError | None:
 
 
 def holds_engine_too_long(job: JobState, timeout: float | None) -> bool:
-    """The engine hears a cancellation only between its steps, and one step may take an hour."""
+    """The engine checks for cancellation only between steps, and one step may take an hour."""
     stuck = job.status is Status.CANCELLING and job.seconds_in_status > _CANCEL_GRACE_SECONDS
     return stuck and bool(timeout and job.seconds_worked + job.seconds_in_status > timeout)

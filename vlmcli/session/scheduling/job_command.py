@@ -12,7 +12,7 @@ from vlmcli.session.prepare.planned import Planned
 from vlmcli.session.scheduling.answer import PartialAnswer
 from vlmcli.settings import DEFAULT_MAX_TOKENS
 
-_TAG_TOKENS = 8  # Enough to open a thought and close it.
+_TAG_TOKENS = 8  # Enough tokens to open and close the reasoning.
 
 
 def job_command(
@@ -46,7 +46,7 @@ def job_command(
 
 
 def _bounded(thought: Thought, planned: Planned) -> Thought:
-    """Unless the user has set the answer's length, the thought leaves room for an answer."""
+    """Unless the user has set the answer's length, reasoning is capped to leave room for an answer."""
     settings, room = planned.request.settings, planned.plan.answer_tokens - _TAG_TOKENS
     if settings.choices:
         room -= max(len(choice.encode(errors="replace")) for choice in settings.choices) + 2

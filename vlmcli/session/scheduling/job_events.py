@@ -1,4 +1,4 @@
-"""What a `JobQueue` hears, and what it can have done."""
+"""The events that a `JobQueue` receives, and the effects that it can request."""
 
 from __future__ import annotations
 

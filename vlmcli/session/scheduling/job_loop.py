@@ -1,4 +1,4 @@
-"""The thread that feeds the `JobQueue` its events, and what the queue's decisions do to workers and the engine."""
+"""The thread that feeds events to the `JobQueue`, and carries out its decisions on the workers and the engine."""
 
 from __future__ import annotations
 
@@ -164,7 +164,8 @@ class JobLoop:
         held = min(budget.host_bytes, resident_bytes(os.getpid()))
         on_cpu = not admitted.config.gpu_layers or (job.request.pictures and admitted.config.projector_device is None)
         vram = zip(map(device_key, budget.devices), (sum(terms.values()) for terms in estimate.devices), strict=True)
-        cores = self._threads if on_cpu and self._threads > 1 else 0  # One thread waits for no other.
+        # A single thread never spins, so it claims no core.
+        cores = self._threads if on_cpu and self._threads > 1 else 0
         verdict = self._share.request(Need(estimate.ram - held, cores, dict(vram)), busy)
         return Shortage(verdict.ram + held) if isinstance(verdict, Shortage) else verdict
 
@@ -256,7 +257,7 @@ class JobLoop:
                     error.needed_bytes,
                     budget.ram,
                 ) from None
-            # A retry asked for less than anything takes, so it gets the least there is.
+            # The retry's budget is below the minimum, so use the minimum.
             least = replace(budget, ram=min(error.needed_bytes, allowed.ram))
         return self._planner.plan(request, least, self._count, attempt.extra_tokens)
 

@@ -36,7 +36,7 @@ _SWAP_WAVE = 8  # In swap mode, this many images share one load of the encoder.
 _SLOW_SECONDS = 1.0  # Jobs are prepared one at a time and in order, but nobody waits for one that takes longer.
 _WORKERS = 4  # For each of planning and decoding.
 _QUIET_WAIT_SECONDS = 3.0
-_SHORTAGE_MARGIN = 8 * MIB  # Free memory is never the same twice.
+_SHORTAGE_MARGIN = 8 * MIB  # Free memory fluctuates.
 _IN_ENGINE = (Status.RUNNING, Status.CANCELLING)
 
 
@@ -49,7 +49,7 @@ def capacity(admitted: Admitted, timeout: float | None) -> int:
 
 class JobQueue:
     def __init__(self, admission: Admission, effects: Effects) -> None:
-        self.fault: Death | None = None  # Why the engine could not load, until a like job has been answered.
+        self.fault: Death | None = None  # Why the engine could not load, until a similar job succeeds.
         self._admission, self._effects, self._timeout = admission, effects, admission.settings.timeout
         self._queued: OrderedDict[JobState, None] = OrderedDict()
         self._active: list[JobState] = []
@@ -130,7 +130,7 @@ class JobQueue:
             self._end(job, error)
 
     def _crowds_decoder(self, job: JobState) -> bool:
-        """An item must not fail for what was in the engine before it."""
+        """Whether the engine's memory may have starved the decoder. An item must not fail for that."""
         return not job.attempt.needs_empty_engine and self.engine_is_loaded
 
     def _on_reply(self, event: Delta | Finished | Failed) -> None:
@@ -169,7 +169,7 @@ class JobQueue:
                 self._end(job)
             else:
                 self._recover(job, death, had_company=len(inside) > 1)
-        # One job that is being decoded opens the next engine, so that an engine which never starts costs attempts.
+        # The first job being decoded starts the next engine, so that an engine which never starts uses up attempts.
         for job in self._having(Status.DECODING):
             assert job.planned
             job.admitted = None if self._last_admitted else self._admission_for(job).open(None, job.planned.plan)

@@ -26,7 +26,7 @@ class Status(enum.Enum):
     PLANNED = enum.auto()  # It waits for admission to the engine, or for room on the machine.
     DECODING = enum.auto()  # It is admitted, and a worker decodes its images.
     RUNNING = enum.auto()
-    CANCELLING = enum.auto()  # Its caller has been told, and the engine has yet to let go of it.
+    CANCELLING = enum.auto()  # Its caller has been told, but the engine has not yet dropped it.
     ENDED = enum.auto()
 
 

@@ -21,11 +21,11 @@ _ADVICE = {
 
 @dataclass(frozen=True)
 class Attempt:
-    """The terms on which a job is tried, and the notices that led to them."""
+    """The limits under which a job is tried, and the notices that led to them."""
 
     number: int = 1
-    budget: Budget | None = None  # Set when the session's own has proved too generous.
-    alone: bool = False  # It was one of several in an engine that died, and must not take others with it again.
+    budget: Budget | None = None  # Set when the session's own budget has proved too high.
+    alone: bool = False  # It was one of several jobs in an engine that died, so it runs alone.
     extra_tokens: int = 0
     notices: tuple[str, ...] = ()
 

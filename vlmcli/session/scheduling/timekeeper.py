@@ -20,7 +20,7 @@ class Timekeeper:
 
     def __init__(self, book: RateBook, threads: int, times_start: bool) -> None:
         self._book, self._threads = book, threads
-        # The command's start, had it not waited for anything so far.
+        # The command's start time, not counting any waiting so far.
         self._started = time.monotonic() - time.process_time() if times_start else None
 
     def note(self, job: JobState, finished: Finished, forecast: Forecast) -> None:

@@ -22,7 +22,7 @@ from vlmcli.system.watch import Watch
 # The first has room to spare, since beyond it the measured size counts, and that differs from run to run.
 HOST_BYTES = 40 * MIB
 ENGINE_BYTES = (30 if sys.version_info < (3, 12) else 31) * MIB
-_HOST_GROWTH = 3 * MIB  # Decoders and threads that are still to come when the budget is drawn up.
+_HOST_GROWTH = 3 * MIB  # Decoders and threads that load after the budget is computed.
 _MARGIN, _LEAST_MARGIN = 0.05, 64 * MIB
 _NO_LIMIT = 1 << 62
 

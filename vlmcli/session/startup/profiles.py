@@ -89,7 +89,7 @@ def profiled(pair: Pair, settings: Settings, link: Link, devices: Sequence[Devic
 
 
 def profiles_dir() -> Path:
-    """Apart from the cache, since a profile holds nothing of the user's."""
+    """Separate from the cache, since a profile contains no user data."""
     return Path(os.environ.get("VLMCLI_PROFILE_DIR") or cache_dir().with_name("profiles"))
 
 
@@ -120,7 +120,7 @@ def _read(path: Path | None) -> profile.Profile | None:
 
 
 def _measured(pair: Pair, request: Measure, link: Link) -> Profiled:
-    """After a crash the GPU is left out, and then the projector, to find whose fault it was."""
+    """After a crash, it retries without the GPU, and then without the projector, to find the cause."""
     try:
         return link.ask(request, Profiled)
     except EngineDiedError as error:

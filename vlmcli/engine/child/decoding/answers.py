@@ -1,4 +1,4 @@
-"""An answer as it grows: perhaps a thought, and then text that is written or a choice that is weighed."""
+"""An answer as it grows: optional reasoning, and then generated text or a scored choice."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Weigh a list of choices: every spelling of each is scored in full, by walking the tree of their tokens."""
+"""Score a list of choices: every spelling of each is scored in full, by walking the tree of their tokens."""
 
 from __future__ import annotations
 

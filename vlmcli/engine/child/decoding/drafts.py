@@ -19,13 +19,13 @@ Guess = list[tuple[int, Hashable]]  # Each token with the kind of evidence for i
 
 
 class Drafter:
-    """Learns from the answer so far how often each kind of guess is right, and stops making those that do not pay."""
+    """Tracks how often each kind of guess is right in this answer, and stops making the unprofitable ones."""
 
     def __init__(self, piece: Callable[[int], bytes]) -> None:
         self._piece = piece
         self._tokens: list[int] = []
         self._shapes: list[bytes] = []
-        self._followers: dict[int, tuple[int, int]] = {}  # For a run's hash: the usual one, and its lead over others.
+        self._followers: dict[int, tuple[int, int]] = {}  # By n-gram hash: the usual next token, and its lead.
         self._record: dict[Hashable, tuple[float, float]] = {}  # Hits and tries.
         self._guess: Guess = []
 

@@ -1,4 +1,4 @@
-"""Guides hold sampling to a form. A GBNF grammar is followed by the engine itself, so it means what it does there."""
+"""Guides constrain sampling. The engine itself applies a GBNF grammar, so it behaves as in llama.cpp."""
 
 from __future__ import annotations
 

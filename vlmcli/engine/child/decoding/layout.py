@@ -1,4 +1,4 @@
-"""Spare a model that writes DocTags all but the structure of a page whose passages are known.
+"""Has a DocTags model generate only the structure of a page whose text is already known.
 
 The model picks each block's kind, and where it begins among the passages that are left. The rest of its box and a few
 of its words are supplied, many tokens to a pass. So the model keeps its place with few tiles, and cannot loop.

@@ -1,4 +1,7 @@
-"""Hold sampling to a JSON Schema, with llguidance. What it cannot enforce is left to the check of the whole answer."""
+"""Constrain sampling to a JSON Schema, with llguidance.
+
+Rules that it cannot enforce are checked on the whole answer.
+"""
 
 from __future__ import annotations
 

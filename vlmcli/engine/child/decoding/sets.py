@@ -21,7 +21,7 @@ class _Open:
     start: int
     is_set: bool = False
     least: int = 0
-    values: frozenset[bytes] | None = None  # All that an item can be, if they can be counted.
+    values: frozenset[bytes] | None = None  # Every possible item, if there are few enough to list.
     items: frozenset[bytes] = frozenset()
 
 
@@ -34,7 +34,10 @@ class _State:
 
 
 class SetWatch:
-    """Where the items can be counted, no repeat is begun. Otherwise a repeat, dropped later, must end its array."""
+    """If the possible items can be listed, repeats are masked.
+
+    Otherwise a repeat ends its array, and is dropped later.
+    """
 
     def __init__(self, schema: dict[str, Any]) -> None:
         self._root, self._state = schema, _State()

@@ -1,4 +1,4 @@
-"""The thought before an answer: where it begins, and how it is brought to an end."""
+"""The reasoning before an answer: where it begins, and how it is ended."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ class Thinker:
         self._opening = model.tokenize(thought.opening, special=True)
         self._closing = model.tokenize(thought.closing.rstrip(), special=True)
         self._after = model.tokenize(thought.closing[len(thought.closing.rstrip()) :], special=True)
-        # Only a token of its own opens a thought: an answer may well begin with "<".
+        # Only a dedicated token opens reasoning, since an answer may well begin with "<".
         self._opener = next((token for token in self._opening[:2] if model.is_added(token)), None)
 
     def opens_with(self, token: int) -> bool:
@@ -29,7 +29,7 @@ class Thinker:
             self.is_open = True
             opening = self._opening[self._opening.index(token) :]
             tokens = opening + self._close() if self._budget == 0 else opening
-        elif is_end:  # The thought is no answer, so one is still due.
+        elif is_end:  # The model ended its turn while reasoning, so close the reasoning and get an answer.
             tokens = self._close()
         else:
             self.transcript.add(self._model.piece(token, special=True))

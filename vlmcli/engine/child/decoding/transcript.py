@@ -6,12 +6,12 @@ import codecs
 import re
 from collections.abc import Sequence
 
-# A loop has at least this many turns and tokens in all. Paragraphs hardly ever repeat so often.
+# A loop has at least this many repeats, and tokens in all. Real paragraphs hardly ever repeat so often.
 _LOOPS = ((6, 192), (3, 384))
 _LONGEST_TURN = 256
 _LOOP_CHECK_EVERY = 16
 _ENDING_TOKENS = 20
-_EQUAL_ROWS = 300  # An empty form or a ledger of zeros is a loop in all but its length.
+_EQUAL_ROWS = 300  # An empty form or a ledger of zeros looks like a loop, so tables may repeat this often.
 _ROW = re.compile(rb"<nl>|</tr>|\|[^\n]*\||\t|&.*\\\\|^(?:[^\s,;]*[,;]){2}|^\W*\d+(?:[^\w\n]+\d+)+\W*$", re.MULTILINE)
 
 
@@ -84,7 +84,7 @@ def _repeats(pieces: list[bytes], turn: int, span: int) -> bool:
 
 
 def _rows_in(turn: bytes) -> int:
-    """A turn may begin anywhere in a row, so it is read twice over. A row without an end is a loop."""
+    """Table rows in one repeat of a loop. A repeat may begin in mid-row, so it is doubled first."""
     twice = 2 * turn
     ends = max(twice.count(end) - turn.count(end) for end in (b"<nl>", b"</tr>", b"\n"))
     return ends if _ROW.search((twice + turn).partition(b"\n")[2].rpartition(b"\n")[0] or twice) else 0

@@ -14,7 +14,7 @@ from vlmcli.system.units import GIB, MIB
 
 _GPU, _INTEGRATED_GPU = 1, 2
 _BACKEND_NAMES = {"mtl": "metal"}
-_LARGEST_CONTEXT = GIB  # Any more was taken by another program at that moment.
+_LARGEST_CONTEXT = GIB  # A larger rise in used VRAM came from another program.
 _F32, _F32_BYTES = 0, 4
 
 

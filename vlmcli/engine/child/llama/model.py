@@ -51,7 +51,7 @@ class Model:
         return bool(llama.llama_vocab_is_control(self.vocab, token)) or self.is_end(token)
 
     def is_added(self, token: int) -> bool:
-        """Whether it is a tag of the model's makers, and no piece of ordinary text."""
+        """Whether it is a token that the model's makers added, such as a tag, and not ordinary text."""
         added = llama.LLAMA_TOKEN_ATTR_CONTROL | llama.LLAMA_TOKEN_ATTR_USER_DEFINED
         return bool(llama.llama_vocab_get_attr(self.vocab, token) & added)
 

@@ -69,7 +69,7 @@ def mixes_batches(architecture: str) -> bool:
 
 
 def opens_without_weights() -> bool:
-    """The places of the context's members are known for Linux alone."""
+    """The offsets of the context's members are known only for Linux."""
     return sys.platform == "linux" and all(map(function, ("open", "close", "width", "builder")))
 
 

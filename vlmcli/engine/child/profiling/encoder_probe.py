@@ -1,4 +1,4 @@
-"""A projector that is open for questions: what it makes of an image's size, and what a pass through it takes."""
+"""Queries a projector: how it tokenizes an image of a given size, and what one pass costs."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ _MASK_COPIES = 3  # An f16 mask is drawn as f32, and converted before it is copi
 
 
 def check_projector(request: Measure, model: int) -> None:
-    """Find out, in a way that returns, what would end the process when it is opened without weights."""
+    """Raises for a projector that would abort the process if it were opened without weights."""
     assert request.projector
     params = projector_parameters(request.flash, (-1, -1), threads=1)
     started: list[float] = []
@@ -140,7 +140,7 @@ class EncoderProbe:
         saved = self._saved
         status = mtmd.mtmd_input_chunk_save(chunk, saved, len(saved), None)
         version, count = _SAVED_HEAD.unpack_from(saved)
-        if status != 0 or version != _SAVED_VERSION:  # Then a square of its tokens has to stand for it.
+        if status != 0 or version != _SAVED_VERSION:  # Assume one square piece with that many tokens.
             cell = self.patch * max(1, self.figure("n_merge:"))
             side = max(self.figure("image_size:"), math.isqrt(mtmd.mtmd_input_chunk_get_n_tokens(chunk)) * cell + cell)
             return [Size(side, side)]

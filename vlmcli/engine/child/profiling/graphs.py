@@ -132,7 +132,7 @@ class Log(list[bytes]):
 
 @contextmanager
 def listening(keep: bool = True) -> Iterator[Log]:
-    """The engine's log, which holds figures that its C API does not give. The usual reader hears only the errors."""
+    """Captures the engine's log, which has figures that its C API does not give. Normally only errors are kept."""
     usual, data, log = llama.llama_log_callback(), c_void_p(), Log()
     llama.llama_log_get(byref(usual), byref(data))
 

@@ -25,10 +25,10 @@ _BLANK_BYTES_PER_PIXEL = 2 * 3 * 4  # The engine makes its blank image in floats
 _AREA_STEP = 1.5  # Between the pieces whose cost is measured.
 _MEASURED_PATCHES, _MEASURED_PATCHES_WITH_PIXELS = 1 << 16, 1 << 12
 
-# Semitones for ordinary pictures, wider steps for strips, and the shapes of paper, screens and cameras.
+# 12 steps an octave for ordinary pictures, wider steps for strips, and the shapes of paper, screens and cameras.
 _WIDE_ASPECTS = {2 ** (step / 12) for step in (*range(1, 30), *range(30, 73, 3))} | {4 / 3, 3 / 2, 16 / 9, 11 / 8.5, 3}
 _ASPECTS = tuple(sorted({1, *_WIDE_ASPECTS, *(1 / aspect for aspect in _WIDE_ASPECTS)}))
-_SIDES_PER_OCTAVE = 10  # No range of areas with a grid of its own then fits between four probes.
+_SIDES_PER_OCTAVE = 10  # Dense enough that no grid can hide between neighbouring probes.
 _MOST_SIDE = 6000
 # A few types draw their pieces even without pixels, which takes a hundred times as long. They get a coarse lattice.
 _SLOW_SECONDS = 0.002
