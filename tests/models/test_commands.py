@@ -90,6 +90,7 @@ def test_gguf_files_are_stored_as_they_are(tiny):
         with pytest.raises(UsageError, match=message):
             add(name)
     assert add("mine", overwrite=True) == files
+    assert locate(Settings(model="mine"), download=False).name == "mine"
     files.model.unlink()
     with pytest.raises(ModelError, match="convert --name mine --overwrite"):
         store.pull("mine")

@@ -46,4 +46,4 @@ def locate(
     if files is None and not download:
         raise store.missing(name)
     files = files or store.pull(name, offline=settings.offline, on_progress=on_progress)
-    return open_pair(files.model, projector or files.mmproj)
+    return replace(open_pair(files.model, projector or files.mmproj), label=name)  # Its file may be just model.gguf.

@@ -6,6 +6,7 @@ import functools
 import hashlib
 import json
 import os
+import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -52,8 +53,15 @@ def _difference(stored: Fingerprint, wanted: Fingerprint) -> str | None:
             if before != now and name in stored and name in wanted:
                 return f"another --model (the files stored as {wanted['model']} were replaced)"
         elif before != now and not (name == "model" and _canonical(str(before)) == _canonical(str(now))):
-            return "another prompt" if name == "prompt" else f"another --{name.replace('_', '-')} ({before}, not {now})"
+            flag = name.replace("_", "-")
+            return "another prompt" if name == "prompt" else f"another --{flag}{_contrast(before, now)}"
     return None
+
+
+def _contrast(before: object, now: object) -> str:
+    """The two values as they were typed, unless one is known only by its hash."""
+    shown = [",".join(map(str, value)) if isinstance(value, list) else str(value) for value in (before, now)]
+    return "" if any(re.match(r"(file )?[0-9a-f]{12}\b", one) for one in shown) else " ({}, not {})".format(*shown)
 
 
 def _files(bound: Fingerprint) -> list[str]:

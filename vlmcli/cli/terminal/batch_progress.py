@@ -165,7 +165,7 @@ class BatchProgress:
         counts = f"{tally.done:,} done, {tally.failed:,} failed, {tally.downscaled:,} downscaled"
         output.notice(f"{counts}{skipped} ({spent}).")
         if tally.sidecars_kept:
-            output.notice(f"{tally.sidecars_kept:,} images had a caption, which was kept. --overwrite replaces it.")
+            output.notice(f"Existing captions kept: {tally.sidecars_kept:,}. --overwrite replaces them.")
 
     def _draw(self) -> RenderableType:
         from rich.progress_bar import ProgressBar
