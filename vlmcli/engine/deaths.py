@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 from vlmcli.engine.allocation import failed_allocation
 from vlmcli.engine.install import rebuild_command
+from vlmcli.system.children import fault_name
 
 _ILLEGAL_INSTRUCTION = (-signal.SIGILL, 0xC000001D)
 
@@ -39,15 +40,12 @@ STOPPED = Death(Cause.STOPPED, "The engine was stopped")
 
 def explain_exit(status: int, log: Sequence[str]) -> Death:
     """For a child that ended without a last message. `log` holds its last lines."""
+    how = f"died by {fault}" if (fault := fault_name(status)) else f"exited with status {status}"
     if status in _ILLEGAL_INSTRUCTION:
         return Death(
             Cause.INSTALL,
-            f"The engine died by SIGILL: its build does not suit this CPU. Reinstall it with: {rebuild_command()}",
+            f"The engine {how}: its build does not suit this CPU. Reinstall it with: {rebuild_command()}",
         )
-    try:
-        how = f"died by {signal.Signals(-status).name}"
-    except ValueError:
-        how = f"exited with status {status}"
     if how.endswith("SIGKILL"):
         return Death(Cause.KILLED, "The engine died by SIGKILL, as when the system runs out of memory")
     if reason := failed_allocation(log):

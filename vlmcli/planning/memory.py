@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 from collections import Counter
 from dataclasses import dataclass, field
 
@@ -89,8 +88,7 @@ def _sampling_tools(text: TextModel, demand: Demand) -> Counter[str]:
     """Imported when the first answer starts, and never given back."""
     if demand.follows_grammar:
         return Counter(processes=_NUMPY, grammar=_GRAMMAR + _GRAMMAR_PER_TOKEN * text.vocabulary)
-    # On Windows the child imports NumPy as it starts.
-    return Counter(processes=_NUMPY) if demand.scores_tokens or sys.platform == "win32" else Counter()
+    return Counter(processes=_NUMPY) if demand.scores_tokens else Counter()
 
 
 def _larger(side: _Side) -> Counter[str]:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import pickle
 import queue
-import signal
 import sys
 import threading
 from collections.abc import Callable
@@ -18,14 +17,12 @@ from vlmcli.engine.install import rebuild_command
 from vlmcli.engine.job_protocol import Cancel, Count, Counted, Job
 from vlmcli.engine.protocol import Command, Event, Fatal, Measure, MeasureRates, Open, Probe
 from vlmcli.planning.terms import EngineConfig
+from vlmcli.system.children import attach_to_parent
 
 
 def main(verbosity: str) -> None:
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent decides what Ctrl-C means.
+    from_parent, channel = attach_to_parent()
     _prefer_oom_kill()
-    # Whatever native code prints to stdout joins the log, and cannot corrupt the messages.
-    channel = os.fdopen(os.dup(1), "wb")
-    os.dup2(2, 1)
 
     def send(event: Event) -> None:
         channel.write(pickle.dumps(event, pickle.HIGHEST_PROTOCOL))
@@ -33,9 +30,7 @@ def main(verbosity: str) -> None:
 
     commands: queue.SimpleQueue[Command] = queue.SimpleQueue()
     cancelled: set[int] = set()
-    if sys.platform == "win32":  # There, loading NumPy waits for as long as another thread reads stdin (numpy#24290).
-        import numpy  # noqa: F401
-    threading.Thread(target=_listen, args=(sys.stdin.buffer, commands, cancelled), daemon=True).start()
+    threading.Thread(target=_listen, args=(from_parent, commands, cancelled), daemon=True).start()
     try:
         _start_engine(verbosity == "verbose")
         _serve(commands, cancelled, send)
@@ -43,8 +38,10 @@ def main(verbosity: str) -> None:
         send(Fatal(error.kind, str(error)))
     except MemoryError:
         send(Fatal("memory", "The engine could not allocate memory"))
-    except Exception:
+    except Exception as error:
         sys.excepthook(*sys.exc_info())
+        if (fault := getattr(error, "winerror", None) or 0) < 0:  # On Windows, ctypes catches what would end a process.
+            os._exit(fault)
     finally:
         sys.stderr.flush()
         os._exit(1)

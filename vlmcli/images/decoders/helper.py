@@ -5,7 +5,6 @@ from __future__ import annotations
 import atexit
 import os
 import pickle
-import signal
 import subprocess
 import sys
 import threading
@@ -17,6 +16,7 @@ from typing import IO, Any, cast
 from vlmcli.errors import EngineError, VlmError
 from vlmcli.images.limits import out_of_memory
 from vlmcli.images.source import ImageSource
+from vlmcli.system.children import fault_name
 from vlmcli.system.heap import address_limit_advice
 from vlmcli.system.units import MIB
 from vlmcli.system.watch import Breach, Watch, Watched, guard
@@ -153,9 +153,7 @@ def _cause_of_end(watched: Watched, name: str, format_name: str) -> VlmError:
 
 
 def _crash(status: int) -> str:
-    with suppress(ValueError):
-        return f"crashed ({signal.Signals(-status).name})"
-    return f"crashed (exit status {status})"
+    return f"crashed ({fault_name(status) or f'exit status {status}'})"
 
 
 HELPER = Helper()

@@ -20,15 +20,15 @@ from vlmcli.images.decoders import DECODERS
 from vlmcli.images.limits import out_of_memory
 from vlmcli.images.raster.resample import cut_strips
 from vlmcli.images.source import ImageSource
+from vlmcli.system.children import attach_to_parent
 from vlmcli.system.heap import address_limit_advice, trim_heap
 from vlmcli.system.installer import install_command
 
 
 def main() -> None:
-    replies = os.fdopen(os.dup(1), "wb")
-    os.dup2(2, 1)  # Whatever a decoder prints must not land among the replies.
+    from_parent, replies = attach_to_parent()
     requests: queue.SimpleQueue[Any] = queue.SimpleQueue()
-    threading.Thread(target=_listen, args=(sys.stdin.buffer, requests), daemon=True).start()
+    threading.Thread(target=_listen, args=(from_parent, requests), daemon=True).start()
     while True:
         _serve(replies, *requests.get())
         trim_heap()

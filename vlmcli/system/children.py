@@ -1,0 +1,36 @@
+"""What the engine's process and the decoders' have in common: their pipes to the parent, and how their end is named."""
+
+from __future__ import annotations
+
+import os
+import signal
+import sys
+from contextlib import suppress
+from typing import BinaryIO
+
+_WINDOWS_FAULTS = {0xC0000005: "an access violation", 0xC000001D: "an illegal instruction", 0xC0000409: "an abort"}
+
+
+def attach_to_parent() -> tuple[BinaryIO, BinaryIO]:
+    """Takes the pipes from and to the parent off stdin and stdout, and leaves Ctrl-C and crashes to the parent.
+
+    Native code may print to stdout. On Windows, a library that loads looks at stdin, and waits for as long as another
+    thread reads it (numpy#24290).
+    """
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    pipes = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+    with open(os.devnull, "rb") as nothing:
+        os.dup2(nothing.fileno(), 0)
+    os.dup2(2, 1)
+    if sys.platform == "win32":  # Or a crash waits behind a dialog.
+        import msvcrt
+
+        msvcrt.SetErrorMode(msvcrt.SEM_FAILCRITICALERRORS | msvcrt.SEM_NOGPFAULTERRORBOX)
+    return pipes
+
+
+def fault_name(status: int) -> str | None:
+    """The signal, or Windows' exception, that a process with this exit status died by."""
+    with suppress(ValueError):
+        return signal.Signals(-status).name
+    return _WINDOWS_FAULTS.get(status, f"exception 0x{status:X}" if status >= 0xC0000000 else None)
