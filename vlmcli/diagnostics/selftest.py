@@ -25,6 +25,7 @@ from vlmcli.settings import QUESTION_SETTINGS, Settings
 from vlmcli.settings.config import with_recipe
 from vlmcli.settings.recipes import recipe_for
 from vlmcli.system.units import format_bytes, format_duration
+from vlmcli.system.waiting import result_of
 
 _SIGNS = {"GARDEN": "blue", "WINTER": "red"}
 _ANSWER_TOKENS = 48
@@ -106,7 +107,7 @@ class _Test:
         return question([self._signs[word] for word in words], prompt, self._runner.settings.updated(options))
 
     def _ask(self, words: Sequence[str], prompt: str, **options: object) -> Record:
-        self.records.append(self._runner.submit(self._request(words, prompt, **options)).result())
+        self.records.append(result_of(self._runner.submit(self._request(words, prompt, **options))))
         return self.records[-1]
 
     def _reading_request(self) -> Request:
@@ -114,7 +115,7 @@ class _Test:
 
     def _reading(self) -> TrialResult:
         started = time.monotonic()
-        record = self._runner.submit(self._reading_request()).result()
+        record = result_of(self._runner.submit(self._reading_request()))
         self._first_seconds = time.monotonic() - started - record.timings.load_s
         self.records.append(record)
         return "garden" in _words(record.text), f"GARDEN: {_quoted(record)}"
@@ -157,7 +158,7 @@ class _Test:
                     return None, f"the CPU would take {format_duration(plan.estimated_seconds or 0)}"
                 if plan.images[0].tokens != on_gpu.images[0].tokens:
                     return None, "memory allows the two different detail"
-                difference = _largest_difference(on_gpu, self._runner.submit(request).result())
+                difference = _largest_difference(on_gpu, result_of(self._runner.submit(request)))
         except DoesNotFitError:
             return None, "the model does not fit in RAM"
         return difference <= _MOST_GPU_DIFFERENCE, f"the first token's probabilities differ by {difference:.3f}"

@@ -19,6 +19,7 @@ from vlmcli.errors import EngineError
 from vlmcli.machine.sharing import MachineShare
 from vlmcli.settings import Settings
 from vlmcli.system.clock import Stopwatch
+from vlmcli.system.waiting import result_of
 from vlmcli.system.watch import Watch, process_watch
 
 Expected = TypeVar("Expected")
@@ -122,7 +123,7 @@ class Link:
             if clock.read() > timeout + _START_SECONDS:
                 child.kill()
                 raise timed_out(timeout)
-        reply = question.result()
+        reply = result_of(question)
         assert isinstance(reply, kind)
         return reply
 
