@@ -6,7 +6,6 @@ import gc
 import os
 import signal
 import sys
-from contextlib import suppress
 
 from vlmcli.cli.kept import client
 
@@ -32,11 +31,9 @@ def main() -> NoReturn:
         sys.exit(code)
 
     from vlmcli.cli.app import guarded
+    from vlmcli.cli.terminal.streams import set_up_streams
 
-    sys.stdout = sys.stdout or open(os.devnull, "w")  # noqa: SIM115 - it was closed, as by `>&-`
-    for stream in (sys.stdout, sys.stderr):
-        with suppress(AttributeError):
-            stream.reconfigure(encoding="utf-8", errors="backslashreplace")  # type: ignore[union-attr]
+    set_up_streams()
     code = guarded(arguments, completing)
     gc.freeze()  # Otherwise Python searches all that was imported for garbage as it exits.
     sys.exit(code)

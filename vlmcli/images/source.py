@@ -65,7 +65,9 @@ class ImageSource:
             yield io.BytesIO(self.data or b"")
             return
         with _file_errors(self.name):
-            if stat.S_ISCHR(self.path.stat().st_mode):
+            if stat.S_ISDIR(mode := self.path.stat().st_mode):
+                raise self.unreadable("it is a folder. Name a file in it, or use `vlmcli batch`")
+            if stat.S_ISCHR(mode):
                 raise self.unreadable("it is a terminal or a device. Give an image file, or pipe one in")
             stream = self.path.open("rb")
         try:

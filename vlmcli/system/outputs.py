@@ -8,6 +8,8 @@ import json
 import os
 import re
 import shutil
+import sys
+import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -22,6 +24,7 @@ State = Literal["absent", "unchanged", "edited", "other source", "unproved", "fo
 _DRAFT = re.compile(r"\.(.+)\.[0-9a-f]+\.tmp", re.DOTALL)
 _DRAFT_NAME_LENGTH = 48  # A longer name is cut to this in its draft's.
 _STAMP_VERSION = 2
+_RETRY_SECONDS = (0.01, 0.05, 0.2, 0.5, 1.0) if sys.platform == "win32" else ()
 _REFUSALS: dict[State, str] = {
     "edited": "was changed since vlmcli wrote it",
     "other source": "was made from another input",
@@ -43,7 +46,17 @@ def explain_write_errors(name: Name) -> Iterator[None]:
             raise DiskFullError(
                 f"Cannot write {name}: {reason}. What was finished is kept: free some space, and run this again."
             ) from error
+        if is_held_open(name, error):
+            raise InputError(
+                f"Cannot write {name}: another program has it open. Close it there, and run this again."
+            ) from error
         raise InputError(f"Cannot write {name}: {reason}. Choose a place that you can write to.") from error
+
+
+def is_held_open(name: Name, error: OSError) -> bool:
+    """Windows says only that access is denied when a program such as Excel has the file open."""
+    failed = error.filename2 or error.filename or name
+    return sys.platform == "win32" and isinstance(error, PermissionError) and os.path.isfile(failed)
 
 
 def require_writable(path: Name) -> None:
@@ -77,7 +90,7 @@ def drafting(path: Name, *, private: bool = False) -> Iterator[Path]:
         draft.touch(0o600 if private or target.exists() else 0o666, exist_ok=False)
         yield draft
         if not target.exists() or _take_metadata(draft, target):
-            draft.replace(target)
+            replace(draft, target)
         else:
             _write_in_place(draft, target)
         if private:
@@ -93,6 +106,15 @@ def replacing(path: Name, name: str | None = None, *, private: bool = False) -> 
         yield file
         file.flush()
         os.fsync(file.fileno())
+
+
+def replace(draft: Path, target: Path) -> None:
+    """On Windows, a virus scanner or the search index holds a new file open for a moment."""
+    for pause in _RETRY_SECONDS:
+        with suppress(PermissionError):
+            return os.replace(draft, target)
+        time.sleep(pause)
+    return os.replace(draft, target)
 
 
 def _take_metadata(draft: Path, target: Path) -> bool:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import glob
 import os
 import unicodedata
 from pathlib import Path
@@ -42,6 +43,15 @@ def shipped_file(name: str) -> Path:
     package = Path(__file__).parents[1]
     in_wheel = package / "_configs" / name
     return in_wheel if in_wheel.exists() else package.parent / "configs" / name
+
+
+def as_pattern(typed: str) -> tuple[str, str]:
+    """The folder that a pattern starts in, and the pattern for `glob`. Brackets in the folder are no wildcards."""
+    pattern = os.path.expanduser(typed)
+    folder = os.path.dirname(pattern)
+    while not os.path.isdir(folder) and folder != os.path.dirname(folder):
+        folder = os.path.dirname(folder)
+    return folder, glob.escape(folder) + pattern[len(folder) :]
 
 
 def as_on_disk(written: str, folder: str | Path) -> str:

@@ -17,7 +17,7 @@ from vlmcli.batch.inputs.names import is_image_name, is_media_name, is_system_na
 from vlmcli.batch.scratch import Scratch
 from vlmcli.errors import InputError
 from vlmcli.images import formats
-from vlmcli.system.paths import as_on_disk
+from vlmcli.system.paths import as_on_disk, as_pattern
 
 _BESIDE_IMAGES = (*manifest.SUFFIXES, ".xmp", ".xlsx", ".lock")
 _COUNTED_SUFFIXES = 100
@@ -86,16 +86,16 @@ class Listing:
                 raise InputError(f"Cannot read {pattern}: no such file or folder. Check the path.")
             self._add_named(pattern, pattern, self.prompts)  # One missing picture costs that item only.
             return
-        pattern = os.path.expanduser(pattern)
-        fixed, deep, rest = pattern.partition("**")
+        root, escaped = as_pattern(pattern)
+        fixed, deep, rest = escaped.partition("**")
         if deep:  # `glob` would go round a loop of links, so the walk here finds the folders for it.
             roots = glob.glob(fixed) if fixed else [""]
             tail = rest.lstrip("/" + os.sep) if rest[:1] in ("/", os.sep) else "*" + rest
-            folders = [folder for root in sorted(roots, key=_in_order) for folder, _ in self._walk(root)]
+            folders = [folder for top in sorted(roots, key=_in_order) for folder, _ in self._walk(top)]
             patterns = [os.path.join(glob.escape(folder), tail or "*") for folder in folders]
         else:
-            patterns = [pattern]
-        root, matches = os.path.dirname(re.split(r"[*?[]", pattern)[0]), 0
+            patterns = [escaped]
+        matches = 0
         for match in (match for one in patterns for match in sorted(glob.iglob(one), key=_in_order)):
             matches += 1
             if any(map(is_system_name, _below(root, match).split("/"))):

@@ -80,6 +80,13 @@ def unread_pipe_notice(names: Sequence[str]) -> str | None:
 def _has_ended(pipe: int) -> bool:
     """Programs that start vlmcli often hand it a pipe that is closed and empty."""
     if sys.platform == "win32":
+        import _winapi
+        import msvcrt
+
+        try:
+            _winapi.PeekNamedPipe(msvcrt.get_osfhandle(pipe), 0)
+        except OSError:
+            return True
         return False
     poll = select.poll()
     poll.register(pipe, select.POLLIN)

@@ -11,6 +11,7 @@ import typer
 
 from vlmcli.cli.terminal import output
 from vlmcli.errors import UsageError
+from vlmcli.system.paths import as_pattern
 
 
 def merge(
@@ -32,7 +33,8 @@ def merge(
 
     output.set_quiet(quiet)
     # Not every shell expands a glob.
-    inputs = [name for part in parts for name in (not os.path.exists(part) and sorted(glob.glob(part))) or [part]]
+    matches = {part: sorted(glob.glob(as_pattern(part)[1])) for part in parts if not os.path.exists(part)}
+    inputs = [name for part in parts for name in matches.get(part) or [part]]
     merger = Merger(inputs)
     with ExitStack() as stack:
         results = None
