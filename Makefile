@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/$(if $(filter Windows_NT,$(OS)),Scripts,bin)
 SAMPLE := build/sample.png
 
-.PHONY: run test lint bench setup dist test-gpu
+.PHONY: run test lint bench setup dist test-gpu test-windows
 
 # Answer a question about a picture that the project draws itself. WHEELS=FOLDER_OR_URL compiles nothing.
 run:
@@ -34,6 +34,11 @@ setup:
 dist:
 	@$(PYTHON) .ci/dist.py
 
-# STEPS picks some of: fetch build install tests memory speed.
+# STEPS picks some of: fetch build install answer tests memory peers speed. .ci/test_gpu.py names the other variables.
 test-gpu:
 	@$(PYTHON) .ci/test_gpu.py $(STEPS)
+
+# Build for Windows, and run the tests under Wine. TESTS holds pytest's arguments, such as "tests/cli -k json".
+TESTS ?= -n 2 --dist loadfile
+test-windows:
+	@$(PYTHON) .ci/test_windows.py $(TESTS)

@@ -49,8 +49,8 @@ def build(output: Path, sources: Sequence[str], flags: Sequence[str], compiler: 
         Path(folder, output.name).replace(output)  # A running program keeps the file that it has loaded.
 
 
-def build_library(output: Path = LIBRARY, flags: Sequence[str] = ()) -> None:
-    build(output, ["hook.c"], ["-shared", *flags])
+def build_library(output: Path = LIBRARY, flags: Sequence[str] = (), compiler: str | None = None) -> None:
+    build(output, ["hook.c"], ["-shared", *flags], compiler)
 
 
 def _run(*command: object) -> str:

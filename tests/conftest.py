@@ -7,6 +7,7 @@ import pytest
 from hypothesis import settings
 from PIL import Image
 
+from tests import systems
 from tests.browser import browser  # noqa: F401 - a fixture
 from tests.kit import Files, make_pair, scripted_model
 from vlmcli.models.store import pull
@@ -16,6 +17,8 @@ settings.register_profile("quick", derandomize=True, deadline=None, database=Non
 settings.load_profile("quick")
 # A background job starts with SIGINT ignored, and the programs that the Ctrl-C tests start would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
+if systems.WINDOWS:
+    systems.adapt_to_windows()
 
 
 @pytest.fixture(scope="session")

@@ -3,12 +3,14 @@
 import json
 import os
 import re
+import shlex
 import subprocess
 import sys
 import time
 from dataclasses import dataclass
 
 import psutil
+import pytest
 
 COMMAND = [sys.executable, "-m", "vlmcli"]
 
@@ -48,6 +50,18 @@ def vlmcli(*arguments, stdin=b"", env=None, cwd=None, expect=0):
 def start(*arguments, env=None, **options):
     pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
     return subprocess.Popen([*COMMAND, *map(str, arguments)], env=os.environ | (env or {}), **(pipes | options))
+
+
+def on_terminal(*arguments, cwd=None):
+    """What a terminal shows of a run that succeeds."""
+    if os.name == "nt":
+        pytest.skip("Windows has no pseudo-terminal that pexpect can drive")
+    import pexpect
+
+    line = shlex.join([*COMMAND, *map(str, arguments)])
+    screen, code = pexpect.run(line, cwd=cwd, withexitstatus=True, timeout=120)
+    assert code == 0, screen
+    return screen
 
 
 def wait_for(condition, seconds=120):

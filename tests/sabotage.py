@@ -22,6 +22,25 @@ LOADING, ENCODING, WRITING = (
     "llama.projector.Projector.encode",
     "decoding.answers.Answer.read",
 )
+# What Windows has in place of a signal: the exit status, and its name in messages.
+_ON_WINDOWS = {
+    "SIGSEGV": (0xC0000005, "an access violation"),
+    "SIGABRT": (0xC0000409, "an abort"),
+    "SIGILL": (0xC000001D, "an illegal instruction"),
+    "SIGKILL": (1, "status 1"),
+}
+
+
+def dying_by(name):
+    """A statement that ends its process as that signal does."""
+    if os.name == "nt":
+        return f"os._exit({_ON_WINDOWS[name][0] - (1 << 32 if _ON_WINDOWS[name][0] >> 31 else 0)})"
+    return f"os.kill(os.getpid(), signal.{name})"
+
+
+def named(name):
+    """What a message calls that end."""
+    return _ON_WINDOWS[name][1] if os.name == "nt" else name
 
 
 def sabotage(folder, monkeypatch, target, action):

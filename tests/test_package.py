@@ -12,6 +12,7 @@ from pathlib import Path
 import pytest
 
 import vlmcli
+from tests.systems import needs_compiler
 
 ROOT = Path(__file__).parents[1]
 
@@ -52,6 +53,7 @@ def files_in(folder):
     return {path.relative_to(folder) for path in folder.rglob("*") if path.is_file() and path.suffix != ".pyc"}
 
 
+@needs_compiler
 def test_the_wheel_holds_the_whole_package_and_nothing_else(site):
     assert sorted(path.name for path in site.iterdir()) == ["vlmcli", f"vlmcli-{vlmcli.__version__}.dist-info"]
     shipped = files_in(site / "vlmcli")

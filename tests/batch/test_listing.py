@@ -2,6 +2,7 @@ import os
 
 import pytest
 
+from tests.systems import WINDOWS, needs_symlinks
 from vlmcli.batch.inputs.arguments import list_inputs
 from vlmcli.batch.inputs.entries import Entry, Shard, parse_shard
 from vlmcli.batch.inputs.listing import Listing
@@ -41,9 +42,10 @@ def test_a_list_from_macos_finds_names_with_accents(tree, tmp_path):
 def test_a_folder_gives_its_images_once_without_hidden_files_sidecars_or_loops(tree, tmp_path):
     tree("p/b.JPG", "p/b.txt", "p/a.png", "p/.c.png", "p/.git/d.png", "p/s/e.pdf", "p/bare", "p/README", "far/f.png")
     tree("outside.png")
-    for link, target in {"s/loop": "..", "up": "..", "again": "s", "self.png": "self.png", "far": "../far"}.items():
+    links = {"s/loop": "..", "up": "..", "again": "s", "self.png": "self.png", "far": "../far"}
+    for link, target in {} if WINDOWS else links.items():
         (tmp_path / "p" / link).symlink_to(target)
-    expected = ["p/a.png", "p/b.JPG", "p/bare", "p/s/e.pdf", "p/far/f.png"]
+    expected = ["p/a.png", "p/b.JPG", "p/bare", "p/s/e.pdf"] + ["p/far/f.png"] * (not WINDOWS)
     assert names("p") == expected
     assert names("p", "./p/a.png", str(tmp_path / "p/s"), "p/*.png")[:5] == expected
     assert names("p/**/*.pdf") == ["p/s/e.pdf"]
@@ -56,11 +58,19 @@ def test_numbers_in_names_count_as_numbers(tree):
     assert names("p") == names("p/*/*.png") == names("p/**/*.png") == expected
 
 
+def test_brackets_in_a_folder_that_exists_are_no_wildcards(tree):
+    tree("trip [1]/a.png", "trip [1]/b/c.png", "trip 2/d.png")
+    assert names("trip [1]/*.png") == ["trip [1]/a.png"]
+    assert names("trip [1]/**/[c].png") == ["trip [1]/b/c.png"]
+    assert names("trip [2]/*.png") == ["trip 2/d.png"]
+
+
 def test_a_folder_gives_every_kind_of_picture(tree):
     tree("p/a.svg", "p/b.JXL", "p/c.svgz")
     assert len(names("p")) == 3
 
 
+@needs_symlinks
 def test_a_dangling_link_is_listed_so_that_it_fails(tree, tmp_path):
     tree("p/a.png")
     (tmp_path / "p/gone.png").symlink_to("nowhere")

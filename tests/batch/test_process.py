@@ -11,8 +11,8 @@ import pytest
 
 from tests.batch.driving import names_in, quick, records_in, write_pictures
 from tests.program import engines, is_gone, start, vlmcli, wait_for
-
-pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="POSIX signals and limits")
+from tests.sabotage import dying_by
+from tests.systems import WINDOWS
 
 
 @contextmanager
@@ -27,6 +27,7 @@ def paused_after_a_record(process, out):
         process.send_signal(signal.SIGCONT)
 
 
+@pytest.mark.skipif(WINDOWS, reason="needs POSIX signals and limits; tests/windows kills a batch")
 def test_kills_a_full_disk_and_ctrl_c_lose_and_double_nothing(tmp_path, tiny):
     import resource
 
@@ -79,14 +80,14 @@ def test_an_engine_that_dies_on_every_attempt_costs_one_item(cli, tmp_path, tiny
     (tmp_path / "m.csv").write_text("path,prompt\np/000.png,Boom\np/001.png,Fine\np/002.png,Fine\n")
     outcome = cli("batch", "m.csv", *quick(tiny), expect=1)
     errors = {record["images"][0]["source"]: record["error"] for record in outcome.records}
-    assert "SIGABRT" in errors.pop("p/000.png")["message"]
+    assert (f"status {signal.SIGABRT:d}" if WINDOWS else "SIGABRT") in errors.pop("p/000.png")["message"]
     assert errors == {"p/001.png": None, "p/002.png": None}
 
 
 def test_an_engine_that_does_not_suit_the_cpu_ends_the_batch(cli, tmp_path, tiny, monkeypatch, engine_starts):
     from vlmcli.engine import supervisor
 
-    monkeypatch.setattr(supervisor, "_BOOTSTRAP", "import os, signal; os.kill(os.getpid(), signal.SIGILL)")
+    monkeypatch.setattr(supervisor, "_BOOTSTRAP", f"import os, signal; {dying_by('SIGILL')}")
     write_pictures(tmp_path / "p", 5)
     assert "CPU" in cli("batch", "p", *quick(tiny), expect=6).err
     assert len(engine_starts) == 1
@@ -94,7 +95,7 @@ def test_an_engine_that_does_not_suit_the_cpu_ends_the_batch(cli, tmp_path, tiny
 
 def test_any_name_works_from_stdin_in_the_c_locale(tmp_path, tiny, picture):
     model = shutil.copytree(tiny.model.parent, tmp_path / "模型 ü")
-    paths = [picture(name) for name in ("größe 图.png", "line\nbreak.png")]
+    paths = [picture(name) for name in ("größe 图.png", "one line.png" if WINDOWS else "line\nbreak.png")]
     paths.append(picture("列表/é.png"))
     (tmp_path / "m.csv").write_text("path\n列表/é.png\n", encoding="utf-8")
     line = ["batch", "-", tmp_path / "m.csv", "-m", model, "-t", "1", "-n", "2", "-o", tmp_path / "结果.jsonl"]
@@ -103,6 +104,7 @@ def test_any_name_works_from_stdin_in_the_c_locale(tmp_path, tiny, picture):
     assert sorted(map(os.fsencode, names_in(tmp_path / "结果.jsonl"))) == sorted(map(os.fsencode, paths))
 
 
+@pytest.mark.skipif(WINDOWS, reason="Windows has no pseudo-terminal that pexpect can drive")
 def test_a_terminal_shows_the_rate_and_the_time_left(tmp_path, tiny):
     import pexpect
 

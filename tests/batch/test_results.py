@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 from tests.batch.driving import records_in, stored
+from tests.systems import needs_symlinks
 from vlmcli.batch.inputs.entries import Entries, Entry
 from vlmcli.batch.results.file import Results, open_results
 from vlmcli.batch.results.rows import format_of
@@ -81,6 +82,7 @@ def test_a_newer_format_is_refused(tmp_path):
         resume(tmp_path / "o.jsonl")
 
 
+@needs_symlinks
 def test_two_writers_are_refused_under_any_spelling(tmp_path):
     (tmp_path / "link.jsonl").symlink_to("o.jsonl")
     with open_results(str(tmp_path / "o.jsonl")), pytest.raises(UsageError, match="Another vlmcli"):

@@ -1,7 +1,6 @@
 """`run --keep-alive`, through the real program."""
 
 import os
-import pty
 import shutil
 import signal
 import stat
@@ -114,7 +113,7 @@ def test_ctrl_c_ends_the_run_and_a_terminal_is_a_terminal(scripted, picture, tmp
     calls = sabotage(tmp_path, monkeypatch, WRITING, f"while os.path.exists({str(hold)!r}): time.sleep(0.01)")
     line = ["run", picture(), *scripted("A\x1bb").flags]
     assert vlmcli(*line, *KEEP).out == "A\x1bb\n"
-    ours, theirs = pty.openpty()
+    ours, theirs = os.openpty()
     subprocess.run([*COMMAND, *map(str, line)], stdin=theirs, stdout=theirs, check=True)
     os.close(theirs)
     assert b"\x1b" not in os.read(ours, 100)

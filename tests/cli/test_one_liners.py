@@ -1,12 +1,12 @@
 """`run` in shell scripts: exit codes, pipes, labels, help and completion."""
 
+import shutil
 import subprocess
 
-import pexpect
 import pytest
 from PIL import Image
 
-from tests.program import COMMAND, vlmcli
+from tests.program import COMMAND, on_terminal, vlmcli
 from vlmcli.cli.app import COMMANDS, guarded
 from vlmcli.cli.arguments.expectation import expecting
 from vlmcli.cli.arguments.options import gather_prompts
@@ -57,13 +57,18 @@ def test_an_expectation_that_cannot_be_met_is_refused(text, least, choices, mess
 def test_piped_text_is_context_only_when_asked_for(says_no):
     asked = vlmcli("run", "-f", "-", "-p", "Is it?", *says_no, "--json", stdin=b"A note.\r\n")
     assert (asked.record["prompt"], asked.err) == ("A note.\n\nIs it?", "")
+    assert "Only one thing" in vlmcli("run", "-", "-f", "-", expect=2).err
+    assert "piped in, but it is not read" in vlmcli("run", "-p", "Is it?", *says_no, stdin=b"A note.").err
+
+
+@pytest.mark.skipif(not shutil.which("sh"), reason="needs a POSIX shell")
+def test_a_shells_loop_keeps_its_lines(says_no):
     loop = (
         f"printf 'a\\nb\\n' | while read line; do {subprocess.list2cmdline([*COMMAND, 'run', *says_no])} -p $line; done"
     )
     done = subprocess.run(["sh", "-c", loop], capture_output=True, text=True, timeout=120)
     assert done.stdout == "No\nNo\n"
     assert "piped in, but it is not read" in done.stderr
-    assert "Only one thing" in vlmcli("run", "-", "-f", "-", expect=2).err
 
 
 def test_every_task_counts_and_follows_the_models_recipe():
@@ -84,7 +89,7 @@ def test_pages_are_labelled_on_a_terminal_and_not_in_a_pipe(says_no, tmp_path):
     page = Image.new("RGB", (56, 56))
     page.save(tmp_path / "a.tif", save_all=True, append_images=[page])
     arguments = ["run", "a.tif", "-q", *says_no]
-    screen = pexpect.run(subprocess.list2cmdline([*COMMAND, *arguments]), cwd=tmp_path, timeout=120)
+    screen = on_terminal(*arguments, cwd=tmp_path)
     assert screen.decode().splitlines() == ["==> a.tif page 1 <==", "No", "==> a.tif page 2 <==", "No"]
     assert vlmcli(*arguments, cwd=tmp_path).out == "No\nNo\n"
     assert vlmcli(*arguments, "--together", cwd=tmp_path).out == "No\n"

@@ -8,14 +8,13 @@ import signal
 import subprocess
 import sys
 
-import pexpect
 import pytest
 from PIL import Image
 
 from benchmarks.measure import watch
 from tests.asking import noise
 from tests.kit import make_pair
-from tests.program import COMMAND, Outcome, engines, is_gone, start, vlmcli, wait_for, without_forecast
+from tests.program import COMMAND, Outcome, engines, is_gone, on_terminal, start, vlmcli, wait_for, without_forecast
 from tests.sabotage import ENCODING, LOADING, WRITING, sabotage
 from vlmcli.system.units import GIB
 
@@ -152,14 +151,13 @@ def test_unusual_paths_in_the_c_locale(scripted, tmp_path, picture):
 
 
 def test_a_terminal_gets_progress_and_no_escape_from_the_model(scripted, picture):
-    arguments = ["run", str(picture()), *scripted("\x1b]0;x\x07").flags]
-    screen, code = pexpect.run(subprocess.list2cmdline([*COMMAND, *arguments]), withexitstatus=True, timeout=120)
-    assert code == 0
+    screen = on_terminal("run", picture(), *scripted("\x1b]0;x\x07").flags)
     assert b"]0;x" in screen
     assert b"\x1b]0;x" not in screen
     assert b"Loading" in screen or b"Encoding" in screen
 
 
+@pytest.mark.skipif(os.name == "nt", reason="needs process groups; tests/windows presses Ctrl-C in a console")
 @pytest.mark.parametrize("target", [LOADING, ENCODING, WRITING])
 def test_ctrl_c_leaves_no_child_and_no_record(tiny, picture, tmp_path, monkeypatch, target):
     calls = sabotage(tmp_path, monkeypatch, target, "signal.signal(signal.SIGTERM, signal.SIG_IGN); time.sleep(600)")

@@ -7,6 +7,7 @@ import pytest
 from tests.documents.drawing import draw_page, write_pdf
 from tests.images.making import pdf, pdf_text
 from tests.program import vlmcli
+from tests.systems import share
 from vlmcli.batch.documents.ordered import in_order
 from vlmcli.batch.inputs.entries import Entry
 from vlmcli.batch.items import BatchItem
@@ -84,7 +85,7 @@ def test_pages_that_finish_early_wait_for_their_turn():
 
 def test_granite_docling_writes_doctags_and_read_makes_markdown_of_them(real_model, home, tmp_path):
     """The real weights, pulled and converted if the user's store lacks them. The second command uses the cache."""
-    (home / "models").symlink_to(real_model("granite-docling-258m").model.parents[1])
+    share(real_model("granite-docling-258m").model.parent, home / "models")
     page = tmp_path / "page.png"
     draw_page(size=(1024, 256)).save(page)
     tags = vlmcli("run", page, "-m", "granite-docling-258m", "-p", "Convert this page to docling.").out
@@ -97,7 +98,7 @@ def test_granite_docling_writes_doctags_and_read_makes_markdown_of_them(real_mod
 
 
 def test_granite_docling_gives_only_the_structure_of_a_page_with_text(real_model, home, tmp_path):
-    (home / "models").symlink_to(real_model("granite-docling-258m").model.parents[1])
+    share(real_model("granite-docling-258m").model.parent, home / "models")
     record = vlmcli(
         "read", write_pdf(tmp_path / "a.pdf", "Polyketide xq-7 costs 1,136"), "--json", "--detail", "low"
     ).record

@@ -18,6 +18,7 @@ import pytest
 from PIL import Image, features
 from PIL.TiffImagePlugin import IFDRational
 
+from tests.systems import WINDOWS
 from vlmcli import images
 from vlmcli.errors import InputError, UsageError
 
@@ -227,7 +228,8 @@ def test_damage_gives_a_picture_or_an_input_error(format_name, options, quadrant
         except InputError:
             refused += 1
     assert refused
-    assert capfd.readouterr() == ("", "")
+    if not (WINDOWS and format_name == "TIFF"):  # There Pillow hides libtiff's error handler, which prints.
+        assert capfd.readouterr() == ("", "")
 
 
 def test_a_file_that_is_replaced_after_planning(quadrants, tmp_path):

@@ -1,6 +1,7 @@
 """Whole models with and without the kernels, and what happens when there are none."""
 
 import ctypes
+import os
 
 import pytest
 
@@ -48,6 +49,7 @@ def test_part_of_the_model_may_be_on_another_device(best, files, servers):  # no
     assert scores(own) == pytest.approx(scores(engine), abs=0.01)
 
 
+@pytest.mark.skipif(os.name == "nt", reason="needs RLIMIT_AS")
 def test_a_failed_allocation_of_scratch_memory_is_a_retry(best, files, tmp_path, monkeypatch):
     too_much = """
 from vlmcli.engine.child.llama import kernels

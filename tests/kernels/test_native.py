@@ -8,6 +8,7 @@ import pytest
 
 from native.build import SOURCES, BuildError, build, build_library
 from tests.kit.oracle import HEADERS
+from tests.systems import needs_compiler
 from vlmcli import kernels
 
 CHECK = ["check/check.c", "check/reference.c"]
@@ -22,6 +23,7 @@ def passes(*command, cases):
     return names.split()
 
 
+@needs_compiler
 def test_this_cpus_kernels_match_the_reference_under_the_sanitizers(best, tmp_path):
     sanitizers = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all", "-Og"]  # -O2 compiles slowly.
     build(tmp_path / "check", CHECK, ["-Werror", "-pthread", *sanitizers])
@@ -39,6 +41,7 @@ def test_the_arm_kernels_match_the_reference_under_an_emulator(tmp_path):
     assert subprocess.check_output(without_dot_products, text=True) == "passed 1 of 1 cases\n"
 
 
+@needs_compiler
 def test_the_hooks_declarations_are_the_engines(tmp_path):
     same_fields = {
         ("Tensor", "struct ggml_tensor"): "type buffer ne nb op op_params flags src view_src data extra",
@@ -63,6 +66,6 @@ def test_the_hooks_declarations_are_the_engines(tmp_path):
 
 def test_a_missing_compiler_is_named(tmp_path, monkeypatch):
     monkeypatch.setenv("CC", "no-such-compiler")
-    with pytest.raises(BuildError, match="no-such-compiler: No such file"):
+    with pytest.raises(BuildError, match=r"no-such-compiler: (No such file|.*cannot find|File not found)"):
         build_library(tmp_path / "kernels.so")
     assert not list(tmp_path.iterdir())

@@ -1,13 +1,10 @@
 """`doctor --test`, the best model for a machine, and making it the default."""
 
-import subprocess
-
-import pexpect
 import pytest
 
 from tests.models.other_tools import lay_out
 from tests.models.stand_in_hub import running_hub
-from tests.program import COMMAND, vlmcli
+from tests.program import on_terminal, vlmcli
 from tests.session.test_devices import servers  # noqa: F401 - a fixture
 from vlmcli.diagnostics import best_model
 from vlmcli.models import catalogue, local
@@ -130,5 +127,5 @@ def test_only_a_terminal_is_told_of_a_stronger_model_and_only_once(home, tiny):
     write_manifest(folder, Manifest(folder.name, "a/b", "0", "model.gguf", "mmproj.gguf", sizes))
     arguments = ["run", "-p", "Hi", "-n", "1", "--ram", "2G"]
     assert "stronger" not in vlmcli(*arguments).err
-    screens = [pexpect.run(subprocess.list2cmdline([*COMMAND, *arguments]), timeout=120) for _ in range(2)]
+    screens = [on_terminal(*arguments) for _ in range(2)]
     assert [b"stronger model fits" in screen for screen in screens] == [True, False]

@@ -11,6 +11,7 @@ import pytest
 from tests.batch.driving import write_pictures
 from tests.models.stand_in_hub import running_hub
 from tests.models.tiny_checkpoint import write_checkpoint
+from tests.systems import needs_symlinks
 from vlmcli.engine import store as cache
 from vlmcli.engine.store import Store, make_key
 from vlmcli.models import store
@@ -88,6 +89,7 @@ def test_plan_advises_a_dry_run_for_a_model_that_is_not_stored(cli):
     assert "`vlmcli pull smolvlm-500m --dry-run`" in cli("plan", "--size", "9x9", "-m", "smolvlm-500m", expect=4).err
 
 
+@needs_symlinks
 def test_a_linked_model_finds_the_projector_beside_its_target(tiny, tmp_path):
     for folder in ("links", "snapshot", "blobs"):
         (tmp_path / folder).mkdir()

@@ -9,7 +9,8 @@ import pytest
 from tests.asking import ask, noise, request, runner_for
 from tests.kit import make_pair, text_model
 from tests.program import engines, is_gone, start
-from tests.sabotage import ENCODING, LOADING, WRITING, sabotage
+from tests.sabotage import ENCODING, LOADING, WRITING, dying_by, named, sabotage
+from tests.systems import WINDOWS, needs_cpu_times
 from vlmcli.engine import supervisor
 from vlmcli.errors import EngineError, ModelError
 from vlmcli.procedures import running
@@ -28,14 +29,14 @@ def break_at(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("name", ["SIGSEGV", "SIGABRT", "SIGKILL"])
 def test_a_child_that_keeps_dying_is_named_by_its_signal(tiny, break_at, name):
-    calls = break_at(ENCODING, f"os.kill(os.getpid(), signal.{name})")
-    with pytest.raises(EngineError, match=name) as caught:
+    calls = break_at(ENCODING, dying_by(name))
+    with pytest.raises(EngineError, match=named(name)) as caught:
         ask(tiny, [noise()])
     assert 2 <= caught.value.record.attempts == calls() <= 4
 
 
 def test_sigill_is_not_retried(tiny, break_at):
-    calls = break_at(LOADING, "os.kill(os.getpid(), signal.SIGILL)")
+    calls = break_at(LOADING, dying_by("SIGILL"))
     with runner_for(tiny) as runner:
         for _ in range(2):
             with pytest.raises(EngineError, match=r"does not suit this CPU.*--force-reinstall"):
@@ -45,7 +46,11 @@ def test_sigill_is_not_retried(tiny, break_at):
 
 @pytest.mark.parametrize(
     "action",
-    ["os.kill(os.getpid(), signal.SIGKILL)", "raise MemoryError", "held = b'x' * (400 << 20); time.sleep(60)"],
+    [
+        pytest.param(dying_by("SIGKILL"), marks=pytest.mark.skipif(WINDOWS, reason="Windows kills nothing for memory")),
+        "raise MemoryError",
+        "held = b'x' * (400 << 20); time.sleep(60)",
+    ],
     ids=["killed", "allocation fails", "outgrows its budget"],
 )
 def test_a_lack_of_memory_is_retried_smaller(tmp_path, break_at, action):
@@ -63,14 +68,16 @@ def test_a_child_that_always_outgrows_its_budget_asks_for_more(tiny, break_at):
         ask(tiny, ram="150M")
 
 
+@needs_cpu_times
 def test_a_hung_child_is_noticed(tiny, break_at, monkeypatch):
     monkeypatch.setenv("VLMCLI_HANG_SECONDS", "1")
-    break_at(ENCODING, "if calls == 1: os.kill(os.getpid(), signal.SIGSTOP)")
+    break_at(ENCODING, "if calls == 1: __import__('psutil').Process().suspend()")
     record = ask(tiny, [noise()])
     assert record.attempts == 2
     assert "hung" in record.notices[0]
 
 
+@needs_cpu_times
 @pytest.mark.parametrize(("backends", "attempts"), [(["metal"], 1), ([], 2)])
 def test_a_wait_is_no_hang_where_there_may_be_a_gpu(tiny, break_at, monkeypatch, backends, attempts):
     monkeypatch.setattr(link, "gpu_backends", lambda: backends)
@@ -116,7 +123,7 @@ def test_a_limit_on_address_space_is_named(tiny, break_at, picture):
 
 
 def test_a_crash_among_many_costs_only_the_guilty_item(tiny, break_at):
-    break_at(ENCODING, "if args[0].width == 140: os.kill(os.getpid(), signal.SIGSEGV)")
+    break_at(ENCODING, f"if args[0].width == 140: {dying_by('SIGSEGV')}")
     with runner_for(tiny, Workload(jobs=5, keep_encoder_loaded=True), max_tokens=300, ignore_eos=True) as runner:
         requests = (request(runner, [noise((width, 84), width)]) for width in (84, 112, 140, 168, 196))
         records = list(running.run_in_order(runner, requests))
@@ -125,7 +132,7 @@ def test_a_crash_among_many_costs_only_the_guilty_item(tiny, break_at):
 
 
 def test_a_streamed_answer_goes_on_where_the_engine_died(scripted, break_at):
-    break_at(WRITING, "if calls == 4: os.kill(os.getpid(), signal.SIGKILL)")
+    break_at(WRITING, f"if calls == 4: {dying_by('SIGKILL')}")
     with runner_for(scripted("abcdefgh"), max_tokens=20) as runner:
         stream = AnswerStream(runner, request(runner))
         assert "".join(stream) == stream.record.text == "abcdefgh"

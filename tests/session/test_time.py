@@ -1,7 +1,6 @@
 """Predicted time and `--time`. The rates are set by hand wherever a figure matters, so no test reads a clock."""
 
 import os
-import pty
 from dataclasses import replace
 
 import pytest
@@ -148,11 +147,12 @@ def test_a_folders_time_is_that_of_its_items(tmp_path, wide, picture):
         assert survey(settings, listing.entries(), None).seconds == pytest.approx(items + runner.startup_seconds, 0.01)
 
 
+@pytest.mark.skipif(os.name == "nt", reason="Windows has no pseudo-terminal")
 def test_a_long_run_says_so_and_time_shortens_it(scripted, picture, own_rates):
     line = [picture(size=(280, 280)), *scripted("Hi!").flags, "-t", 1]
     assert "\ntime     about " in vlmcli("plan", *line).out
     RateBook(Settings(threads=1)).note({ENCODE: 1e6})
-    ours, theirs = pty.openpty()
+    ours, theirs = os.openpty()
     with start("run", *line, stderr=theirs) as run:
         os.close(theirs)
         assert run.communicate()[0] == b"Hi!\n"

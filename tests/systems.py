@@ -1,0 +1,40 @@
+"""What the tests allow for on Windows, and under Wine."""
+
+import ctypes
+import os
+import shutil
+import sys
+from pathlib import Path
+
+import pytest
+
+WINDOWS = sys.platform == "win32"
+WINE = WINDOWS and hasattr(ctypes.windll.ntdll, "wine_get_version")
+
+needs_symlinks = pytest.mark.skipif(WINDOWS, reason="Wine makes no symbolic links, and Windows only for developers")
+needs_compiler = pytest.mark.skipif(WINDOWS and not shutil.which("cc"), reason="needs GCC or Clang for Windows")
+needs_cpu_times = pytest.mark.skipif(WINE, reason="Wine gives a process its own CPU time in place of another's")
+
+
+def share(folder, parent):
+    """Puts a folder into `parent` as well: by a link, or where there are none by a copy."""
+    parent.mkdir(exist_ok=True)
+    (shutil.copytree if WINDOWS else os.symlink)(folder, parent / folder.name)
+
+
+def adapt_to_windows():
+    """The tests' own text files are UTF-8 with LF line ends, as elsewhere. vlmcli's calls get Windows' defaults."""
+    read_text, write_text = Path.read_text, Path.write_text
+
+    def is_for_a_test():
+        return sys._getframe(2).f_globals["__name__"].startswith("tests.")
+
+    def read(path, encoding=None, *others, **options):
+        return read_text(path, encoding or ("utf-8" if is_for_a_test() else None), *others, **options)
+
+    def write(path, text, encoding=None, **options):
+        if is_for_a_test():
+            encoding, options = encoding or "utf-8", {"newline": ""} | options
+        return write_text(path, text, encoding, **options)
+
+    Path.read_text, Path.write_text = read, write
