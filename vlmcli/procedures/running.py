@@ -17,6 +17,7 @@ from vlmcli.session.records import failed
 from vlmcli.session.request import Request
 from vlmcli.session.runner import Runner
 from vlmcli.settings import DEFAULT_SEQUENCES
+from vlmcli.system.waiting import next_in, result_of
 
 Key = TypeVar("Key")
 _NOBODY = Listener()
@@ -54,7 +55,7 @@ def _start(asker: Asker, request: Request, procedure: Procedure) -> Future[Recor
 def run(runner: Runner, request: Request, listener: Listener = _NOBODY, procedure: Procedure = answer) -> Record:
     future = submit(runner, request, listener, procedure)
     try:
-        return future.result()
+        return result_of(future)
     finally:
         future.cancel()  # After a KeyboardInterrupt, the engine must not go on.
 
@@ -71,7 +72,7 @@ def run_many(
     window = min(runner.workload.jobs, runner.settings.parallel or DEFAULT_SEQUENCES) + _SPARE_ITEMS
 
     def collect() -> tuple[Key, Record]:
-        future = finished.get()
+        future = next_in(finished)
         key, request = pending.pop(future)
         try:
             return key, future.result()

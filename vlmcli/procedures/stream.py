@@ -11,6 +11,7 @@ from vlmcli.errors import UsageError
 from vlmcli.procedures.asker import Listener
 from vlmcli.procedures.running import submit
 from vlmcli.record import Record
+from vlmcli.system.waiting import next_in, result_of
 
 if TYPE_CHECKING:
     from vlmcli.session.request import Request
@@ -39,7 +40,7 @@ class AnswerStream:
 
     def __iter__(self) -> Iterator[str]:
         try:
-            for piece, on_reasoning in iter(self._pieces.get, None):
+            for piece, on_reasoning in iter(lambda: next_in(self._pieces), None):
                 if on_reasoning:
                     on_reasoning(piece)
                 elif piece:
@@ -54,7 +55,7 @@ class AnswerStream:
     def record(self) -> Record:
         """Waits for the end of the answer."""
         try:
-            return self._future.result()
+            return result_of(self._future)
         except CancelledError:
             raise UsageError("The answer was stopped before its end, so it has no record.") from None
 
