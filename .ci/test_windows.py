@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import os
 import platform
+import select
 import shutil
 import signal
 import subprocess
@@ -33,6 +34,7 @@ _DEBIAN_PACKAGES = {
 _EXTRAS = ("pdf", "server", "video", "svg", "jxl", "raw")
 _TEST_TOOLS = ("build", "hatchling", "hypothesis", "langchain-openai", "matplotlib", "openai", "pytest", "pytest-xdist")
 _HANG_SECONDS = 600  # Then a test's stacks are printed, and its process ends.
+_LONGEST_TIMEOUT_SECONDS = 2_000_000  # Of a socket on Windows.
 _USER = "Zoë 李"  # In the path of the code and of every test's files. No single code page has both letters.
 
 
@@ -103,7 +105,11 @@ def wine_environment() -> dict[str, str]:
         "LC_ALL": "C.UTF-8",  # Wine's file names. Programs see code page 1252.
         "VLMCLI_HOME": on_windows(Path(os.environ.get("VLMCLI_HOME") or data / "vlmcli").absolute()),  # Real weights.
     }
-    ours |= {name: on_windows(Path(os.environ[name])) for name in ("SSL_CERT_FILE",) if name in os.environ}
+    for name, value in os.environ.items():
+        if name == "SSL_CERT_FILE":
+            ours[name] = on_windows(Path(value))
+        elif name.startswith("HF_HUB_") and name.endswith("_TIMEOUT"):
+            ours[name] = str(min(int(value), _LONGEST_TIMEOUT_SECONDS))
     linuxs = ("PYTHON", "DISPLAY", "WAYLAND_DISPLAY", "XDG_", "SHELL")
     return {name: value for name, value in os.environ.items() if not name.startswith(linuxs)} | ours
 
@@ -127,6 +133,22 @@ def copy_checkout(folder: Path) -> None:
     shutil.copy(windows_build.kernels(CACHE), folder / "vlmcli" / "kernels")
 
 
+def relay(command: list[str | Path], folder: Path, environment: dict[str, str]) -> int:
+    """Runs a command through a pipe, because Python does not start with a Linux file as its output."""
+    pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+    with subprocess.Popen(command, cwd=folder, env=environment, bufsize=0, **pipes) as process:
+        try:
+            while True:
+                has_ended = process.poll() is not None  # Wine's own programs keep the pipe open after that.
+                if select.select([process.stdout], [], [], 0.2)[0] and (piece := process.stdout.read(4096)):
+                    os.write(1, piece)
+                elif has_ended:
+                    return process.returncode
+        except BaseException:
+            process.kill()
+            raise
+
+
 def run_tests(arguments: list[str]) -> int:
     with tempfile.TemporaryDirectory(prefix=f"{_USER} ", dir=PREFIX / "drive_c", ignore_cleanup_errors=True) as user:
         code = Path(user, "code")
@@ -136,16 +158,7 @@ def run_tests(arguments: list[str]) -> int:
         options += ["--basetemp", on_windows(Path(user, "temp"))]
         command = ["wine", PYTHON / "python.exe", "-m", "pytest", "-ra", *options, *arguments]
         print(f"Testing under {output('wine', '--version')}, which is not Windows itself.", flush=True)
-        # Through a pipe, because Python does not start with a Linux file as its output.
-        pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
-        with subprocess.Popen(command, cwd=code, env=environment, bufsize=0, **pipes) as tests:
-            try:
-                while piece := tests.stdout.read(4096):
-                    os.write(1, piece)
-            except BaseException:
-                tests.kill()
-                raise
-        return tests.returncode
+        return relay(command, code, environment)
 
 
 def main() -> None:

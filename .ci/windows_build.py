@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import hashlib
 import runpy
-import shutil
 import zipfile
 from pathlib import Path
 
@@ -37,8 +36,9 @@ def install_engine(packages: Path, python: Path) -> None:
     """Unpacked, and not installed, because the wheel's tag is that of the machine that built it."""
     with zipfile.ZipFile(ENGINE.wheel(python)) as wheel:
         wheel.extractall(packages)
-    for name in _RUNTIME:
-        shutil.copy(output(CXX, f"-print-file-name={name}"), packages / "llama_cpp" / "lib")
+    for name in _RUNTIME:  # Stripped, because Wine would load their debugging information too.
+        found, copy = output(CXX, f"-print-file-name={name}"), packages / "llama_cpp" / "lib" / name
+        run("x86_64-w64-mingw32-strip", found, "-o", copy, failure=f"MinGW lacks {name}.")
 
 
 def kernels(cache: Path) -> Path:

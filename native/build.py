@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import shlex
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -14,6 +15,7 @@ from pathlib import Path
 SOURCES = Path(__file__).resolve().parent
 LIBRARY = SOURCES.parent / "vlmcli" / "kernels" / "libvlmcli-kernels.so"
 
+_COMPILERS = ("cc", "gcc", "clang")  # MinGW may have no cc.
 _FLAGS = (
     "-std=gnu11 -O2 -Wall -Wextra -fPIC -fvisibility=hidden -fno-strict-aliasing -fno-math-errno -ffp-contract=fast"
 )
@@ -30,7 +32,7 @@ class BuildError(Exception):
 
 def build(output: Path, sources: Sequence[str], flags: Sequence[str], compiler: str | None = None) -> None:
     """Links `sources` with the kernels for the compiler's target. Only an instruction set's own file may use it."""
-    command = shlex.split(compiler or os.environ.get("CC") or "cc")
+    command = shlex.split(compiler or os.environ.get("CC") or next(filter(shutil.which, _COMPILERS), "cc"))
     target = _run(*command, "-dumpmachine")
     files = _INSTRUCTION_SETS.get(target.split("-")[0], {}) | dict.fromkeys(["cpu.c", "team.c", *sources], "")
     command += [*_FLAGS.split(), *flags]

@@ -2,6 +2,7 @@
 
 import ctypes
 import os
+import re
 import shutil
 import sys
 from pathlib import Path
@@ -12,8 +13,22 @@ WINDOWS = sys.platform == "win32"
 WINE = WINDOWS and hasattr(ctypes.windll.ntdll, "wine_get_version")
 
 needs_symlinks = pytest.mark.skipif(WINDOWS, reason="Wine makes no symbolic links, and Windows only for developers")
-needs_compiler = pytest.mark.skipif(WINDOWS and not shutil.which("cc"), reason="needs GCC or Clang for Windows")
+needs_compiler = pytest.mark.skipif(WINDOWS and not shutil.which("gcc"), reason="needs GCC for Windows")
 needs_cpu_times = pytest.mark.skipif(WINE, reason="Wine gives a process its own CPU time in place of another's")
+
+
+def with_slashes(value):
+    """A message, JSON Lines, a record or a list of these, with its paths as POSIX spells them."""
+    if not WINDOWS or not isinstance(value, str | list | dict):
+        return value
+    if isinstance(value, dict):
+        paths = {key: with_slashes(one) for key, one in value.items() if key == "source" or not isinstance(one, str)}
+        return value | paths
+    if isinstance(value, list):
+        return list(map(with_slashes, value))
+    if value.startswith("{"):
+        return re.sub(r'"source": "[^"]*"', lambda source: source[0].replace("\\\\", "/"), value)
+    return re.sub(r"(?<=[\w.])\\(?!x[0-9a-f]{2}|u[0-9a-f]{4})", "/", value)
 
 
 def share(folder, parent):

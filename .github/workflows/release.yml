@@ -41,7 +41,7 @@ jobs:
           pip install --only-binary :all: dist/*.whl
           cd "$RUNNER_TEMP"
           vlmcli doctor --test -m smolvlm-256m --json | tee doctor.json
-          jq -e '.test.passed and .test.kernels != "engine"' doctor.json
+          jq -e '.test.passed and (.test.kernels // "engine") != "engine"' doctor.json
       - uses: actions/upload-artifact@v4
         with:
           name: wheels-${{ matrix.runner }}

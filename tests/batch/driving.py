@@ -7,6 +7,7 @@ from dataclasses import replace
 from PIL import Image
 
 from tests.program import Outcome
+from tests.systems import with_slashes
 from vlmcli.batch.inputs.arguments import list_inputs
 from vlmcli.batch.inputs.listing import Listing
 from vlmcli.batch.job import Batch
@@ -24,7 +25,7 @@ COLOURS = ("red", "green", "blue", "yellow")
 def command(capsys, *arguments, expect=0):
     capsys.readouterr()
     code = guarded(list(map(str, arguments)), completing=False)
-    outcome = Outcome(code, *capsys.readouterr())
+    outcome = Outcome(code, *map(with_slashes, capsys.readouterr()))
     assert code == expect, outcome.err
     return outcome
 
@@ -34,7 +35,7 @@ def quick(pair):
 
 
 def records_in(path):
-    return [json.loads(line) for line in path.read_text().splitlines()]
+    return [with_slashes(json.loads(line)) for line in path.read_text().splitlines()]
 
 
 def names_in(path):
@@ -80,11 +81,11 @@ def run_batch(paths, out, after_each=lambda done: None, settings=None, answer=No
         work = Batch(entries, fingerprint(settings, ["?"]), settings, results=results, **options)
         for done, _ in enumerate(work.run(answers), 1):
             after_each(done)
-    return work.tally, notices
+    return work.tally, with_slashes(notices)
 
 
 def stored(path):
-    return [record.json for _, record in read_results(str(path)) if record]
+    return [with_slashes(record.json) for _, record in read_results(str(path)) if record]
 
 
 def sources_in(path):

@@ -15,6 +15,7 @@ from PIL import Image
 from tests.batch.driving import COLOURS, names_in, quick, records_in, write_document, write_half_jpeg, write_pictures
 from tests.images.making import pdf, pdf_text, video
 from tests.kit import make_pair
+from tests.systems import with_slashes
 from vlmcli.batch.inputs.listing import Listing
 from vlmcli.batch.survey import plan_items, survey
 from vlmcli.settings import Settings
@@ -135,7 +136,7 @@ def test_csv_holds_text_and_resumes(cli, tmp_path, scripted, picture):
     out.write_bytes(out.read_bytes()[:-40])
     assert "1 done, 0 failed, 0 downscaled, 1 skipped" in cli(*line).err
     with out.open(encoding="utf-8-sig", newline="") as file:
-        rows = list(csv.DictReader(file))
+        rows = with_slashes(list(csv.DictReader(file)))
     assert sorted(row["source"] for row in rows) == ["./@a.png", "./b.png"]
     assert {(row["prompt"], row["text"]) for row in rows} == {("'-1+2", "'=A1,\"x\ry")}
     assert json.loads(rows[0]["record"])["text"] == '=A1,"x\ry'

@@ -11,6 +11,7 @@ import openpyxl
 import pytest
 
 from tests.batch.driving import run_batch, sources_in, stored, write_pictures
+from tests.systems import with_slashes
 from vlmcli.batch.results.columns import HEADINGS, headings_for
 from vlmcli.batch.results.file import WorkbookResults
 from vlmcli.errors import UsageError
@@ -39,12 +40,12 @@ def receipts(tmp_path, monkeypatch):
 
 def csv_rows(name):
     with open(name, encoding="utf-8-sig", newline="") as file:
-        return list(csv.DictReader(file))
+        return with_slashes(list(csv.DictReader(file)))
 
 
 def sheet_rows(name):
     header, *rows = openpyxl.load_workbook(name).worksheets[0].values
-    return [dict(zip(header, row, strict=True)) for row in rows]
+    return with_slashes([dict(zip(header, row, strict=True)) for row in rows])
 
 
 def test_a_csv_has_each_field_and_its_confidence_after_source_and_page(receipts):

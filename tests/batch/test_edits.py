@@ -21,6 +21,7 @@ from openpyxl.worksheet.table import Table
 from PIL import Image
 
 from tests.batch.driving import run_batch, stored, write_pictures
+from tests.systems import with_slashes
 from vlmcli.errors import InputError
 from vlmcli.settings import Settings
 
@@ -180,7 +181,7 @@ def test_the_row_of_a_bad_file_that_was_deleted_is_emptied_where_it_stands():
     run("o.xlsx")
     os.remove("p/000.png")
     run("o.xlsx")
-    assert column("o.xlsx", "source") == ["", "p/001.png", "p/002.png"]
+    assert with_slashes(column("o.xlsx", "source")) == ["", "p/001.png", "p/002.png"]
 
 
 def add_formulas(name):

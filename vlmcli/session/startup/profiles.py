@@ -6,6 +6,7 @@ import os
 import pickle
 import platform
 import re
+import sys
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -84,7 +85,8 @@ def profiled(pair: Pair, settings: Settings, link: Link, devices: Sequence[Devic
             return replace(pair, projector=None, fault=fault, profile=found)
         data = pickle.dumps(found)
         store.put(key, len(data), lambda path: path.write_bytes(data))
-        pair = replace(pair, notice=_READ_NOTICE if found.vision and found.vision.read_weights else "")
+        if found.vision and found.vision.read_weights and sys.platform == "linux":  # Elsewhere every build reads them.
+            pair = replace(pair, notice=_READ_NOTICE)
     return replace(pair, profile=found)
 
 

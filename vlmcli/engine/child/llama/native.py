@@ -5,6 +5,7 @@ from __future__ import annotations
 import _ctypes
 import ctypes
 import importlib.machinery
+import locale
 import os
 import sys
 import types
@@ -73,6 +74,8 @@ def _load_backends() -> None:
     """A portable engine has each backend in a module. Left to itself, it would look for them in the current folder."""
     if ggml("ggml_backend_reg_count", c_size_t):
         return
+    if sys.platform == "win32":  # Or Microsoft's C++ library reads a module's path in the system's code page.
+        locale.setlocale(locale.LC_CTYPE, ".UTF8")
     modules = backend_libraries()
     scores = {path: _score(path) for path in modules.pop("cpu", [])}
     wanted = modules.get("rpc", []) if os.environ.get("VLMCLI_CPU_ONLY") else chain(*modules.values())
