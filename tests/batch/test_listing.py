@@ -173,7 +173,8 @@ def test_lists_on_stdin(data):
 
 def test_a_name_may_hold_a_line_break_or_any_byte():
     assert list(read_list(b"a\nb.png", nul_separated=True)) == [ManifestRow("a\nb.png")]
-    assert [os.fsencode(row.path) for row in read_list(b"\xe4.png\n")] == [b"\xe4.png"]
+    name = b"\xe4.png".decode("oem") if WINDOWS else os.fsdecode(b"\xe4.png")
+    assert list(read_list(b"\xe4.png\n")) == [ManifestRow(name)]
 
 
 def test_shards_split_the_files_alike_wherever_the_folder_is(tree, tmp_path):
@@ -243,7 +244,7 @@ def test_what_a_nas_or_windows_keeps_for_itself_is_skipped(tree):
 def test_clips_and_raw_files_join_only_when_asked_for(tree):
     tree("p/a.jpg", "p/a.MOV", "p/a.dng", "p/a.jpg.xmp", "p/notes.doc")
     said = []
-    assert [entry.name for entry in list_inputs(Listing(("?",)), ["p"], on_notice=said.append)] == ["p/a.jpg"]
+    assert [entry.relative for entry in list_inputs(Listing(("?",)), ["p"], on_notice=said.append)] == ["a.jpg"]
     assert [notice.split(":")[0] for notice in said[:2]] == ["Videos left out", "Camera raw files left out"]
     assert said[2].endswith(": 1.")
     assert names("p", also=[".mov"]) == ["p/a.MOV", "p/a.jpg"]

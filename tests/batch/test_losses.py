@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from tests.batch.driving import quick, run_batch, sources_in, stored, write_pictures
+from tests.systems import WINDOWS, with_slashes
 from vlmcli.batch.inputs.entries import Shard
 from vlmcli.batch.inputs.listing import Listing
 from vlmcli.batch.sidecars.writer import TextSidecars
@@ -20,6 +21,9 @@ from vlmcli.errors import DoesNotFitError, InputError
 def names(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     return write_pictures(tmp_path / "p", 6)
+
+
+replaces = pytest.mark.skipif(WINDOWS, reason="Windows lets nobody replace or delete a file that is open")
 
 
 def save_again(path):
@@ -37,7 +41,10 @@ def save_in_place(path):
 
 
 @pytest.mark.parametrize("name", ["o.jsonl", "o.csv"])
-@pytest.mark.parametrize("change", [save_again, save_an_older_copy, save_in_place, Path.unlink])
+@pytest.mark.parametrize(
+    "change",
+    [save_in_place, *(pytest.param(one, marks=replaces) for one in (save_again, save_an_older_copy, Path.unlink))],
+)
 @pytest.mark.parametrize("when", [3, 6])
 def test_an_output_that_is_saved_again_or_deleted_ends_with_every_row(names, name, change, when):
     _, notices = run_batch(["p"], name, lambda done: done == when and change(Path(name)))
@@ -54,6 +61,7 @@ def test_rows_that_were_overwritten_fail_the_batch_and_are_answered_again(names)
     assert sources_in(out) == names
 
 
+@replaces
 def test_an_output_that_becomes_something_else_is_left_and_the_rows_are_rescued(names):
     Path("notes").write_text("a;b\n1;2\n")
     with pytest.raises(InputError, match=r"The rows are in .*o\.rescued\.csv"):
@@ -75,7 +83,18 @@ def test_a_folder_that_is_moved_or_copied_with_its_output_resumes(tmp_path, pict
     tally, _ = run_batch([new / "p"], new / name)
     assert (tally.skipped, tally.done, tally.failed) == (3, 1, 1)
     assert sorted(fields["batch"]["path"] for fields in stored(new / name)) == sorted(map(str, (new / "p").iterdir()))
-    assert sources_in(new / name) == sorted(map(str, (new / "p").iterdir()))
+    assert sources_in(new / name) == with_slashes(sorted(map(str, (new / "p").iterdir())))
+
+
+@pytest.mark.parametrize("folder", ["D:\\job\\p\\", "/mnt/job/p/"])
+def test_a_batch_that_began_on_another_system_resumes(names, folder):
+    run_batch(["p"], "o.jsonl")
+    records = stored("o.jsonl")
+    for record in records:
+        record["batch"]["path"] = folder + os.path.basename(record["batch"]["path"])
+    Path("o.jsonl").write_text("".join(json.dumps(record) + "\n" for record in records))
+    assert run_batch(["p"], "o.jsonl")[0].skipped == len(names)
+    assert sources_in("o.jsonl") == names
 
 
 def test_a_copy_elsewhere_and_a_namesake_of_a_lost_file_are_items_of_their_own(names, picture):

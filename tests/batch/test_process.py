@@ -12,7 +12,7 @@ import pytest
 from tests.batch.driving import names_in, quick, records_in, write_pictures
 from tests.program import engines, is_gone, start, vlmcli, wait_for
 from tests.sabotage import dying_by
-from tests.systems import WINDOWS
+from tests.systems import WINDOWS, with_slashes
 
 
 @contextmanager
@@ -101,7 +101,9 @@ def test_any_name_works_from_stdin_in_the_c_locale(tmp_path, tiny, picture):
     line = ["batch", "-", tmp_path / "m.csv", "-m", model, "-t", "1", "-n", "2", "-o", tmp_path / "结果.jsonl"]
     locale = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
     vlmcli(*line, stdin=b"\0".join(map(os.fsencode, paths[:2])), env=locale)
-    assert sorted(map(os.fsencode, names_in(tmp_path / "结果.jsonl"))) == sorted(map(os.fsencode, paths))
+    assert sorted(map(os.fsencode, names_in(tmp_path / "结果.jsonl"))) == sorted(
+        map(os.fsencode, with_slashes(list(map(str, paths))))
+    )
 
 
 @pytest.mark.skipif(WINDOWS, reason="Windows has no pseudo-terminal that pexpect can drive")

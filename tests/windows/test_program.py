@@ -84,6 +84,12 @@ def test_results_that_excel_has_open_are_named_and_nothing_is_lost(tmp_path, scr
     assert ["Hi€" in row for row in rows] == [False, True, True]
 
 
+def test_a_list_that_dir_pipes_in_names_its_files(tmp_path, scripted, picture):
+    picture("größe.png")
+    listed = "größe.png\r\n".encode("oem")
+    assert vlmcli("batch", "-", *scripted("Hi").flags, stdin=listed, cwd=tmp_path).record["text"] == "Hi"
+
+
 def test_a_file_that_a_virus_scanner_holds_for_a_moment_is_replaced(tmp_path):
     (path := tmp_path / "a.md").write_text("old")
     scanner = path.open()

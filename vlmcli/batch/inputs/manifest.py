@@ -56,8 +56,15 @@ def read_list(data: bytes, nul_separated: bool = False) -> Iterator[ManifestRow]
     if not nul_separated and (data[:2] in (b"\xff\xfe", b"\xfe\xff") or 4 * data.count(b"\0") > len(data)):
         return _list_rows(_lines(decode_text(data, "the list on stdin")))  # PowerShell pipes UTF-16.
     if nul_separated or b"\0" in data:
-        return (ManifestRow(os.fsdecode(name[0])) for name in re.finditer(rb"[^\0]+", data) if name[0].strip(b"\r\n"))
-    return _list_rows(os.fsdecode(line[0]) for line in re.finditer(rb"[^\r\n]+", data.removeprefix(b"\xef\xbb\xbf")))
+        return (ManifestRow(_name(name[0])) for name in re.finditer(rb"[^\0]+", data) if name[0].strip(b"\r\n"))
+    return _list_rows(_name(line[0]) for line in re.finditer(rb"[^\r\n]+", data.removeprefix(b"\xef\xbb\xbf")))
+
+
+def _name(piped: bytes) -> str:
+    try:
+        return os.fsdecode(piped)
+    except UnicodeDecodeError:  # Only on Windows, where `dir /b` writes in the console's code page.
+        return piped.decode("oem", errors="replace")
 
 
 def check_room(size: int, name: str, ram_bytes: int | None) -> None:

@@ -27,6 +27,7 @@ class Moves:
         return bool(self._folders)
 
     def learn(self, old: str, has_same_content: Callable[[str], bool]) -> None:
+        old = _as_spelled_here(old)
         if self.destination(old):
             return
         sides = (">= ? ORDER BY 1", "< ? ORDER BY 1 DESC")
@@ -41,6 +42,7 @@ class Moves:
                 return
 
     def destination(self, old: str) -> str | None:
+        old = _as_spelled_here(old)
         end = len(old)
         while (end := old.rfind(os.sep, 0, end)) >= 0:
             before = old[:end]
@@ -56,6 +58,11 @@ class Moves:
             before + self._results_path[len(after) :]
         )
         return is_copy or not os.path.lexists(old)
+
+
+def _as_spelled_here(path: str) -> str:
+    """A batch may have begun on another system. Only in a POSIX path is a backslash a part of a name."""
+    return path.replace("/" if path.startswith("/") else "\\", os.sep)
 
 
 def _common_tail(one: str, other: str) -> int:
