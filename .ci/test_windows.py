@@ -102,6 +102,7 @@ def wine_environment() -> dict[str, str]:
         # Microsoft's own libraries, and no offer to download .NET or a browser, to debug, or to make menu entries.
         "WINEDLLOVERRIDES": "ucrtbase,vcomp140=n,b;mscoree,mshtml,winedbg.exe,winemenubuilder.exe=",
         "WINEPATH": on_windows(PYTHON / "Library" / "bin"),
+        "HF_HUB_DISABLE_SYMLINKS": "1",  # Wine claims to make them, and does not.
         "LC_ALL": "C.UTF-8",  # Wine's file names. Programs see code page 1252.
         "VLMCLI_HOME": on_windows(Path(os.environ.get("VLMCLI_HOME") or data / "vlmcli").absolute()),  # Real weights.
     }

@@ -58,6 +58,7 @@ def test_models_lists_the_catalogue():
     assert (listed["smolvlm-500m"]["model"], listed["smolvlm-500m"]["mmproj"]) == (None, None)
 
 
+@pytest.mark.skipif(os.name == "nt", reason="the stand-in for nvidia-smi is a shell script")
 @pytest.mark.skipif(bool(gpu_backends()), reason="the engine is built for a GPU")
 def test_doctor_gives_the_command_that_fixes_a_cpu_build_beside_a_gpu(tmp_path):
     (tmp_path / "nvidia-smi").write_text("#!/bin/sh\necho 'NVIDIA Example 9000'\n")

@@ -104,6 +104,8 @@ def test_the_engine_loads_both_files(checkpoint, out):
     script = """
 import sys
 from llama_cpp import Llama, mtmd_cpp as mtmd
+from vlmcli.engine.child.llama import native
+native.start(False)  # A portable engine has its backends in modules.
 llm = Llama(sys.argv[1], n_ctx=64, n_threads=1, verbose=False)
 tokens = llm.tokenize(b"hi<end_of_utterance>", add_bos=False, special=True)
 llm.eval(tokens)

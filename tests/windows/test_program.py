@@ -144,7 +144,7 @@ ctypes.CFUNCTYPE(None)(address)()
     assert calls() == 1
 
 
-def test_a_virtual_environments_engine_is_measured_and_ended_behind_its_launcher(tiny, tmp_path, monkeypatch):
+def test_in_a_virtual_environment_the_engine_is_measured_and_not_its_launcher(tiny, tmp_path, monkeypatch):
     subprocess.run([sys.executable, "-m", "venv", "--without-pip", tmp_path / "venv"], check=True)
     libraries = [path for path in sys.path if path.endswith("site-packages")]
     (tmp_path / "venv/Lib/site-packages/ours.pth").write_text(

@@ -56,7 +56,7 @@ def rebuild_command(backend: str | None = None, *, prebuilt: bool = True) -> str
     # If the index has no wheel for this machine, the same command compiles one.
     install = install_command(f"{options} --no-cache-dir {source} {ENGINE_REQUIREMENT}")
     flag = f"-DGGML_{_CMAKE_NAMES.get(backend, backend).upper()}=ON"
-    return f'$env:CMAKE_ARGS="{flag}"; {install}' if os.name == "nt" else f'CMAKE_ARGS="{flag}" {install}'
+    return f'$env:CMAKE_ARGS="{flag}"; & {install}' if os.name == "nt" else f'CMAKE_ARGS="{flag}" {install}'
 
 
 def _portable_wheel() -> Path | None:

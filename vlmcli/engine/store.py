@@ -16,6 +16,7 @@ from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
 
+from vlmcli.system.changes import change_time
 from vlmcli.system.units import GIB
 
 SEARCH_LIMIT_BYTES = 8 * GIB  # For `find`. A phone's photo leaves some 40 MB of state with the default model.
@@ -42,9 +43,10 @@ def file_identity(path: str) -> tuple[object, ...]:
     """Changes whenever the file does, without reading gigabytes of it."""
     try:
         status = os.stat(path)
+        changed = change_time(path, status)
     except OSError:  # Loading the file will report the error. Until then, it matches no entry.
         return (os.urandom(16),)
-    return os.path.realpath(path), status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino
+    return os.path.realpath(path), status.st_size, status.st_mtime_ns, changed, status.st_ino
 
 
 class Store:

@@ -15,6 +15,7 @@ from contextlib import suppress
 from vlmcli.engine.deaths import STOPPED, Cause, Death, explain_exit
 from vlmcli.engine.protocol import Command, Event, Fatal, Reply
 from vlmcli.machine import cpu_seconds
+from vlmcli.system.children import start_python
 from vlmcli.system.heap import trim_heap
 from vlmcli.system.units import format_bytes
 from vlmcli.system.watch import Watch
@@ -58,12 +59,10 @@ class Supervisor:
         self._outbox: queue.Queue[Command | None] = queue.Queue()
         self._posting = threading.Lock()
         paths = [os.path.abspath(path) for path in sys.path]
-        self._process = subprocess.Popen(
-            [sys.executable, "-c", _BOOTSTRAP, "verbose" if verbose else "quiet", *paths],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
+        self._process = start_python(
+            ["-c", _BOOTSTRAP, "verbose" if verbose else "quiet", *paths],
+            _BRIEF_SPINS | os.environ | _ENVIRONMENT | environment,
             stderr=subprocess.PIPE,
-            env=_BRIEF_SPINS | os.environ | _ENVIRONMENT | environment,
         )
         self.join(watch)
         self._log_reader = threading.Thread(target=self._read_log, daemon=True)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import sys
 import time
 from dataclasses import dataclass
 from pathlib import Path
@@ -48,10 +47,7 @@ def cpu_seconds(pid: int) -> float:
     import psutil
 
     try:
-        process = psutil.Process(pid)
-        # On Windows a virtual environment's python.exe only launches the real one.
-        members = [process, *process.children()] if sys.platform == "win32" else [process]
-        return float(sum(sum(member.cpu_times()[:2]) for member in members))
+        return float(sum(psutil.Process(pid).cpu_times()[:2]))
     except psutil.Error:
         return 0
 

@@ -1,14 +1,25 @@
-"""What the engine's process and the decoders' have in common: their pipes to the parent, and how their end is named."""
+"""What the engine's process and the decoders' have in common: their start, their pipes, and the name of their end."""
 
 from __future__ import annotations
 
 import os
 import signal
+import subprocess
 import sys
 from contextlib import suppress
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 _WINDOWS_FAULTS = {0xC0000005: "an access violation", 0xC000001D: "an illegal instruction", 0xC0000409: "an abort"}
+
+
+def start_python(arguments: list[str], environment: dict[str, str], **options: Any) -> subprocess.Popen[bytes]:
+    """This Python as one process, with pipes to and from it."""
+    python = sys.executable
+    if sys.platform == "win32" and sys.prefix != sys.base_prefix:
+        # A virtual environment's python.exe only launches the real one. This is how `multiprocessing` gets round it.
+        python, environment = vars(sys)["_base_executable"], environment | {"__PYVENV_LAUNCHER__": python}
+    pipe = subprocess.PIPE
+    return subprocess.Popen([python, *arguments], stdin=pipe, stdout=pipe, env=environment, **options)
 
 
 def attach_to_parent() -> tuple[BinaryIO, BinaryIO]:

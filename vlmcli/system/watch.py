@@ -40,10 +40,7 @@ def resident_bytes(pid: int) -> int:
     import psutil
 
     try:
-        process = psutil.Process(pid)
-        # On Windows a virtual environment's python.exe only launches the real one.
-        members = [process, *process.children()] if sys.platform == "win32" and pid != os.getpid() else [process]
-        return sum(int(member.memory_info().rss) for member in members)
+        return int(psutil.Process(pid).memory_info().rss)
     except psutil.Error:
         return 0
 

@@ -16,7 +16,7 @@ from typing import IO, Any, cast
 from vlmcli.errors import EngineError, VlmError
 from vlmcli.images.limits import out_of_memory
 from vlmcli.images.source import ImageSource
-from vlmcli.system.children import fault_name
+from vlmcli.system.children import fault_name, start_python
 from vlmcli.system.heap import address_limit_advice
 from vlmcli.system.units import MIB
 from vlmcli.system.watch import Breach, Watch, Watched, guard
@@ -118,12 +118,10 @@ class Helper:
 def _start_process() -> subprocess.Popen[bytes]:
     search_path = [*map(str, sys.path), str(Path(__file__).parents[3])]
     try:
-        return subprocess.Popen(
-            [sys.executable, "-X", f"utf8={sys.flags.utf8_mode}", "-c", _START, *search_path],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
+        return start_python(
+            ["-X", f"utf8={sys.flags.utf8_mode}", "-c", _START, *search_path],
+            os.environ | _ONE_THREAD,
             stderr=subprocess.DEVNULL,
-            env=os.environ | _ONE_THREAD,
             start_new_session=True,  # Ctrl-C is for the parent to handle.
         )
     except OSError as error:
