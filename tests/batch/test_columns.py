@@ -40,7 +40,7 @@ def receipts(tmp_path, monkeypatch):
 
 def csv_rows(name):
     with open(name, encoding="utf-8-sig", newline="") as file:
-        return with_slashes(list(csv.DictReader(file)))
+        return list(csv.DictReader(file))
 
 
 def sheet_rows(name):
@@ -75,7 +75,7 @@ def test_a_csv_that_a_spreadsheet_saved_resumes_and_keeps_its_corrections_when_m
         writer.writerows([first | {"total": "99", "checked": "yes"}, {}, second])
     shutil.move("p", "q")
     assert receipts("o.csv", "q")[0].skipped == 2
-    found = [(row["source"], row["total"], row["checked"]) for row in csv_rows("o.csv")]
+    found = [(row["source"], row["total"], row["checked"]) for row in with_slashes(csv_rows("o.csv"))]
     assert found == [("q/000.png", "99", "yes"), ("q/001.png", "-12.5", "")]
 
 

@@ -31,9 +31,8 @@ def test_a_real_model_passes_whatever_the_config_asks_of_answers(smolvlm, home):
 
 def test_random_weights_fail_though_the_device_agrees_with_the_cpu(tiny, servers):  # noqa: F811
     home = tiny.model.parent.parent
-    report = vlmcli(
-        "doctor", "--test", *tiny.flags, "--rpc", servers[0], "-t", 1, env={"HOME": str(home), "USERPROFILE": str(home)}, expect=1
-    ).out
+    homes = {"HOME": str(home), "USERPROFILE": str(home)}
+    report = vlmcli("doctor", "--test", *tiny.flags, "--rpc", servers[0], "-t", 1, env=homes, expect=1).out
     found = {line[:16].strip(): line[16:].split()[0] for line in report.splitlines() if line[16:].strip()}
     assert [found[name] for name in ("reading", "colour", "two pictures", "schema")] == ["failed"] * 4
     assert found["GPU against CPU"] == "passed"

@@ -121,7 +121,8 @@ def test_the_cache_deletes_only_its_entries(cli, home):
 
 def test_the_cache_gives_way_on_a_small_disk(tmp_path, monkeypatch):
     def free():
-        return 100_000 - sum(path.stat().st_size for path in tmp_path.rglob("*") if path.is_file())
+        folders = [folder for folder in (tmp_path, tmp_path / "cache") if folder.exists()]
+        return 100_000 - sum(item.stat().st_size for folder in folders for item in os.scandir(folder) if item.is_file())
 
     store = Store(tmp_path / "cache", 1 << 30)
     assert fill(store, range(95)) == 95_000

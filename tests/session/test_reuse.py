@@ -10,6 +10,7 @@ from PIL import Image
 from tests.asking import ask, noise, request, runner_for, scores
 from tests.kit import make_pair, projector
 from tests.program import engines, vlmcli
+from tests.systems import needs_own_memory
 from vlmcli.engine.store import Store, make_key
 from vlmcli.planning.admission import Workload
 from vlmcli.procedures import running
@@ -119,6 +120,7 @@ def test_several_questions_share_the_image(tiny):
     assert trace(records[2]) == pytest.approx(trace(ask(tiny, [noise()], "Three?", **SCORED)), abs=0.004)
 
 
+@needs_own_memory
 def test_a_tight_batch_takes_turns_inside_its_budget(tmp_path):
     files = make_pair(
         tmp_path, text={"width": 1024, "feed_forward": 4096}, vision={"width": 1024, "heads": 8, "feed_forward": 2048}
