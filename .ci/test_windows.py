@@ -111,8 +111,8 @@ def wine_environment() -> dict[str, str]:
             ours[name] = on_windows(Path(value))
         elif name.startswith("HF_HUB_") and name.endswith("_TIMEOUT"):
             ours[name] = str(min(int(value), _LONGEST_TIMEOUT_SECONDS))
-    linuxs = ("PYTHON", "DISPLAY", "WAYLAND_DISPLAY", "XDG_", "SHELL")
-    return {name: value for name, value in os.environ.items() if not name.startswith(linuxs)} | ours
+    left_out = ("PYTHON", "DISPLAY", "WAYLAND_DISPLAY", "XDG_", "SHELL")
+    return {name: value for name, value in os.environ.items() if not name.startswith(left_out)} | ours
 
 
 def create_prefix() -> None:
@@ -146,7 +146,7 @@ def relay(command: list[str | Path], folder: Path, environment: dict[str, str]) 
                 elif has_ended:
                     return process.returncode
         except BaseException:
-            process.kill()
+            subprocess.run(["wineserver", "-k"], env=environment)  # The tests' own children too.
             raise
 
 

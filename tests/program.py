@@ -80,7 +80,7 @@ def engines(pid=None):
         try:
             if any("vlmcli.engine.child" in word for word in child.cmdline()):
                 found.append(child)
-        except psutil.Error:
+        except (psutil.Error, OSError):  # Wine raises that for a process that is ending.
             continue
     return found
 

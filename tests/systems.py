@@ -14,7 +14,7 @@ WINE = WINDOWS and hasattr(ctypes.windll.ntdll, "wine_get_version")
 
 needs_symlinks = pytest.mark.skipif(WINDOWS, reason="Wine makes no symbolic links, and Windows only for developers")
 needs_compiler = pytest.mark.skipif(WINDOWS and not shutil.which("gcc"), reason="needs GCC for Windows")
-needs_own_memory = pytest.mark.skipif(WINE, reason="Wine adds some 20 MiB of its own to each process")
+needs_own_memory = pytest.mark.skipif(WINE, reason="Wine adds some 20 MiB, and not always the same, to each process")
 needs_cpu_times = pytest.mark.skipif(WINE, reason="Wine gives a process its own CPU time in place of another's")
 
 

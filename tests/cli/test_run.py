@@ -16,6 +16,7 @@ from tests.asking import noise
 from tests.kit import make_pair
 from tests.program import COMMAND, Outcome, engines, is_gone, on_terminal, start, vlmcli, wait_for, without_forecast
 from tests.sabotage import ENCODING, LOADING, WRITING, sabotage
+from tests.systems import needs_own_memory
 from vlmcli.system.units import GIB
 
 
@@ -83,6 +84,7 @@ def test_the_scanned_page_stays_inside_a_gibibyte(tmp_path):
     assert "memory" in outcome.err
 
 
+@needs_own_memory
 def test_the_budget_that_exit_5_names_works(tiny, picture):
     command = ["run", picture(size=(1400, 1400)), *tiny.flags, "-n", 2, "-fa", "off", "--json"]
     refused = vlmcli(*command, "--ram", "50M", expect=5)
