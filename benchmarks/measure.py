@@ -45,7 +45,7 @@ def tree_bytes(members: Sequence[psutil.Process]) -> int:
 
 def family_of(root: psutil.Process) -> list[psutil.Process]:
     """A child between fork and exec only shows its parent's pages, and is left out."""
-    with suppress(psutil.Error):
+    with suppress(psutil.Error, OSError):
         return [root, *(child for child in root.children(recursive=True) if child.cmdline() != root.cmdline())]
     return [root]
 
