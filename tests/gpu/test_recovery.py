@@ -6,7 +6,7 @@ from tests.asking import ask, noise
 from tests.kit import make_pair
 from tests.sabotage import sabotage
 
-LOADING, DECODING = "native.llama.llama_model_load_from_file", "native.llama.llama_process"
+LOADING, DECODING = "llama.native.llama.llama_model_load_from_file", "llama.native.llama.llama_process"
 # As another program would, after the plan was made.
 TAKE_ALL_BUT = """
 from ctypes import byref, c_size_t, c_void_p
