@@ -145,7 +145,7 @@ class _Test:
     def _against_cpu(self) -> TrialResult:
         """The likeliest first tokens, which depend on every layer of the encoder and of the language model."""
         on_gpu = self.records[0]
-        if on_gpu.model.backend == on_gpu.model.mmproj_backend == "cpu":
+        if not _used_gpu(on_gpu):
             return None, "no GPU is in use"
         usual = Settings()
         placement = {name: getattr(usual, name) for name in ("n_gpu_layers", "vram", "rpc")}
@@ -168,8 +168,10 @@ class _Test:
         peak = max(record.memory.peak_ram_bytes for record in self.records)
         yield Check("memory", "measured", f"{format_bytes(peak)} of RAM at the peak; {format_bytes(planned)} planned")
         seconds, predicted = self._first_seconds, self.records[0].estimated_seconds or 0
-        busy = ". Other programs may be using the machine" if seconds > 2 * predicted + 1 else ""
-        detail = f"{format_duration(seconds)} for one question; {format_duration(predicted)} planned{busy}"
+        detail = f"{format_duration(seconds)} for one question; {format_duration(predicted)} planned"
+        if seconds > 2 * predicted + 1:
+            detail += ". Other programs may be using the machine"
+            detail += ", or the GPU compiled its shaders for a first use" if _used_gpu(self.records[0]) else ""
         yield Check("time", "measured", detail)
 
 
@@ -179,6 +181,10 @@ def _checked(name: str, ask: Callable[[], TrialResult]) -> Check:
     except VlmError as error:
         passed, detail = False, str(error)
     return Check(name, "skipped" if passed is None else "passed" if passed else "failed", detail)
+
+
+def _used_gpu(record: Record) -> bool:
+    return not record.model.backend == record.model.mmproj_backend == "cpu"
 
 
 def _draw(word: str, colour: str) -> Image.Image:
