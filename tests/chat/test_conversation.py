@@ -82,7 +82,8 @@ def test_a_turn_has_the_logits_of_the_same_conversation_from_scratch(talk, tmp_p
     assert records[0].usage.prompt_tokens < 512 < records[1].usage.prompt_tokens
     assert records[3].usage.context > records[2].usage.context
     for before, record in pairwise(records):
-        assert record.usage.cached_tokens >= before.usage.prompt_tokens
+        if os.name != "nt" or record.usage.context == before.usage.context:  # A snapshot needs /dev/fd.
+            assert record.usage.cached_tokens >= before.usage.prompt_tokens
 
     with Runner(chat.runner.settings, Workload(keep_encoder_loaded=True)) as scratch:
         for record, request in (turns[1], turns[2], turns[5]):
