@@ -10,6 +10,7 @@ from PIL import Image
 
 from tests.kit import make_pair
 from tests.kit.text import CHATML
+from tests.systems import needs_own_memory
 from vlmcli.chat.conversation import Conversation
 from vlmcli.errors import ContextError, InputError
 from vlmcli.images import as_source
@@ -127,6 +128,7 @@ def test_the_oldest_turns_go_when_the_context_is_full(talk, tiny, picture):
     assert chat.conversation.transcript()["turns"][0]["prompt"] == "First"
 
 
+@needs_own_memory
 def test_the_oldest_turns_go_when_memory_stops_the_context(talk, tmp_path):
     pair = make_pair(tmp_path, text={"layers": 8, "kv_heads": 4})
     with Runner(settings_for(pair, ubatch_size=32), plan_only=True) as runner:
