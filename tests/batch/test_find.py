@@ -9,6 +9,7 @@ import pytest
 from tests.asking import noise, request, runner_for
 from tests.batch.driving import write_document, write_pictures
 from tests.images.making import pdf, pdf_text
+from tests.systems import with_slashes
 from vlmcli.batch.matches import Matcher
 from vlmcli.batch.results.stored import StoredRecord
 from vlmcli.procedures.find import advice_on, answer_yes_or_no
@@ -18,7 +19,7 @@ def test_find_prints_the_likely_paths_and_a_new_question_reuses_each_image(cli, 
     names = write_pictures(tmp_path / "p", 5)
     line = ["find", "p", "-p", "A truck?", *tiny.flags, "-t", "1", "--parallel", "1"]
     first = cli(*line, "--json", "--min-probability", "0").records
-    shares = {record["path"]: record["probability"] for record in first}
+    shares = {with_slashes(record["path"]): record["probability"] for record in first}
     ranked = sorted(names, key=shares.get, reverse=True)
     assert len(set(shares.values())) == 5
     assert all(record["timings"]["encode_s"] > 0 for record in first)
@@ -28,7 +29,8 @@ def test_find_prints_the_likely_paths_and_a_new_question_reuses_each_image(cli, 
     assert cli(*line, *middle, "--sort", "--invert", "--print0").out.split("\0") == [*ranked[:1:-1], ""]
 
     absent = cli(*line[:2], "--not", *line[3:], "--json", "--min-probability", "0").records
-    assert {record["path"]: 1 - record["probability"] for record in absent} == pytest.approx(shares)
+    inverted = {with_slashes(record["path"]): 1 - record["probability"] for record in absent}
+    assert inverted == pytest.approx(shares)
 
     line[3] = "A cat?"
     for record in cli(*line, "--json", "--min-probability", "0").records:
