@@ -121,4 +121,4 @@ def _strongest(model: dict[str, Any] | None) -> str:
     if model is None:
         return "none fits in the free RAM"
     untested = "" if model["tested"] else " (an estimate: it has not run on real weights)"
-    return f"{model['name']} fits, in {format_bytes(model['ram_bytes'])}{untested}"
+    return f"{model['name']} fits in {format_bytes(model['ram_bytes'])}, if time does not matter{untested}"
