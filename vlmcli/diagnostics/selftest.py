@@ -42,7 +42,7 @@ _WORKLOAD = Workload(keep_encoder_loaded=True)
 
 @dataclass(frozen=True)
 class Check:
-    """`result` is passed, failed or skipped; or measured, for a figure that decides nothing."""
+    """`result` is passed, failed or skipped; or measured, for a figure that is only informative."""
 
     name: str
     result: str
@@ -53,7 +53,7 @@ TrialResult = tuple[bool | None, str]  # Whether it passed, or None if it does n
 
 
 def run_selftest(settings: Settings, on_progress: OnProgress | None = None) -> dict[str, Any]:
-    """Only the user's model and machine settings count. The user's cache would answer for a broken encoder."""
+    """Uses only the user's model and machine settings, and no cache, which could hide a broken encoder."""
     usual = Settings()
     plain = replace(settings, given=frozenset(), **{name: getattr(usual, name) for name in QUESTION_SETTINGS})
     plain = replace(with_recipe(plain, greedy=True), given=settings.given.difference(QUESTION_SETTINGS))
@@ -77,7 +77,7 @@ class _Test:
     def __init__(self, settings: Settings, on_progress: OnProgress | None) -> None:
         self._settings, self._on_progress = settings, on_progress
         self._signs = {word: probe(as_source(_draw(word, colour)))[0] for word, colour in _SIGNS.items()}
-        self._own_prompt = recipe_for(settings.model).tasks.get("ocr")  # A model for documents takes no other.
+        self._own_prompt = recipe_for(settings.model).tasks.get("ocr")  # A model for documents takes no other prompt.
         self.records: list[Record] = []
         self._first_seconds = 0.0
 

@@ -23,7 +23,7 @@ _CANDIDATE_BYTES = 12  # A sampler lists every token with its logit and probabil
 _BATCH_COPIES = 3  # Embeddings are copied into the batch, its flat form and the micro-batch.
 _PIPELINE_COPIES = 4  # GGML_SCHED_MAX_COPIES.
 _ROW_STEP = 32
-_SPREAD = 0.2  # A small batch keeps the places of a full one, so its tensors overlap less than they could.
+_SPREAD = 0.2  # A small batch uses a full one's tensor offsets, so it touches more memory than it needs.
 
 
 @dataclass
@@ -34,7 +34,8 @@ class _Side:
     devices: dict[int, Counter[str]] = field(default_factory=dict)
     largest_tensor: int = 0
     loading: Counter[str] = field(default_factory=Counter)  # RAM while its weights load, in place of `host`.
-    working: Counter[str] = field(default_factory=Counter)  # What of `host` a first job holds only on this side's turn.
+    # The part of `host` that a first job holds only while this side runs.
+    working: Counter[str] = field(default_factory=Counter)
 
 
 def estimate(pair: Pair, budget: Budget, config: EngineConfig, demand: Demand, warm: bool = False) -> Estimate:

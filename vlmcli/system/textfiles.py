@@ -15,7 +15,7 @@ from vlmcli.errors import InputError
 
 _log = logging.getLogger("vlmcli")
 
-_MOST_CHAOS = 1.0  # The library's usual bound refuses short texts that are rich in signs.
+_MOST_CHAOS = 1.0  # The encoding detector's default rejects short texts with many symbols.
 _MAX_FILE_BYTES = 256 << 20
 _SAVE_AS_UTF8 = "Save it as plain text in UTF-8."
 _DOCUMENTS = {

@@ -20,8 +20,8 @@ if TYPE_CHECKING:
     from subprocess import Popen
 
 _SAMPLE_SECONDS = 0.05
-_CLOSE_SAMPLE_SECONDS = 0.005  # While a decoder works: what it will take is the least known.
-_BARE_PROCESS_BYTES = 48 * MIB  # Python with a library loaded. A budget below that is for the planner to refuse.
+_CLOSE_SAMPLE_SECONDS = 0.005  # While a decoder works, since its memory is the hardest to predict.
+_BARE_PROCESS_BYTES = 48 * MIB  # Python with a library loaded. The planner refuses any smaller budget.
 
 
 class Breach(enum.Enum):
@@ -70,7 +70,7 @@ class _Gauge:
 
 @dataclass(eq=False)
 class Watched:
-    """A child process. `share_bytes` is what the plan gives it, and decides who is to blame for an excess."""
+    """A child process. `share_bytes` is its part of the plan, which decides which process is killed for an excess."""
 
     process: Popen[Any]
     watch: Watch

@@ -1,4 +1,4 @@
-"""The session's line to the engine: a child that is started when needed, and questions that wait for a reply."""
+"""The session's connection to the engine: a child that is started when needed, and queries that wait for a reply."""
 
 from __future__ import annotations
 
@@ -31,8 +31,8 @@ _WITHOUT_GPUS = {
     "HIP_VISIBLE_DEVICES": "-1",
     "GGML_DISABLE_VULKAN": "1",
 }
-_REINSTALL_SECONDS = 60  # An engine that does not load is not started again before it can have been mended.
-_START_SECONDS = 5.0  # A question also waits for the engine to start, which is no item's doing.
+_REINSTALL_SECONDS = 60  # An engine that does not load is not started again until it could have been reinstalled.
+_START_SECONDS = 5.0  # Extra time for the engine to start, which should not count against an item.
 _LOOK_SECONDS = 0.1
 
 
@@ -146,7 +146,7 @@ class Link:
             if isinstance(event, News):
                 self.on_news(event)
                 return
-            # Without the lock, which another thread may hold while it waits for this child's last words.
+            # Without the lock, which another thread may hold while it waits for this child's last message.
             questions.popleft().set_result(event)
             child.has_questions = False
             child.has_questions |= bool(questions)
