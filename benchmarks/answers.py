@@ -74,12 +74,13 @@ def ask(model: str, folder: Path, todo: list[tuple[str, dict[str, str], str]], t
 
 
 def summarise(entries: list[dict]) -> list[dict]:
-    """Only questions that a model has answered at every detail count, so that its rows compare."""
+    """Only questions that a model has answered at each of its details count, so that its rows compare."""
     rows = []
     for model in MODELS:
         found = {(entry["question"], entry["detail"]): entry for entry in entries if entry["model"] == model}
-        whole = {key for key, _ in found if all((key, detail) in found for detail in DETAILS)}
-        for detail in DETAILS if whole else ():
+        details = [detail for detail in DETAILS if any(detail == asked for _, asked in found)]
+        whole = {key for key, _ in found if all((key, detail) in found for detail in details)}
+        for detail in details if whole else ():
             group = [found[key, detail] for key in whole]
             means = {name: mean(entry[name] for entry in group) for name in ("tokens", "cpu_seconds")}
             right = sum(entry["right"] for entry in group)

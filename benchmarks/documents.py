@@ -13,6 +13,7 @@ readers can be given a few pages with --only and --pages; they are compared on t
 from __future__ import annotations
 
 import argparse
+import html
 import json
 import os
 import re
@@ -104,7 +105,7 @@ def words_of(pdf: Path, reader: str, out: str) -> Counter[str]:
     """Formulas are LaTeX, and running heads are left out on purpose. Both are counted apart where they are known."""
     command = ["pdftotext", "-raw", "-l", "1", str(pdf), "-"]
     held = _words(subprocess.run(command, capture_output=True, text=True, check=True).stdout)
-    written = _words(_MARKUP.sub(" ", markdown_of(reader, out)))
+    written = _words(html.unescape(_MARKUP.sub(" ", markdown_of(reader, out))))
     blocks = json.loads(out)["blocks"] if reader in ("pdf", "scan") else []
     aside = _words(" ".join(block["text"] for block in blocks if block["kind"] in (*FURNITURE, "formula")))
     invented, lost = _lacking(sorted(set(written)), held), _lacking(held, written + aside)
@@ -138,6 +139,7 @@ def main() -> None:
     parser.add_argument("folders", type=Path, nargs="+")
     parser.add_argument("--only", choices=_READERS, nargs="*", default=_READERS, help="Run only these readers.")
     parser.add_argument("--pages", default="", help="Run only on files whose names match this regular expression.")
+    parser.add_argument("--name", default="documents", help="Of the results file.")
     options = parser.parse_args()
     lists = [path for folder in options.folders for path in folder.glob("assertions.jsonl")]
     assertions = [json.loads(line) for path in lists for line in path.read_text().splitlines()]
@@ -153,7 +155,7 @@ def main() -> None:
                 runs[reader][pdf] = Run(**json.loads(kept.read_text()))
     results = {reader: summary(reader, runs, assertions) for reader in _READERS if runs[reader]}
     print(json.dumps(results, indent=1))
-    save("documents", results)
+    save(options.name, results)
 
 
 if __name__ == "__main__":
