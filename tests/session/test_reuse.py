@@ -95,15 +95,15 @@ def test_identical_tiles_are_encoded_once(pairs, home):
 
 
 @pytest.mark.parametrize("family", ["qwen2vl", "gemma3"])
-def test_each_image_gets_the_answer_that_it_gets_alone(pairs, family):
+def test_each_image_gets_the_answer_that_it_gets_alone(tmp_path, family):
+    # With other weights AMX rounds large batches to bf16, and which rows share a batch depends on timing.
+    files = make_pair(tmp_path, family, text={"weights": "F32"})
     options = SCORED | {"system_prompt": "A shared prefix that is long enough to be worth sharing.", "no_cache": True}
     images = COLOURS if family == "qwen2vl" else COLOURS[:2]
-    alone = [trace(ask(pairs(family), [image], **options)) for image in images]
+    alone = [trace(ask(files, [image], **options)) for image in images]
     assert len(set(map(tuple, alone))) == len(images)
     for parallel in (1, 4):
-        with runner_for(
-            pairs(family), Workload(jobs=8, keep_encoder_loaded=True), parallel=parallel, **options
-        ) as runner:
+        with runner_for(files, Workload(jobs=8, keep_encoder_loaded=True), parallel=parallel, **options) as runner:
             records = list(running.run_in_order(runner, (request(runner, [image]) for image in images[::-1] + images)))
         expected = alone[::-1] + alone
         tolerance = 0 if parallel == 1 else 0.004
