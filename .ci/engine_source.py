@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+import shutil
 import tarfile
 import tempfile
 from collections.abc import Iterator
@@ -78,6 +79,14 @@ def pack(source: Path, folder: Path) -> Path:
 def samples(source: Path) -> list[Path]:
     """Real vocabularies and chat templates, for the tests."""
     return [path for path in (source / "vendor/llama.cpp/models").rglob("*") if path.is_file()]
+
+
+def share(source: Path, prefix: Path) -> None:
+    """Puts the headers and the samples where the tests look for them, in this Python's folder."""
+    shared = prefix / "share" / "llama.cpp"
+    shutil.copytree(source / "vendor/llama.cpp/ggml/include", shared / "include", dirs_exist_ok=True)
+    for sample in samples(source):
+        shutil.copy(sample, shared)
 
 
 def _download(folder: Path, python: Path) -> Path:

@@ -9,15 +9,25 @@ import argparse
 import hashlib
 import os
 import re
-import shutil
 import subprocess
-from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import engine_source
 from engine_build import EngineBuild, cache_dir, choose_build, require_tools
-from shared import CONSTRAINTS, PYPROJECT, ROOT, SetupError, create_venv, exit_with, pip, python_of, requirements
+from shared import (
+    CONSTRAINTS,
+    PYPROJECT,
+    ROOT,
+    SetupError,
+    create_venv,
+    exit_with,
+    once,
+    pip,
+    python_of,
+    requirements,
+    state_in,
+)
 
 VENV = ROOT / ".venv"
 PYTHON = python_of(VENV)
@@ -26,18 +36,6 @@ WHEELS = os.environ.get("WHEELS", "")
 _PREBUILT = f"prebuilt {engine_source.VERSION} "
 _EVERYDAY_EXTRAS = ("pdf", "server")
 _PULL = "from vlmcli.models import catalogue, store; store.pull(catalogue.DEFAULT_MODEL)"
-
-
-def once(step: str, state: str, action: Callable[[], None]) -> None:
-    if state_of(step) != state:
-        (VENV / f"{step}.stamp").unlink(missing_ok=True)
-        action()
-        (VENV / f"{step}.stamp").write_text(state)
-
-
-def state_of(step: str) -> str:
-    stamp = VENV / f"{step}.stamp"
-    return stamp.read_text() if stamp.exists() else ""
 
 
 def digest(*paths: Path) -> str:
@@ -58,11 +56,15 @@ def install_prebuilt(requirement: str) -> None:
 
 def install_engine(build: EngineBuild) -> None:
     if WHEELS and not build.peers:
-        once("engine", _PREBUILT + WHEELS, lambda: install_prebuilt(engine_source.REQUIREMENT))
+        once(VENV / "engine.stamp", _PREBUILT + WHEELS, lambda: install_prebuilt(engine_source.REQUIREMENT))
         return
-    if build.backend == "cpu" and build.gpus and state_of("engine") != build.key:
+    if build.backend == "cpu" and build.gpus and state_in(VENV / "engine.stamp") != build.key:
         print("An NVIDIA GPU is here, but no CUDA toolkit (nvcc), so the engine is for the CPU.", flush=True)
-    once("engine", build.key, lambda: pip(PYTHON, "install", "--force-reinstall", "--no-deps", build.wheel(PYTHON)))
+    once(
+        VENV / "engine.stamp",
+        build.key,
+        lambda: pip(PYTHON, "install", "--force-reinstall", "--no-deps", build.wheel(PYTHON)),
+    )
 
 
 def install_vlmcli(prebuilt: bool) -> None:
@@ -77,7 +79,7 @@ def install_vlmcli(prebuilt: bool) -> None:
         else:
             pip(PYTHON, "install", "--no-deps", "-e", ROOT)
 
-    once("vlmcli", _PREBUILT + WHEELS if prebuilt else digest(PYPROJECT, CONSTRAINTS), install)
+    once(VENV / "vlmcli.stamp", _PREBUILT + WHEELS if prebuilt else digest(PYPROJECT, CONSTRAINTS), install)
     if prebuilt:
         return
     subprocess.run([PYTHON, ROOT / "native" / "build.py"], check=False)  # Without its kernels, vlmcli is only slower.
@@ -90,10 +92,7 @@ def install_tools() -> None:
     (everything,) = requirements("all")
     extras = (name for extra in re.findall(r"\w+", everything)[1:] for name in requirements(extra))
     pip(PYTHON, "install", "-c", CONSTRAINTS, "-r", DEV_REQUIREMENTS, *extras)
-    source, shared = engine_source.unpacked(cache_dir(), PYTHON), VENV / "share" / "llama.cpp"
-    shutil.copytree(source / "vendor/llama.cpp/ggml/include", shared / "include", dirs_exist_ok=True)
-    for sample in engine_source.samples(source):
-        shutil.copy(sample, shared)
+    engine_source.share(engine_source.unpacked(cache_dir(), PYTHON), VENV)
 
 
 def pull_model(prebuilt: bool) -> None:
@@ -123,7 +122,7 @@ def main() -> None:
         install_engine(build)
         installed.result()
     if not options.for_use:
-        once("tools", digest(PYPROJECT, CONSTRAINTS, DEV_REQUIREMENTS, Path(__file__)), install_tools)
+        once(VENV / "tools.stamp", digest(PYPROJECT, CONSTRAINTS, DEV_REQUIREMENTS, Path(__file__)), install_tools)
 
 
 if __name__ == "__main__":

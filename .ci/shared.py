@@ -69,6 +69,18 @@ def pip(python: Path, command: str, *arguments: object) -> None:
     run(python, "-m", "pip", "--disable-pip-version-check", command, "--quiet", *arguments, failure=failure)
 
 
+def once(stamp: Path, state: str, action: Callable[[], None]) -> None:
+    """Does nothing if the stamp says that the action was finished for this state."""
+    if state_in(stamp) != state:
+        stamp.unlink(missing_ok=True)
+        action()
+        stamp.write_text(state)
+
+
+def state_in(stamp: Path) -> str | None:
+    return stamp.read_text() if stamp.exists() else None
+
+
 def exit_with(main: Callable[[], None]) -> None:
     try:
         main()

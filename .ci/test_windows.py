@@ -13,13 +13,24 @@ import signal
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable
 from pathlib import Path
 
 import engine_source
 import windows_build
 from engine_build import cache_dir
-from shared import CONSTRAINTS, PYPROJECT, ROOT, SetupError, create_venv, exit_with, output, pip, requirements, run
+from shared import (
+    CONSTRAINTS,
+    PYPROJECT,
+    ROOT,
+    SetupError,
+    create_venv,
+    exit_with,
+    once,
+    output,
+    pip,
+    requirements,
+    run,
+)
 
 CACHE = cache_dir().with_name("windows")
 PYTHON_VERSION = "3.11"  # Later ones call a function that Debian 12's Wine lacks.
@@ -36,15 +47,6 @@ _TEST_TOOLS = ("build", "hatchling", "hypothesis", "langchain-openai", "matplotl
 _HANG_SECONDS = 600  # Then a test's stacks are printed, and its process ends.
 _LONGEST_TIMEOUT_SECONDS = 2_000_000  # Of a socket on Windows.
 _USER = "Zoë 李"  # In the path of the code and of every test's files. No single code page has both letters.
-
-
-def once(step: str, state: str, action: Callable[[], None]) -> None:
-    """The stamps lie in Python's folder, so everything is done again with a new one."""
-    stamp = PYTHON / f"{step}.stamp"
-    if not stamp.exists() or stamp.read_text() != state:
-        stamp.unlink(missing_ok=True)
-        action()
-        stamp.write_text(state)
 
 
 def require_programs() -> None:
@@ -82,10 +84,7 @@ def install_packages(tools: Path) -> None:
     target = ["--python-platform", "windows", "--python-version", PYTHON_VERSION, "--target", PACKAGES]
     wanted = ["-c", CONSTRAINTS, *requirements(), *extras, *engine_source.DEPENDENCIES, *_TEST_TOOLS]
     run(tools, "-m", "uv", "pip", "install", "-q", "--no-build", *target, *wanted, failure="uv failed.")
-    source_folder, shared = engine_source.unpacked(cache_dir(), tools), PYTHON / "share" / "llama.cpp"
-    shutil.copytree(source_folder / "vendor/llama.cpp/ggml/include", shared / "include", dirs_exist_ok=True)
-    for sample in engine_source.samples(source_folder):
-        shutil.copy(sample, shared)
+    engine_source.share(engine_source.unpacked(cache_dir(), tools), PYTHON)
 
 
 def on_windows(path: Path) -> str:
@@ -167,11 +166,12 @@ def main() -> None:
     require_programs()
     CACHE.mkdir(parents=True, exist_ok=True)
     tools = create_venv(CACHE / "tools")
-    once("python", PYTHON_VERSION, install_python)
+    # The stamps lie in Python's folder, so everything is done again with a new one.
+    once(PYTHON / "python.stamp", PYTHON_VERSION, install_python)
     wanted = repr([PYPROJECT.read_bytes(), CONSTRAINTS.read_bytes(), _TEST_TOOLS])
-    once("packages", wanted, lambda: install_packages(tools))
-    once("wine", output("wine", "--version"), create_prefix)
-    once("engine", windows_build.ENGINE.key, lambda: windows_build.install_engine(PACKAGES, tools))
+    once(PYTHON / "packages.stamp", wanted, lambda: install_packages(tools))
+    once(PYTHON / "wine.stamp", output("wine", "--version"), create_prefix)
+    once(PYTHON / "engine.stamp", windows_build.ENGINE.key, lambda: windows_build.install_engine(PACKAGES, tools))
     sys.exit(run_tests(sys.argv[1:]))
 
 
