@@ -132,6 +132,27 @@ def test_ruled_cells_may_wrap(written):
     assert written([page], to="csv") == "Term,Meaning\nClutch,All the eggs in One Nest\nChick,Young"
 
 
+@pytest.mark.parametrize(("gap", "row"), [(4.5, "Oil,1.50,15%"), (2.8, "Oil,1.50 15%")])
+def test_columns_may_be_hardly_further_apart_than_words(written, gap, row):
+    cells = [("Tea", "0.00", "7%"), ("Oil", "1.50", "15%"), ("Jam", "2.25", "19%")]
+    page = b"".join(
+        at(40, y, name) + b"BT/F 10 Tf 160 %d Td[(%s)%d(%s)]TJ ET " % (500 - y, off.encode(), -100 * gap, tax.encode())
+        for y, (name, off, tax) in zip((100, 116, 132), cells, strict=True)
+    )
+    assert written([page], mark("otsl", 35, 90, 230, 135), to="csv").splitlines()[1] == row
+
+
+def test_a_numbered_listing_with_spread_letters_is_code(written):
+    code = ["if (size > limit) {", "  list[i] = first;", "  // fill the rest", "  fill(list);", "}"]
+    page = lines(30, 100, "12345")
+    for y, line in enumerate(code):
+        spread = b"".join(b"<%02x>-180" % ord(letter) if letter != " " else b" -600 " for letter in line)
+        page += b"BT/F 10 Tf 60 %d Td[%s]TJ ET " % (400 - 12 * y, spread)
+    fence, *listed, _ = written([page], mark("code", 25, 90, 200, 152)).splitlines()
+    assert fence == "```"
+    assert [line.split() for line in listed] == [[str(n), *line.split()] for n, line in enumerate(code, 1)]
+
+
 def test_a_paragraph_goes_on_over_a_page_number(written):
     text = written([lines(40, 400, PROSE) + at(250, 480, "12"), at(40, 90, "council.") + at(40, 130, "It met.")])
     assert text == f"{' '.join(PROSE)} council.\n\nIt met."

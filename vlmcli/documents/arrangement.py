@@ -10,6 +10,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from difflib import SequenceMatcher
 
+from vlmcli.documents.grids import rows_of
 from vlmcli.documents.paragraphs import Paragraph, paragraphs_of
 from vlmcli.documents.tables import evident_tables, table_lines, widened
 from vlmcli.images.boxes import area, around, holds, merged, overlap
@@ -116,7 +117,8 @@ def _mark_of(box: Box, marks: Sequence[Block]) -> Block | None:
 
 def _code_among(lines: list[Line]) -> list[Line]:
     typed = [line for line in lines if any(word.is_monospaced for word in line.words)]
-    return typed or (lines if 2 * sum(bool(_CODE.search(line.text)) for line in lines) > len(lines) else [])
+    rows = rows_of(lines)  # A row's number and its comment are lines of their own.
+    return typed or (lines if 2 * sum(any(_CODE.search(one.text) for one in row) for row in rows) > len(rows) else [])
 
 
 def _formulas(lines: Sequence[Line], broken: Sequence[Box], marks: Sequence[Block]) -> Iterator[Box]:

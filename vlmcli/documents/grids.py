@@ -17,6 +17,7 @@ from vlmcli.images.text import Line, Word
 _NUMERIC = re.compile(r"\W{0,3}\d[\d\s.,:/±–-]*(?:\W{0,3}|\s?[^\W\d]{1,3}\.?)(?:\^\S+)?")
 _CURRENCIES = frozenset("$€£¥₹")
 _MOST_HEADER_ROWS = 4
+_NARROWEST_GUTTER, _WIDEST_SPACE = 0.38, 0.55  # In font sizes.
 
 Row = list[Line]
 
@@ -48,7 +49,9 @@ def cells_of(
     near = [rule for rule in rules if shared(rule, whole, 0) >= 0 and shared(rule, whole, 1) >= 0]
     level = [rule for rule in near if rule[2] - rule[0] > rule[3] - rule[1]]
     plumb = [rule for rule in near if rule not in level]
-    text_rows = [pieces_of(row, plumb) for row in rows_of([_at_its_foot(line) for line in lines])]
+    printed = rows_of([_at_its_foot(line) for line in lines])
+    plumb += _gutters(printed)
+    text_rows = [pieces_of(row, plumb) for row in printed]
     columns = _columns(text_rows, plumb)
     rows = _merged([[_placed(line, columns) for line in row] for row in text_rows], level)
     headers = _header_rows(rows)
@@ -75,6 +78,24 @@ def _at_its_foot(line: Line) -> Line:
     return Line(tuple(word._replace(box=box) for word in line.words))
 
 
+def _gutters(rows: Sequence[Row]) -> list[Box]:
+    """A gap that is hardly wider than a space parts two columns if it runs through the table, and so acts as a rule."""
+    lines = [line for row in rows if len(row) > 1 for line in row]
+    gaps = [
+        (word.box[2], following.box[0])
+        for line in lines
+        for word, following in pairwise(line.words)
+        if _NARROWEST_GUTTER < (following.box[0] - word.box[2]) / word.size < _WIDEST_SPACE and not word.is_monospaced
+    ]
+    found = []
+    for x in {(start + end) // 2 for start, end in gaps}:
+        count = sum(start < x < end for start, end in gaps)
+        if count >= 3 and 3 * count >= 2 * sum(line.box[0] < x < line.box[2] for line in lines):
+            _, top, _, bottom = around(line.box for line in lines)
+            found.append((x, top, x, bottom))
+    return found
+
+
 def pieces_of(row: Row, plumb: Sequence[Box]) -> Row:
     """Cells may be closer than the gap that ends a line. A currency sign may be far from its amount."""
     pieces: Row = []
@@ -96,7 +117,7 @@ def pieces_of(row: Row, plumb: Sequence[Box]) -> Row:
 def _are_apart(word: Word, following: Word, plumb: Sequence[Box]) -> bool:
     gap = -shared(word.box, following.box, 0)
     letter = (word.box[2] - word.box[0]) / len(word.text)
-    if gap > max(0.55 * word.size, 1.25 * letter * word.is_monospaced):
+    if gap > max(_WIDEST_SPACE * word.size, 1.25 * letter * word.is_monospaced):
         return True
     start = min(word.box[2], following.box[2])
     return not following.is_joined and any(

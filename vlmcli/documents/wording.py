@@ -9,7 +9,8 @@ from dataclasses import replace
 from itertools import pairwise
 
 from vlmcli.documents.blocks import Span
-from vlmcli.images.text import Line
+from vlmcli.images.boxes import around
+from vlmcli.images.text import Line, Word
 
 Vocabulary = Callable[[], frozenset[str]]  # The words of the document, in lower case. Fetched only when needed.
 
@@ -17,6 +18,7 @@ _BROKEN = re.compile(r"[^\s(\[\"“]*\w[-‐]$")
 _REST = re.compile(r"\w+")
 _CONJUNCTIONS = frozenset(("and", "or", "to", "und", "oder", "bzw", "sowie"))  # As in "pre- and post-war".
 _ALWAYS_HYPHENATED = frozenset(("non", "self", "well"))
+_WIDEST_LETTER_SPACE = 0.35  # In font sizes. A space on the grid is 0.6.
 _ADDRESS = re.compile(r"(?:https?://|www\.|doi:)\S*(?:[/=?&_-]\n|\.\n[a-z\d])")
 
 
@@ -71,15 +73,36 @@ def _belongs(start: str, rest: str, vocabulary: Vocabulary) -> bool:
 
 def code_text(lines: Sequence[Sequence[Line]]) -> str:
     """Rows of lines, with the spaces and the empty lines that their places show."""
-    words = [word for row in lines for line in row for word in line.words]
+    pieces = [[word for line in row for word in line.words] for row in lines]
+    if _is_letter_spaced([word for row in pieces for word in row]):
+        pieces = [_closed_up(row) for row in pieces]
+    words = [word for row in pieces for word in row]
     width = sum(word.box[2] - word.box[0] - 1 for word in words) / sum(len(word.text) for word in words) or 1
     left, feet = min(word.box[0] for word in words), [row[0].baseline for row in lines]
     steps = [lower - upper for upper, lower in pairwise(feet)]
     rows: list[str] = []
-    for row, step in zip(lines, [0, *steps], strict=True):
+    for row, step in zip(pieces, [0, *steps], strict=True):
         text = ""
-        for word in (word for line in row for word in line.words):
+        for previous, word in pairwise([row[0], *row]):
             gap = round((word.box[0] - left) / width) - len(text)
+            if text and not word.is_monospaced and word.box[0] - previous.box[2] < word.size:
+                gap = 1  # Letters of many widths keep no columns.
             text += " " * (0 if word.is_joined else max(gap, bool(text))) + word.text
         rows += [""] * min(2, round(step / max(1, min(steps, default=1))) - 1) + [text]
     return "\n".join(rows)
+
+
+def _is_letter_spaced(words: Sequence[Word]) -> bool:
+    """LaTeX's listings spread a proportional font over a typewriter's grid, and PDFium sees a space in each gap."""
+    is_letter = [len(word.text) == 1 and word.text.isalpha() and not word.is_monospaced for word in words]
+    return 3 * sum(map(all, pairwise(is_letter))) > sum(word.text.isalpha() for word in words)
+
+
+def _closed_up(row: Sequence[Word]) -> list[Word]:
+    kept = list(row[:1])
+    for word in row[1:]:
+        if word.box[0] - kept[-1].box[2] < _WIDEST_LETTER_SPACE * word.size:
+            kept[-1] = kept[-1]._replace(text=kept[-1].text + word.text, box=around([kept[-1].box, word.box]))
+        else:
+            kept.append(word)
+    return kept
