@@ -26,6 +26,7 @@ from huggingface_hub.utils import build_hf_headers, httpx, parse_ratelimit_heade
 from vlmcli.errors import ModelError
 from vlmcli.models.disk import require_space
 from vlmcli.models.files import Progress
+from vlmcli.system import outputs
 
 _PIECE_BYTES = 1 << 20
 _RETRY_DELAYS_S = (0.5, 2.0, 5.0)
@@ -134,7 +135,7 @@ class HubRepo:
                 f"{self.name}/{download.name} is so large that it needs Xet, which failed: {error} "
                 "Unset HF_HUB_DISABLE_XET, or choose a quantisation that comes in smaller files."
             ) from error
-        os.replace(path, download.path)
+        outputs.replace(path, download.path)
 
     def _patiently(self, request: Callable[[], Result]) -> Result:
         """Waits out the hub's rate limit."""

@@ -20,6 +20,7 @@ from vlmcli.settings import DEFAULT_SEQUENCES
 from vlmcli.system.waiting import next_in, result_of
 
 Key = TypeVar("Key")
+Result = TypeVar("Result")
 _NOBODY = Listener()
 _HEAD_START_SECONDS = 0.5  # Items reach the engine in their order, unless one is slow to prepare.
 _SPARE_ITEMS = 4  # Planned while the engine is full.
@@ -98,14 +99,19 @@ def run_many(
 
 
 def run_in_order(runner: Runner, items: Iterable[Request | Record], procedure: Procedure = answer) -> Iterator[Record]:
-    early: dict[int, Record] = {}
-    turn = 0
     with closing(run_many(runner, enumerate(items), procedure)) as results:
-        for index, record in results:
-            early[index] = record
-            while turn in early:
-                yield early.pop(turn)
-                turn += 1
+        yield from in_turn(results)
+
+
+def in_turn(results: Iterable[tuple[int, Result]]) -> Iterator[Result]:
+    """By their numbers, which start at 0, and each as soon as all before it have come."""
+    early: dict[int, Result] = {}
+    turn = 0
+    for number, result in results:
+        early[number] = result
+        while turn in early:
+            yield early.pop(turn)
+            turn += 1
 
 
 def raise_if_hopeless(runner: Runner, record: Record) -> None:

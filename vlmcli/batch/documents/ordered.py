@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import deque
 from collections.abc import Generator, Iterator
 from contextlib import closing
 from functools import partial
@@ -10,6 +9,7 @@ from functools import partial
 from vlmcli.batch.items import BatchItem
 from vlmcli.batch.job import Answerer, Batch
 from vlmcli.batch.results.stored import StoredRecord
+from vlmcli.procedures.running import in_turn
 from vlmcli.record import Record
 
 
@@ -21,16 +21,12 @@ class OrderedBatch(Batch):
 def in_order(
     answer: Answerer, items: Iterator[BatchItem], jobs: int
 ) -> Generator[tuple[BatchItem, Record], None, None]:
-    waiting: deque[BatchItem] = deque()
-    early: dict[tuple[str, int | None], Record] = {}
+    numbers: dict[tuple[str, int | None], int] = {}
 
-    def noted() -> Iterator[BatchItem]:
-        for item in items:
-            waiting.append(item)
+    def numbered() -> Iterator[BatchItem]:
+        for number, item in enumerate(items):
+            numbers[item.entry.path, item.page] = number
             yield item
 
-    with closing(answer(noted(), jobs)) as answers:
-        for item, record in answers:
-            early[item.entry.path, item.page] = record
-            while waiting and (key := (waiting[0].entry.path, waiting[0].page)) in early:
-                yield waiting.popleft(), early.pop(key)
+    with closing(answer(numbered(), jobs)) as answers:
+        yield from in_turn((numbers.pop((item.entry.path, item.page)), (item, record)) for item, record in answers)
