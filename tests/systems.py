@@ -11,6 +11,7 @@ import pytest
 
 WINDOWS = sys.platform == "win32"
 WINE = WINDOWS and hasattr(ctypes.windll.ntdll, "wine_get_version")
+PROFILES_WITHOUT_WEIGHTS = sys.platform == "linux"  # Elsewhere the encoder is loaded, and its cost extrapolated.
 
 needs_symlinks = pytest.mark.skipif(WINDOWS, reason="Wine makes no symbolic links, and Windows only for developers")
 needs_compiler = pytest.mark.skipif(WINDOWS and not shutil.which("gcc"), reason="needs GCC for Windows")

@@ -6,7 +6,8 @@ from tests.asking import ask, noise, plan
 from tests.kit import Files, make_pair, projector, text_model
 from tests.kit.profiles import profiled_pair
 from tests.program import vlmcli
-from tests.sabotage import sabotage
+from tests.sabotage import named, sabotage
+from tests.systems import PROFILES_WITHOUT_WEIGHTS
 from vlmcli.errors import ModelError
 from vlmcli.families.geometry import Size
 from vlmcli.session.startup import profiles
@@ -71,7 +72,7 @@ def test_a_crash_while_profiling_is_a_refusal_of_that_file(tmp_path, side):
     vision.matrix("v.blk.1.attn_out", 32 + (side == "mmproj"), 32)
     outcome = vlmcli("plan", "--size", "640x480", *written(tmp_path, text, vision).flags, expect=4)
     assert f"{side}.gguf cannot be used" in outcome.err
-    assert "SIGABRT" in outcome.err
+    assert named("SIGABRT") in outcome.err
 
 
 def test_a_projector_of_another_width_is_not_paired(tmp_path):
@@ -90,7 +91,7 @@ def test_without_the_private_symbols_the_public_way_gives_the_same_plan(pairs, t
     monkeypatch.setenv("VLMCLI_PROFILE_DIR", str(tmp_path / "profiles"))
     sabotage(tmp_path, monkeypatch, "profiling.measure.Measure.__getattribute__", WITHOUT_SYMBOLS)
     record = ask(files, [noise()])
-    assert "they were read" in record.notices[0]
+    assert ("they were read" in record.notices[0]) == PROFILES_WITHOUT_WEIGHTS
     assert not record.memory.exact
     public = profiled_pair(files)
     assert public.vision.geometry == usual.vision.geometry

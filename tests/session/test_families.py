@@ -5,6 +5,7 @@ from PIL import Image
 
 from tests.asking import ask, noise, request, runner_for, scores
 from tests.kit import Files, make_pair, oracle, scripted_model, text_model
+from tests.systems import PROFILES_WITHOUT_WEIGHTS
 from vlmcli.planning.admission import Workload
 from vlmcli.procedures import running
 from vlmcli.session.prepare import pixels
@@ -30,7 +31,7 @@ def test_logits_equal_those_of_the_engines_own_helpers(pairs, family):
         speck, *slivers = (running.run(runner, request(runner, [noise(size)], detail="low")) for size in EDGES)
     assert scores(record) == pytest.approx(expected, abs=0.004)
     assert scores(speck) != pytest.approx(expected, abs=0.004)
-    assert record.memory.exact
+    assert record.memory.exact == PROFILES_WITHOUT_WEIGHTS
     assert record.images[0].tokens == planned.images[0].tokens
     assert record.usage.prompt_tokens <= planned.usage.prompt_tokens
     for size, (image,) in zip(EDGES, (one.images for one in (speck, *slivers)), strict=True):
@@ -106,7 +107,7 @@ def test_a_plan_that_is_too_short_is_made_again(tiny):
 
 def test_any_text_architecture_has_a_true_plan(tmp_path):
     record = ask(make_pair(tmp_path, "smolvlm", text={"architecture": "smollm3"}), [noise()], ignore_eos=True)
-    assert (record.usage.completion_tokens, record.memory.exact) == (6, True)
+    assert (record.usage.completion_tokens, record.memory.exact) == (6, PROFILES_WITHOUT_WEIGHTS)
 
 
 @pytest.mark.parametrize("weights", ["Q8_0", "Q4_0", "Q4_K", "BF16"])

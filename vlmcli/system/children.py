@@ -10,6 +10,7 @@ from contextlib import suppress
 from typing import Any, BinaryIO
 
 _WINDOWS_FAULTS = {0xC0000005: "an access violation", 0xC000001D: "an illegal instruction", 0xC0000409: "an abort"}
+_ABORTED = 3  # What `abort` exits with where Windows does not report it as a fault.
 
 
 def start_python(arguments: list[str], environment: dict[str, str], **options: Any) -> subprocess.Popen[bytes]:
@@ -44,4 +45,6 @@ def fault_name(status: int) -> str | None:
     """The signal, or Windows' exception, that a process with this exit status died by."""
     with suppress(ValueError):
         return signal.Signals(-status).name
+    if sys.platform == "win32" and status == _ABORTED:
+        return "an abort"
     return _WINDOWS_FAULTS.get(status, f"exception 0x{status:X}" if status >= 0xC0000000 else None)
