@@ -1,7 +1,8 @@
 """A question about one page of ten: answers right with their page cited, and CPU seconds for each.
 
 The documents are a seeded handbook, its scan, and the PDFs of a folder joined into one. The questions about those are
-in document_questions.csv, and are model-labelled. Wordings and thresholds were chosen on the part `tune`.
+in document_questions.csv, and are model-labelled. Wordings and thresholds were chosen on the part `tune`, whose pages
+are olmOCR-Bench's samples. Those of `score` are the middle pages of PDFs in Debian's packages.
 """
 
 from __future__ import annotations
@@ -75,7 +76,7 @@ def summary(rows: list[dict]) -> dict:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", type=Path, help="the ten sample pages of olmOCR-Bench")
+    parser.add_argument("folder", type=Path, help="the pages that document_questions.csv names for that part")
     parser.add_argument("--part", choices=_SEEDS, default="score")
     parser.add_argument("--scans", type=int, default=3, help="how many questions to ask of the scan")
     parser.add_argument("--every", type=int, default=1, help="ask only every Nth question")

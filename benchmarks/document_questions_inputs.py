@@ -15,57 +15,57 @@ _PAGES = (
     (
         "Travel",
         ("Lodging is reimbursed up to {} euros a night.", "What is the most that I can spend on a hotel?", (90, 240)),
-        ("Staff who drive their own vehicle receive {} cents a mile.", "What am I paid for using my car?", (31, 69)),
+        ("On a trip, meals are covered up to {} euros a day.", "How much may I spend on food abroad?", (31, 69)),
     ),
     (
         "Time off",
         ("Employees accrue {} days of annual leave.", "How much vacation do workers get each year?", (21, 34)),
-        ("After a birth, fathers may stay home for {} weeks.", "How long is paternity leave?", (11, 19)),
+        ("A doctor must certify an illness of over {} days.", "When do I need a sick note?", (3, 9)),
     ),
     (
         "Premises",
         ("The warehouse was relocated to {} last spring.", "Which city did the depot move to?", _TOWNS),
-        ("The garage has room for {} vehicles.", "How many cars can be parked?", (120, 480)),
+        ("The canteen has seats for {} guests.", "How many people fit in the cafeteria?", (120, 480)),
     ),
     (
         "Safety",
         ("Injuries must be reported to {} at once.", "Whom do I tell if I get hurt?", _NAMES),
-        ("The fire alarm is tested every {} at noon.", "On which day do they check the alarm?", _DAYS),
+        ("Courses in first aid are held every {}.", "On which day can I learn first aid?", _DAYS),
     ),
     (
         "Computers",
         ("Passwords expire after {} days.", "How often do I have to change my password?", (41, 120)),
-        ("Laptops are replaced once they are {} months old.", "When do I get a new computer?", (30, 60)),
+        ("A mailbox holds at most {} gigabytes.", "How much email can I store?", (30, 60)),
     ),
     (
         "Purchasing",
         ("Orders above {} euros need a director's approval.", "From what amount must a boss sign off?", (2100, 9900)),
-        ("Suppliers are paid within {} days of their invoice.", "How soon do vendors get their money?", (21, 75)),
+        ("A large contract calls for {} competing bids.", "How many quotes must I collect?", (3, 7)),
     ),
     (
         "Results",
         ("Turnover for the year came to {} million euros.", "What was the annual revenue?", (110, 890)),
-        ("At the end of December the firm employed {} people.", "How large is the workforce?", (310, 990)),
+        ("Shareholders received {} cents for each share.", "How large was the dividend?", (31, 99)),
     ),
     (
         "History",
         ("The business was established in {} by two brothers.", "When was the company founded?", (1921, 1989)),
-        ("{} has led the firm as chief executive since the merger.", "Who is the CEO?", _NAMES),
+        ("Our first pump was designed by {}.", "Who invented the original product?", _NAMES),
     ),
     (
         "Customers",
         ("Our pumps are guaranteed against defects for {} months.", "How long is the warranty?", (13, 48)),
-        ("Late payment incurs a penalty of {} euros.", "What is the fee for an overdue bill?", (35, 95)),
+        ("Delivery is free for orders above {} euros.", "From what amount is shipping free?", (35, 95)),
     ),
     (
         "Leaving",
         ("Either side may end the contract with {} days of notice.", "How far ahead must I resign?", (31, 95)),
-        ("Personnel files are destroyed {} months after departure.", "How long are my records kept?", (50, 99)),
+        ("Keys and badges go back to {} on the last day.", "Whom do I return my badge to?", _NAMES),
     ),
 )
 _UNANSWERED = {
     "tune": ("What is the boiling point of ethanol?", "Which dog breeds are allowed?"),
-    "score": ("Who composed the opera?", "What is the dosage for children?"),
+    "score": ("How deep is the lake?", "Who painted the ceiling?"),
 }
 _WHO = ("The committee", "Each department", "The regional office", "A team leader", "The board", "Our auditor")
 _DOES = ("reviews", "documents", "discusses", "updates", "publishes", "coordinates", "monitors", "explains")
