@@ -13,10 +13,11 @@ from tests.documents.test_page import Prepared, read
 from tests.images.making import pdf, pdf_stream
 from tests.images.test_page_text import mapped
 from vlmcli.documents.arrangement import parts_of
+from vlmcli.documents.grids import cells_of
 from vlmcli.documents.labels import Labeller
 from vlmcli.documents.order import in_order
 from vlmcli.documents.writers import write_pages
-from vlmcli.images.text import Line, PageText, Word
+from vlmcli.images.text import FormField, Line, PageText, Word
 from vlmcli.procedures.read.page import reading_settings
 from vlmcli.record import Block
 from vlmcli.settings.config import load_settings
@@ -132,14 +133,33 @@ def test_ruled_cells_may_wrap(written):
     assert written([page], to="csv") == "Term,Meaning\nClutch,All the eggs in One Nest\nChick,Young"
 
 
-@pytest.mark.parametrize(("gap", "row"), [(4.5, "Oil,1.50,15%"), (2.8, "Oil,1.50 15%")])
-def test_columns_may_be_hardly_further_apart_than_words(written, gap, row):
-    cells = [("Tea", "0.00", "7%"), ("Oil", "1.50", "15%"), ("Jam", "2.25", "19%")]
+@pytest.mark.parametrize(
+    ("gap", "left", "right", "row"),
+    [
+        (4.5, "1.50", "15%", "Oil,1.50,15%"),
+        (2.8, "1.50", "15%", "Oil,1.50 15%"),
+        (4.5, "12", "345.60", "Oil,12 345.60"),
+    ],
+)
+def test_columns_may_be_hardly_further_apart_than_words(written, gap, left, right, row):
     page = b"".join(
-        at(40, y, name) + b"BT/F 10 Tf 160 %d Td[(%s)%d(%s)]TJ ET " % (500 - y, off.encode(), -100 * gap, tax.encode())
-        for y, (name, off, tax) in zip((100, 116, 132), cells, strict=True)
+        at(40, y, name) + f"BT/F 10 Tf 160 {500 - y} Td[({left}){-100 * gap}({right})]TJ ET ".encode()
+        for y, name in ((100, "Tea"), (116, "Oil"), (132, "Jam"))
     )
     assert written([page], mark("otsl", 35, 90, 230, 135), to="csv").splitlines()[1] == row
+
+
+def test_the_spaces_in_a_column_of_form_fields_are_no_gutter():
+    from vlmcli.images.decoders.pdf_text import _lines_in
+
+    values = [("Ann", "New York"), ("Bob", "Los Angeles"), ("Eve", "San Diego")]
+    fields = [
+        FormField("", value, (400 * x, 50 * y, 400 * x + 300, 50 * y + 30))
+        for y, row in enumerate(values)
+        for x, value in enumerate(row)
+    ]
+    cells = cells_of([line for field in fields for line in _lines_in(field)], (), lambda lines: (lines[0].text, []))
+    assert [cell.text for cell in cells] == [field.value for field in fields]
 
 
 def test_a_numbered_listing_with_spread_letters_is_code(written):

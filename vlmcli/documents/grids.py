@@ -15,6 +15,7 @@ from vlmcli.images.info import Box
 from vlmcli.images.text import Line, Word
 
 _NUMERIC = re.compile(r"\W{0,3}\d[\d\s.,:/±–-]*(?:\W{0,3}|\s?[^\W\d]{1,3}\.?)(?:\^\S+)?")
+_GROUPED_DIGITS = re.compile(r"\W?\d{1,3} \d{3}(?:\D.*)?")
 _CURRENCIES = frozenset("$€£¥₹")
 _MOST_HEADER_ROWS = 4
 _NARROWEST_GUTTER, _WIDEST_SPACE = 0.38, 0.55  # In font sizes.
@@ -85,7 +86,7 @@ def _gutters(rows: Sequence[Row]) -> list[Box]:
         (word.box[2], following.box[0])
         for line in lines
         for word, following in pairwise(line.words)
-        if _NARROWEST_GUTTER < (following.box[0] - word.box[2]) / word.size < _WIDEST_SPACE and not word.is_monospaced
+        if _may_be_a_gutter(word, following)
     ]
     found = []
     for x in {(start + end) // 2 for start, end in gaps}:
@@ -94,6 +95,14 @@ def _gutters(rows: Sequence[Row]) -> list[Box]:
             _, top, _, bottom = around(line.box for line in lines)
             found.append((x, top, x, bottom))
     return found
+
+
+def _may_be_a_gutter(word: Word, following: Word) -> bool:
+    gap = following.box[0] - word.box[2]
+    # On a typewriter, and in a form field's words, a space is as wide as each letter.
+    is_space = all(abs((one.box[2] - one.box[0]) / len(one.text) - gap) <= 1 for one in (word, following))
+    is_in_number = _GROUPED_DIGITS.fullmatch(f"{word.text} {following.text}")
+    return _NARROWEST_GUTTER * word.size < gap < _WIDEST_SPACE * word.size and not (is_space or is_in_number)
 
 
 def pieces_of(row: Row, plumb: Sequence[Box]) -> Row:

@@ -135,7 +135,7 @@ class HubRepo:
                 f"{self.name}/{download.name} is so large that it needs Xet, which failed: {error} "
                 "Unset HF_HUB_DISABLE_XET, or choose a quantisation that comes in smaller files."
             ) from error
-        outputs.replace(path, download.path)
+        outputs.replace(Path(path), download.path)
 
     def _patiently(self, request: Callable[[], Result]) -> Result:
         """Waits out the hub's rate limit."""
